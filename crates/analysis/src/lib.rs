@@ -1,0 +1,1 @@
+//! From facts to findings: joining, merging, cause and consequence.

@@ -1,0 +1,87 @@
+//! Whole-file compression, recognised by content.
+
+use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
+
+use crate::Bytes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    pub fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x1f, 0x8b, 8, ..] => Some(Self::Gzip),
+            // pzstd starts with a skippable frame.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+
+    pub fn decode<'a>(self, compressed: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(compressed)),
+            Self::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(compressed)?;
+                // Large dumps are compressed with `--long`, which the default limit refuses.
+                decoder.window_log_max(31)?;
+                Box::new(decoder)
+            }
+        })
+    }
+}
+
+/// Copies a stream into an unnamed sparse file, and maps that.
+///
+/// A stream that breaks off still gives what came before, with the error beside it.
+pub fn spool(mut stream: impl Read) -> io::Result<(Bytes, Option<io::Error>)> {
+    const BLOCK: u64 = 256 << 10;
+    let no_room = |error: io::Error| {
+        let folder = std::env::temp_dir();
+        let remedy = "set TMPDIR to a folder with room";
+        io::Error::other(format!("cannot unpack it in {}: {error}; {remedy}", folder.display()))
+    };
+    let mut file = tempfile::tempfile().map_err(no_room)?;
+    let mut block = Vec::with_capacity(BLOCK as usize);
+    let mut size = 0;
+    let damage = loop {
+        block.clear();
+        let outcome = stream.by_ref().take(BLOCK).read_to_end(&mut block);
+        size += block.len() as u64;
+        if block.iter().fold(0, |any, byte| any | byte) == 0 {
+            file.seek(SeekFrom::Start(size))?;
+        } else {
+            file.write_all(&block).map_err(no_room)?;
+        }
+        match outcome {
+            Ok(0) => break None,
+            Ok(_) => {}
+            Err(error) => break Some(error),
+        }
+    };
+    file.set_len(size).map_err(no_room)?;
+    Ok((Bytes::map_file(&file)?, damage))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_stream_gives_what_came_before() {
+        let plain: Vec<u8> = (0..1_000_000_u32).flat_map(|n| (n * 2001).to_le_bytes()).collect();
+        let packed = zstd::encode_all(&plain[..], 1).unwrap();
+        let cut = &packed[..packed.len() / 2];
+        let (bytes, damage) = spool(Compression::of(cut).unwrap().decode(cut).unwrap()).unwrap();
+        assert!(damage.is_some());
+        assert!(bytes.len() > plain.len() / 4 && plain.starts_with(&bytes));
+    }
+
+    #[test]
+    fn trailing_zeros_are_kept() {
+        let (bytes, _) = spool(&[0_u8; 1000][..]).unwrap();
+        assert_eq!(&bytes[..], [0; 1000]);
+    }
+}

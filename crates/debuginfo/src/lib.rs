@@ -1,0 +1,1 @@
+//! Code objects: symbols, source lines, inlining and unwinding.

@@ -1,0 +1,129 @@
+//! What a grammar sees of a log, and how it reports.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use wavetrap_model::{Event, Evidence, Facts, Kind, ProcessId, Witness};
+
+/// Tells apart the writers whose lines interleave. Lines without a prefix share one.
+pub type Speaker = ProcessId;
+
+/// One line, with colour, wrapping and launcher prefixes undone.
+#[derive(Clone, Copy, Debug)]
+pub struct Line<'a> {
+    /// What the program wrote. A progress bar may still precede the part that matters.
+    pub text: &'a str,
+    /// What the prefixes and the file's name say of the writer.
+    pub speaker: &'a Speaker,
+    /// As in [`Event::time`].
+    pub time: Option<i64>,
+    pub path: &'a Arc<str>,
+    pub number: u64,
+}
+
+impl Line<'_> {
+    pub fn evidence(&self) -> Evidence {
+        Evidence { path: self.path.clone(), line: Some(self.number) }
+    }
+
+    /// An event with this line's writer, time and place.
+    pub fn event(&self, kind: Kind, witness: Witness, vendor: Option<&'static str>) -> Event {
+        Event {
+            vendor,
+            process: self.speaker.clone(),
+            time: self.time,
+            evidence: vec![self.evidence()],
+            ..Event::new(kind, witness)
+        }
+    }
+}
+
+/// Reads one family of messages. Each file gets a new one.
+pub trait Grammar {
+    /// Literal texts, one of which is in every line that can start a record. Other lines are
+    /// skipped unparsed, so these should be long and absent from healthy logs.
+    fn triggers(&self) -> Vec<&'static str>;
+
+    /// Gets every line that holds a trigger, and every line at all while [`Self::is_reading`].
+    fn read(&mut self, line: &Line<'_>, facts: &mut Facts);
+
+    /// Whether a record of several lines is open.
+    fn is_reading(&self) -> bool {
+        false
+    }
+
+    /// The file has ended: report what is still open.
+    fn finish(&mut self, _facts: &mut Facts) {}
+}
+
+/// The records that a grammar has open, one for each writer, since their lines interleave.
+#[derive(Debug)]
+pub struct Records<T, K = Speaker> {
+    open: FxHashMap<K, Open<T>>,
+    patience: u64,
+    next_sweep: u64,
+}
+
+#[derive(Debug)]
+struct Open<T> {
+    record: T,
+    started: u64,
+    touched: u64,
+}
+
+impl<T, K: Hash + Eq + Clone> Records<T, K> {
+    /// A record is given up after `patience` lines without a part of it, times the number of open
+    /// records: the more writers, the further apart one writer's lines.
+    pub fn new(patience: u64) -> Self {
+        Self { open: FxHashMap::default(), patience, next_sweep: 0 }
+    }
+
+    /// Opens a record, and returns the one that it ends.
+    #[must_use]
+    pub fn start(&mut self, key: &K, line: &Line<'_>, record: T) -> Option<T> {
+        let open = Open { record, started: line.number, touched: line.number };
+        self.open.insert(key.clone(), open).map(|old| old.record)
+    }
+
+    /// A record, to see whether a line belongs to it.
+    pub fn get(&mut self, key: &K) -> Option<&mut T> {
+        self.open.get_mut(key).map(|open| &mut open.record)
+    }
+
+    /// A record that `line` belongs to. This renews its patience.
+    pub fn extend(&mut self, key: &K, line: &Line<'_>) -> Option<&mut T> {
+        let open = self.open.get_mut(key)?;
+        open.touched = line.number;
+        Some(&mut open.record)
+    }
+
+    pub fn end(&mut self, key: &K) -> Option<T> {
+        self.open.remove(key).map(|open| open.record)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Removes the records that nothing has extended for too long. Call it for every line.
+    pub fn expire(&mut self, line: &Line<'_>) -> Vec<T> {
+        if line.number < self.next_sweep {
+            return Vec::new();
+        }
+        let patience = self.patience * self.open.len().max(1) as u64;
+        self.next_sweep = line.number + patience / 2;
+        self.remove(|open| open.touched + patience < line.number)
+    }
+
+    /// Removes all records, oldest first.
+    pub fn drain(&mut self) -> Vec<T> {
+        self.remove(|_| true)
+    }
+
+    fn remove(&mut self, is_over: impl Fn(&Open<T>) -> bool) -> Vec<T> {
+        let mut over: Vec<_> = self.open.extract_if(|_, open| is_over(open)).collect();
+        over.sort_by_key(|(_, open)| open.started);
+        over.into_iter().map(|(_, open)| open.record).collect()
+    }
+}

@@ -1,0 +1,138 @@
+//! Everything that the readers found, with repeats folded as they arrive.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{Event, Evidence, Fields, Frames, Kernel, ProcessId, RankSet};
+
+/// Some threads, waves or lanes of one process that have the same stack.
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    pub process: ProcessId,
+    pub vendor: Option<&'static str>,
+    pub kernel: Option<Kernel>,
+    /// What they are doing, where that is recorded: `waiting at a block barrier`.
+    pub state: Option<String>,
+    pub frames: Frames,
+    /// Threads or lanes.
+    pub count: u64,
+    /// The first of them.
+    pub unit: Fields,
+    pub evidence: Option<Evidence>,
+}
+
+#[derive(Debug, Default)]
+pub struct Facts {
+    events: Vec<Event>,
+    event_index: FxHashMap<u64, usize>,
+    stacks: FxHashSet<Frames>,
+    identities: FxHashSet<(ProcessId, Fields)>,
+    /// Events that did not fit under [`Self::MOST_EVENTS`].
+    pub dropped: u64,
+    pub samples: Vec<Sample>,
+    /// Ranks that printed anything at all.
+    pub ranks_heard: RankSet,
+    /// The number of ranks, where the evidence states it.
+    pub job_size: Option<u32>,
+    /// The log's collector left out lines, so a rank's silence means nothing.
+    pub lines_folded: bool,
+    /// The accelerator that the job's libraries are for.
+    pub vendor_hint: Option<&'static str>,
+}
+
+impl Facts {
+    /// Keeps memory bounded on a log of endless distinct errors.
+    pub const MOST_EVENTS: usize = 100_000;
+    const MOST_EVIDENCE: usize = 3;
+    const MOST_IDENTITIES: usize = 1 << 20;
+
+    /// Adds an event. One that differs from an earlier one only in its units or time joins that.
+    pub fn add(&mut self, mut event: Event) {
+        let key = Self::key(&event);
+        if let Some(&index) = self.event_index.get(&key) {
+            return Self::repeat(&mut self.events[index], event);
+        }
+        if self.events.len() >= Self::MOST_EVENTS {
+            self.dropped += 1;
+            return;
+        }
+        self.identify(&event.process, &Fields::new());
+        event.frames = self.share(event.frames);
+        for related in &mut event.related {
+            related.frames = self.share(related.frames.clone());
+        }
+        self.event_index.insert(key, self.events.len());
+        self.events.push(event);
+    }
+
+    /// Records that these names are of one process, and that it uses `device`, if not empty.
+    pub fn identify(&mut self, process: &ProcessId, device: &Fields) {
+        self.ranks_heard.extend(process.rank);
+        if process.is_known() && self.identities.len() < Self::MOST_IDENTITIES {
+            self.identities.insert((process.clone(), device.clone()));
+        }
+    }
+
+    pub fn identities(&self) -> impl Iterator<Item = &(ProcessId, Fields)> {
+        self.identities.iter()
+    }
+
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.event_index.clear();
+        std::mem::take(&mut self.events)
+    }
+
+    fn key(event: &Event) -> u64 {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let path = event.evidence.first().map(|evidence| &evidence.path);
+        HASHER.hash_one((
+            (event.kind, event.witness, event.vendor, &event.process, &event.device, path),
+            (&event.kernel, event.pc, event.address, event.access, event.signal),
+            (&event.detail, &event.message, &event.predicate, &event.frames, &event.collective),
+        ))
+    }
+
+    fn repeat(first: &mut Event, again: Event) {
+        first.repeats += again.repeats;
+        let same_units = again.units.iter().all(|unit| first.units.contains(unit));
+        if !same_units {
+            first.unit_count += again.unit_count.saturating_sub(again.units.len() as u64);
+            again.units.into_iter().for_each(|unit| first.add_unit(unit));
+        }
+        first.details.complete(&again.details);
+        let room = Self::MOST_EVIDENCE.saturating_sub(first.evidence.len());
+        first.evidence.extend(again.evidence.into_iter().take(room));
+    }
+
+    fn share(&mut self, frames: Frames) -> Frames {
+        if let Some(shared) = self.stacks.get(&frames) {
+            return shared.clone();
+        }
+        self.stacks.insert(frames.clone());
+        frames
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Kind, Witness};
+
+    #[test]
+    fn one_fault_printed_by_many_threads_is_one_event() {
+        let mut facts = Facts::default();
+        for thread in 0..1000_u32 {
+            let mut event = Event::new(Kind::DeviceAssert, Witness::Fault);
+            event.add_unit(Fields::new().with("thread", thread));
+            facts.add(event);
+        }
+        let [event] = facts.events() else { panic!("not merged") };
+        assert_eq!((event.unit_count, event.units.len()), (1000, Event::MOST_UNITS));
+    }
+}

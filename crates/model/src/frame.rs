@@ -1,0 +1,69 @@
+//! One level of a call stack.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A call stack, innermost first. Shared, because thousands of ranks have the same one.
+pub type Frames = Arc<[Frame]>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Frame {
+    /// For people: demangled, qualified, without a parameter list.
+    pub function: Option<String>,
+    /// As the linker or the log spells it, where that differs from `function`.
+    pub symbol: Option<String>,
+    pub file: Option<String>,
+    /// Never 0: a line table's 0 means unknown.
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+    /// This function was inlined into the next frame's.
+    pub inlined: bool,
+    /// The library or code object.
+    pub module: Option<String>,
+    /// The address within `module` as it was linked: the same on every run.
+    pub offset: Option<u64>,
+    /// The distance from the start of the function's symbol.
+    pub function_offset: Option<u64>,
+    /// The address in the running process.
+    pub pc: Option<u64>,
+    /// Guessed, not given by unwind tables or by the evidence.
+    pub inferred: bool,
+}
+
+impl Frame {
+    pub fn at(function: Option<&str>, file: &str, line: u32) -> Self {
+        Self {
+            function: function.map(str::to_owned),
+            file: Some(file.to_owned()),
+            line: (line != 0).then_some(line),
+            ..Self::default()
+        }
+    }
+
+    pub fn named(function: &str) -> Self {
+        Self { function: Some(function.to_owned()), ..Self::default() }
+    }
+
+    /// `file.cu:10`, without the folder.
+    pub fn short_place(&self) -> Option<String> {
+        let file = base_name(self.file.as_deref()?);
+        Some(self.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
+    }
+}
+
+/// `function file:line`, or as much of that as is known.
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.function.as_deref().unwrap_or("??"))?;
+        match (self.short_place(), &self.module) {
+            (Some(place), _) => write!(f, " {place}"),
+            (None, Some(module)) => write!(f, " ({})", base_name(module)),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+/// The last part of a path, which may come from another system.
+pub fn base_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}

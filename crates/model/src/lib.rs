@@ -1,0 +1,26 @@
+//! The vocabulary that readers, the analysis and the views share. No I/O.
+//!
+//! Readers report [`Facts`] and open [`Target`]s. The analysis turns those into a [`Report`].
+
+mod event;
+mod facts;
+mod fields;
+mod frame;
+mod kind;
+mod process;
+mod ranks;
+mod report;
+mod target;
+
+pub use event::{Access, Collective, Event, Evidence, Kernel, RelatedStack, Signal, Witness};
+pub use facts::{Facts, Sample};
+pub use fields::{Fields, Value};
+pub use frame::{Frame, Frames, base_name};
+pub use kind::Kind;
+pub use process::ProcessId;
+pub use ranks::RankSet;
+pub use report::{Finding, Group, Input, Occurrence, PassedOver, Report, Role};
+pub use target::{Address, Argument, Fault, Missing, Register, Target, Thread, ThreadStack, Unit};
+
+/// The vendor name of everything that runs on a CPU.
+pub const HOST: &str = "host";

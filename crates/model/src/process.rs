@@ -1,0 +1,77 @@
+//! Which process of a job something happened in.
+
+/// Whatever the evidence says of a process. Each number keeps its own meaning.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ProcessId {
+    /// In the whole job, never in a subgroup.
+    pub rank: Option<u32>,
+    /// On its node.
+    pub local_rank: Option<u32>,
+    pub pid: Option<u32>,
+    pub host: Option<String>,
+}
+
+impl ProcessId {
+    pub fn of_rank(rank: u32) -> Self {
+        Self { rank: Some(rank), ..Self::default() }
+    }
+
+    /// Whether it picks out a process. A host alone does not.
+    pub fn is_known(&self) -> bool {
+        self.rank.is_some() || self.local_rank.is_some() || self.pid.is_some()
+    }
+
+    /// Takes from `other` what is unknown here.
+    pub fn complete(&mut self, other: &Self) {
+        self.rank = self.rank.or(other.rank);
+        self.local_rank = self.local_rank.or(other.local_rank);
+        self.pid = self.pid.or(other.pid);
+        if self.host.is_none() {
+            self.host.clone_from(&other.host);
+        }
+    }
+
+    /// Reads a process's environment. Launchers nest, so the innermost one's variables win.
+    pub fn from_environment<'a>(variable: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let number = |name: &str| variable(name)?.trim().parse().ok();
+        let launcher = LAUNCHERS.iter().find(|[rank, ..]| number(rank).is_some());
+        Self {
+            rank: launcher.and_then(|[rank, ..]| number(rank)),
+            local_rank: launcher.and_then(|[_, local_rank, _]| number(local_rank)),
+            pid: None,
+            host: variable("SLURMD_NODENAME").map(str::to_owned),
+        }
+    }
+
+    /// The number of ranks, by the launcher that [`Self::from_environment`] believes.
+    pub fn job_size<'a>(variable: impl Fn(&str) -> Option<&'a str>) -> Option<u32> {
+        let number = |name: &str| variable(name)?.trim().parse().ok();
+        let [.., size] = LAUNCHERS.iter().find(|[rank, ..]| number(rank).is_some())?;
+        number(size)
+    }
+}
+
+/// The variables for rank, local rank and size, innermost launcher first.
+const LAUNCHERS: [[&str; 3]; 6] = [
+    ["RANK", "LOCAL_RANK", "WORLD_SIZE"],
+    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"],
+    ["PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"],
+    ["FLUX_TASK_RANK", "FLUX_TASK_LOCAL_ID", "FLUX_JOB_SIZE"],
+    // `srun --mpi=pmix` sets no size of its own.
+    ["PMIX_RANK", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"],
+    ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"],
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn torchrun_inside_srun_names_the_rank() {
+        let variables = [("SLURM_PROCID", "1"), ("RANK", "11"), ("LOCAL_RANK", "3")];
+        let process = ProcessId::from_environment(|name| {
+            variables.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
+        });
+        assert_eq!((process.rank, process.local_rank), (Some(11), Some(3)));
+    }
+}

@@ -1,0 +1,98 @@
+//! The analysis's answer, before any view has formatted it.
+
+use crate::{Event, Fields, Frame, Frames, Kernel, ProcessId, RankSet};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Cause,
+    Consequence,
+    /// No failure, or no cause known.
+    Note,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cause => "cause",
+            Self::Consequence => "consequence",
+            Self::Note => "note",
+        }
+    }
+}
+
+/// One process or device that has a finding's failure.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Occurrence {
+    pub process: ProcessId,
+    pub device: Fields,
+    pub address: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub role: Role,
+    pub summary: String,
+    /// What the first occurrence showed, with the evidence and notes of the others added.
+    pub event: Event,
+    /// The ranks that it points at.
+    pub ranks: RankSet,
+    pub waiting_ranks: RankSet,
+    pub pids: Vec<u32>,
+    pub hosts: Vec<String>,
+    pub occurrence_count: u64,
+    /// The first [`Self::MOST_OCCURRENCES`].
+    pub occurrences: Vec<Occurrence>,
+    /// The user's line.
+    pub source: Option<Frame>,
+    pub signature: String,
+}
+
+impl Finding {
+    pub const MOST_OCCURRENCES: usize = 256;
+}
+
+/// A class of equal stacks, across the whole job.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub vendor: Option<&'static str>,
+    pub ranks: RankSet,
+    /// Threads or lanes.
+    pub count: u64,
+    pub kernel: Option<Kernel>,
+    pub state: Option<String>,
+    /// The first of them.
+    pub unit: Fields,
+    pub frames: Frames,
+    /// The user's line.
+    pub source: Option<Frame>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub path: String,
+    pub format: &'static str,
+    pub problems: Vec<String>,
+}
+
+/// The files in a folder that were no evidence.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PassedOver {
+    pub files: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// Causes first, the likeliest on top.
+    pub findings: Vec<Finding>,
+    pub groups: Vec<Group>,
+    pub inputs: Vec<Input>,
+    pub passed_over: PassedOver,
+    pub next_steps: Vec<String>,
+}
+
+impl Report {
+    pub fn found_failure(&self) -> bool {
+        self.findings.iter().any(|finding| finding.event.witness != crate::Witness::Remark)
+    }
+}
