@@ -1,1 +1,15 @@
 //! Code objects: symbols, source lines, inlining and unwinding.
+
+mod demangle;
+mod dwarf;
+mod object;
+mod ranges;
+mod sections;
+mod symbols;
+
+pub use demangle::{demangle, demangle_with_parameters, frame_of_symbol, kernel};
+pub use dwarf::{Reader, line_file_path, reader};
+pub use gimli;
+pub use object::{CodeObject, build_id};
+pub use sections::{Relocate, Relocation};
+pub use symbols::Symbol;

@@ -1,0 +1,253 @@
+//! From an address to functions and lines. Only the units that are asked about are parsed: glibc
+//! has four thousand, and a stack passes through ten.
+
+mod functions;
+mod lines;
+mod names;
+
+use std::ops::{Deref, Range};
+use std::sync::OnceLock;
+
+use gimli::{DebugInfoOffset, LittleEndian, SectionId, UnitHeader, UnitOffset};
+use wavetrap_binary::Bytes;
+use wavetrap_model::Frame;
+
+use crate::ranges::RangeMap;
+use crate::sections::Sections;
+use functions::Functions;
+use lines::LineTable;
+pub use lines::line_file_path;
+
+/// Bytes that gimli may keep pointers into.
+#[derive(Clone, Debug)]
+pub struct SharedBytes(Bytes);
+
+impl Deref for SharedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+// SAFETY: the mapping or vector behind `Bytes` is immutable and lives in an `Arc`, so its address
+// is the same after a move.
+#[allow(unsafe_code)]
+unsafe impl gimli::StableDeref for SharedBytes {}
+// SAFETY: a clone shares that `Arc` and has the same range.
+#[allow(unsafe_code)]
+unsafe impl gimli::CloneStableDeref for SharedBytes {}
+
+pub type Reader = gimli::EndianReader<LittleEndian, SharedBytes>;
+
+pub fn reader(bytes: Bytes) -> Reader {
+    Reader::new(SharedBytes(bytes), LittleEndian)
+}
+
+pub(crate) fn load(
+    file: &Sections,
+    supplement: Option<&Sections>,
+    wanted: fn(SectionId) -> bool,
+) -> gimli::Dwarf<Reader> {
+    let Ok(mut dwarf) = gimli::Dwarf::load(|id| {
+        let bytes = wanted(id).then(|| file.load(id.name())).flatten();
+        Ok::<_, std::convert::Infallible>(reader(bytes.unwrap_or_default()))
+    });
+    if let Some(supplement) = supplement {
+        dwarf.set_sup(load(supplement, None, wanted));
+    }
+    dwarf
+}
+
+fn is_needed_for_frames(id: SectionId) -> bool {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
+}
+
+fn text(bytes: &Reader) -> String {
+    String::from_utf8_lossy(bytes.bytes()).into_owned()
+}
+
+struct Unit {
+    raw: gimli::Unit<Reader>,
+    functions: OnceLock<Functions>,
+    lines: OnceLock<LineTable>,
+}
+
+pub(crate) struct DebugInfo {
+    dwarf: gimli::Dwarf<Reader>,
+    supplement: Option<Box<DebugInfo>>,
+    /// Linkers leave the entries of discarded functions in place, at or near address 0.
+    lowest_code: u64,
+    /// By offset.
+    units: Vec<(UnitHeader<Reader>, OnceLock<Option<Box<Unit>>>)>,
+    listed: OnceLock<(RangeMap<usize>, Vec<bool>)>,
+    /// The units that `.debug_aranges` leaves out: with clang, all of them.
+    unlisted: OnceLock<RangeMap<usize>>,
+    /// Assemblers and some device compilers write line tables with no unit.
+    bare_lines: OnceLock<(Vec<LineTable>, RangeMap<usize>)>,
+}
+
+/// A unit with what is needed to read it.
+#[derive(Clone, Copy)]
+struct UnitView<'a> {
+    info: &'a DebugInfo,
+    unit: &'a Unit,
+}
+
+impl<'a> UnitView<'a> {
+    fn raw(self) -> gimli::UnitRef<'a, Reader> {
+        self.unit.raw.unit_ref(&self.info.dwarf)
+    }
+
+    fn functions(self) -> &'a Functions {
+        self.unit.functions.get_or_init(|| Functions::read(self))
+    }
+
+    fn lines(self) -> &'a LineTable {
+        let program = || self.unit.raw.line_program.clone();
+        self.unit.lines.get_or_init(|| LineTable::read(program(), self.info.lowest_code))
+    }
+
+    fn file(self, index: u64) -> Option<String> {
+        let header = self.unit.raw.line_program.as_ref()?.header();
+        line_file_path(&self.info.dwarf, Some(&self.unit.raw), header, index)
+    }
+}
+
+impl DebugInfo {
+    pub fn new(file: &Sections, supplement: Option<&Sections>, lowest_code: u64) -> Self {
+        let dwarf = load(file, supplement, is_needed_for_frames);
+        let mut headers = dwarf.units();
+        let headers = std::iter::from_fn(|| headers.next().ok().flatten());
+        Self {
+            units: headers.map(|header| (header, OnceLock::new())).collect(),
+            dwarf,
+            supplement: supplement.map(|file| Box::new(Self::new(file, None, 0))),
+            lowest_code,
+            listed: OnceLock::new(),
+            unlisted: OnceLock::new(),
+            bare_lines: OnceLock::new(),
+        }
+    }
+
+    /// Never empty.
+    pub fn frames(&self, address: u64, prefer_statements: bool) -> Vec<Frame> {
+        let Some(unit) = self.unit_covering(address) else {
+            return vec![self.bare_line(address, prefer_statements).unwrap_or_default()];
+        };
+        let row = unit.lines().find(address, prefer_statements);
+        let mut place = row.map(|row| row.frame(unit.file(row.file.into()))).unwrap_or_default();
+        let mut frames = Vec::new();
+        for function in unit.functions().chain(address) {
+            let (name, symbol) = names::of_function(unit, function.entry);
+            let inlined = function.call.is_some();
+            frames.push(Frame { function: name, symbol, inlined, ..place });
+            let call = function.call.map(|call| call.frame(unit.file(call.file.into())));
+            place = call.unwrap_or_default();
+        }
+        if frames.is_empty() {
+            frames.push(place);
+        }
+        frames
+    }
+
+    pub fn function_entries(
+        &self,
+        address: u64,
+    ) -> Option<(&gimli::Unit<Reader>, Vec<UnitOffset>)> {
+        let unit = self.unit_covering(address)?;
+        let chain = unit.functions().chain(address);
+        Some((&unit.unit.raw, chain.iter().map(|function| function.entry).collect()))
+    }
+
+    fn unit(&self, index: usize) -> Option<UnitView<'_>> {
+        let (header, unit) = self.units.get(index)?;
+        let unit = unit.get_or_init(|| {
+            let raw = self.dwarf.unit(header.clone()).ok()?;
+            Some(Box::new(Unit { raw, functions: OnceLock::new(), lines: OnceLock::new() }))
+        });
+        Some(UnitView { info: self, unit: unit.as_deref()? })
+    }
+
+    fn unit_index(&self, offset: DebugInfoOffset) -> Option<usize> {
+        let after = self.units.partition_point(|unit| unit.0.debug_info_offset() <= Some(offset));
+        after.checked_sub(1)
+    }
+
+    fn entry_at(&self, offset: DebugInfoOffset) -> Option<(UnitView<'_>, UnitOffset)> {
+        let unit = self.unit(self.unit_index(offset)?)?;
+        Some((unit, offset.to_unit_offset(&unit.unit.raw.header)?))
+    }
+
+    fn live_range(&self, range: gimli::Range) -> Option<Range<u64>> {
+        (self.lowest_code <= range.begin && range.begin < range.end)
+            .then_some(range.begin..range.end)
+    }
+
+    fn unit_covering(&self, address: u64) -> Option<UnitView<'_>> {
+        let search = |units: &RangeMap<usize>| {
+            // Every unit that has a copy of an inline function may claim the one that was kept.
+            let mut indexes: Vec<usize> = units.covering(address).map(|row| *row.1).collect();
+            indexes.sort_unstable();
+            let units = || indexes.iter().filter_map(|index| self.unit(*index));
+            units()
+                .find(|unit| !unit.functions().chain(address).is_empty())
+                .or_else(|| units().find(|unit| unit.lines().find(address, false).is_some()))
+        };
+        let (listed, is_listed) = self.listed.get_or_init(|| self.read_aranges());
+        search(listed).or_else(|| search(self.unlisted.get_or_init(|| self.read_ranges(is_listed))))
+    }
+
+    fn read_aranges(&self) -> (RangeMap<usize>, Vec<bool>) {
+        let (mut ranges, mut is_listed) = (Vec::new(), vec![false; self.units.len()]);
+        let mut headers = self.dwarf.debug_aranges.headers();
+        while let Ok(Some(header)) = headers.next() {
+            let Some(index) = self.unit_index(header.debug_info_offset()) else { continue };
+            is_listed[index] = true;
+            let mut entries = header.entries();
+            while let Ok(Some(entry)) = entries.next() {
+                ranges.extend(self.live_range(entry.range()).map(|range| (range, index)));
+            }
+        }
+        (RangeMap::new(ranges), is_listed)
+    }
+
+    fn read_ranges(&self, is_listed: &[bool]) -> RangeMap<usize> {
+        let mut ranges = Vec::new();
+        for index in (0..self.units.len()).filter(|index| !is_listed[*index]) {
+            let Some(unit) = self.unit(index) else { continue };
+            let before = ranges.len();
+            if let Ok(mut list) = unit.raw().unit_ranges() {
+                while let Ok(Some(range)) = list.next() {
+                    ranges.extend(self.live_range(range).map(|range| (range, index)));
+                }
+            }
+            // In a file with a section for each function, a unit's one range may stand for none.
+            if ranges.len() == before || self.units.len() == 1 {
+                ranges.extend(unit.lines().ranges().map(|range| (range, index)));
+            }
+        }
+        RangeMap::new(ranges)
+    }
+
+    fn bare_line(&self, address: u64, prefer_statements: bool) -> Option<Frame> {
+        let (tables, ranges) = self.bare_lines.get_or_init(|| {
+            let mut offsets = lines::program_offsets(&self.dwarf);
+            if offsets.len() <= self.units.len() {
+                offsets.clear();
+            }
+            let program = |offset| self.dwarf.debug_line.program(offset, 8, None, None).ok();
+            let read = |offset| LineTable::read(program(offset), self.lowest_code);
+            let tables: Vec<_> = offsets.into_iter().map(read).collect();
+            let numbered = tables.iter().enumerate();
+            let ranges =
+                numbered.flat_map(|(index, table)| table.ranges().map(move |r| (r, index)));
+            let ranges = RangeMap::new(ranges);
+            (tables, ranges)
+        });
+        let table = &tables[*ranges.smallest(address)?];
+        let row = table.find(address, prefer_statements)?;
+        Some(row.frame(line_file_path(&self.dwarf, None, table.header.as_ref()?, row.file.into())))
+    }
+}

@@ -1,0 +1,84 @@
+//! A function's name, which may be spread over its entry, its abstract origin and its declaration.
+
+use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, UnitOffset};
+
+use super::{Reader, UnitView, text};
+use crate::demangle::{demangle, qualified_name};
+
+/// Real chains have three links. A damaged one may be a loop.
+const MOST_LINKS: usize = 16;
+
+pub(super) struct Entry<'a> {
+    pub unit: UnitView<'a>,
+    pub raw: DebuggingInformationEntry<Reader>,
+}
+
+impl<'a> Entry<'a> {
+    pub fn at(unit: UnitView<'a>, offset: UnitOffset) -> Option<Self> {
+        Some(Self { unit, raw: unit.unit.raw.entry(offset).ok()? })
+    }
+
+    pub fn string(&self, name: DwAt) -> Option<String> {
+        Some(text(&self.unit.raw().attr_string(self.raw.attr_value(name)?).ok()?))
+    }
+
+    pub fn linkage_name(&self) -> Option<String> {
+        self.string(gimli::DW_AT_linkage_name)
+            .or_else(|| self.string(gimli::DW_AT_MIPS_linkage_name))
+    }
+
+    pub fn follow(&self, name: DwAt) -> Option<Self> {
+        let info = self.unit.info;
+        let (unit, offset) = match self.raw.attr_value(name)? {
+            AttributeValue::UnitRef(offset) => (self.unit, offset),
+            AttributeValue::DebugInfoRef(offset) => info.entry_at(offset)?,
+            AttributeValue::DebugInfoRefSup(offset) => {
+                info.supplement.as_ref()?.entry_at(offset)?
+            }
+            _ => return None,
+        };
+        Self::at(unit, offset)
+    }
+
+    /// This entry, then those that it completes. The last is the declaration.
+    pub fn with_origins(self) -> Vec<Self> {
+        let origin = |entry: &Self| {
+            entry
+                .follow(gimli::DW_AT_abstract_origin)
+                .or_else(|| entry.follow(gimli::DW_AT_specification))
+        };
+        std::iter::successors(Some(self), origin).take(MOST_LINKS).collect()
+    }
+}
+
+/// The name for people, and the linkage name where that differs.
+pub(super) fn of_function(
+    unit: UnitView<'_>,
+    entry: UnitOffset,
+) -> (Option<String>, Option<String>) {
+    let chain = Entry::at(unit, entry).map(Entry::with_origins).unwrap_or_default();
+    let symbol = chain.iter().find_map(Entry::linkage_name);
+    let scoped = || {
+        let name = chain.iter().find_map(|entry| entry.string(gimli::DW_AT_name))?;
+        // Some compilers put the linkage name here.
+        Some(qualified_name(&name).unwrap_or_else(|| in_scopes(chain.last(), name)))
+    };
+    let name = symbol.as_deref().and_then(qualified_name).or_else(scoped);
+    let name = name.or_else(|| symbol.as_deref().map(demangle));
+    let symbol = symbol.filter(|symbol| Some(symbol) != name.as_ref());
+    (name, symbol)
+}
+
+fn in_scopes(declaration: Option<&Entry<'_>>, mut name: String) -> String {
+    let Some(Entry { unit, raw }) = declaration else { return name };
+    let scopes = unit.functions().scopes(raw.offset()).take(MOST_LINKS);
+    for scope in scopes.filter_map(|scope| Entry::at(*unit, scope)) {
+        let scope_name = match scope.string(gimli::DW_AT_name) {
+            Some(scope_name) => scope_name,
+            None if scope.raw.tag() == gimli::DW_TAG_namespace => "(anonymous namespace)".into(),
+            None => break,
+        };
+        name = format!("{scope_name}::{name}");
+    }
+    name
+}
