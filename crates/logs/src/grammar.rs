@@ -57,6 +57,24 @@ pub trait Grammar {
     fn finish(&mut self, _facts: &mut Facts) {}
 }
 
+/// A message of one line: its trigger, and what reads it. The reader gives `None` for a line that
+/// only looked like the message.
+pub type Rule = (&'static str, fn(&Line<'_>, &mut Facts) -> Option<()>);
+
+/// A grammar that is a table of one-line messages. The first rule to accept a line has it.
+pub struct Rules(pub &'static [Rule]);
+
+impl Grammar for Rules {
+    fn triggers(&self) -> Vec<&'static str> {
+        self.0.iter().map(|(trigger, _)| *trigger).collect()
+    }
+
+    fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        let mut rules = self.0.iter().filter(|(trigger, _)| line.text.contains(trigger));
+        rules.find_map(|(_, read)| read(line, facts));
+    }
+}
+
 /// The records that a grammar has open, one for each writer, since their lines interleave.
 #[derive(Debug)]
 pub struct Records<T, K = Speaker> {

@@ -1,10 +1,23 @@
 //! Job logs as a stream of lines, and the grammars that belong to no vendor.
 
+mod collectives;
+mod file_name;
+pub mod gdb;
 mod grammar;
+mod launchers;
+mod prefix;
+mod scan;
+mod text;
+mod time;
+mod triggers;
+mod wrap;
 
-pub use grammar::{Grammar, Line, Records, Speaker};
+pub use collectives::advice as collective_advice;
+pub use grammar::{Grammar, Line, Records, Rule, Rules, Speaker};
 #[doc(hidden)]
 pub use regex;
+pub use scan::{LogReader, NewGrammars};
+pub use text::{is_container_log, is_text};
 
 /// A regular expression that is compiled when it is first used.
 #[macro_export]
@@ -22,4 +35,14 @@ pub fn hex(text: &str) -> Option<u64> {
         "(nil)" => Some(0),
         _ => u64::from_str_radix(text.trim_start_matches("0x").trim_start_matches("0X"), 16).ok(),
     }
+}
+
+/// Reads a captured number. `None` if the group did not match or the number does not fit.
+pub fn number<T: std::str::FromStr>(found: &regex::Captures<'_>, group: usize) -> Option<T> {
+    found.get(group)?.as_str().trim().parse().ok()
+}
+
+/// The grammars of launchers and collective libraries.
+pub fn grammars() -> Vec<Box<dyn Grammar>> {
+    launchers::grammars().into_iter().chain(collectives::grammars()).collect()
 }

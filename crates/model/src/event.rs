@@ -20,7 +20,9 @@ pub enum Witness {
     Exit,
     /// A launcher or a person ended it.
     Killed,
-    /// No failure: a dump with no fault in it, a warning, a capture that did not work.
+    /// It tells more of a failure that is reported elsewhere: an earlier error, a dump's path.
+    Context,
+    /// No failure: a dump with no fault in it, a warning.
     Remark,
 }
 
@@ -85,6 +87,8 @@ pub struct RelatedStack {
 pub struct Collective {
     /// The name that all members give the group.
     pub group: Option<String>,
+    /// The group is the whole job, so its ranks are the global ones.
+    pub whole_job: bool,
     /// This process's number in that group.
     pub group_rank: Option<u32>,
     pub operation: Option<String>,
@@ -193,6 +197,8 @@ pub struct Event {
     pub collective: Option<Box<Collective>>,
     /// The evidence points at the hardware, not at the program.
     pub hardware: bool,
+    /// The process seems to have carried on afterwards, as after an exception that it caught.
+    pub went_on: bool,
     /// JSON names of the fields that were reasoned to, not read.
     pub inferred: Vec<&'static str>,
     /// Further facts for programs, under `details` in JSON.
@@ -235,6 +241,7 @@ impl Event {
             related: Vec::new(),
             collective: None,
             hardware: false,
+            went_on: false,
             inferred: Vec::new(),
             details: Fields::new(),
             notes: Vec::new(),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Event, Evidence, Fields, Frames, Kernel, ProcessId, RankSet};
+use crate::{Event, Evidence, Fields, Frames, Kernel, ProcessId};
 
 /// Some threads, waves or lanes of one process that have the same stack.
 #[derive(Clone, Debug, Default)]
@@ -29,15 +29,17 @@ pub struct Facts {
     event_index: FxHashMap<u64, usize>,
     stacks: FxHashSet<Frames>,
     identities: FxHashSet<(ProcessId, Fields)>,
+    /// The size of the largest group of ranks so far, and its members.
+    largest_group: (u32, FxHashSet<ProcessId>),
     /// Events that did not fit under [`Self::MOST_EVENTS`].
     pub dropped: u64,
     pub samples: Vec<Sample>,
-    /// Ranks that printed anything at all.
-    pub ranks_heard: RankSet,
     /// The number of ranks, where the evidence states it.
     pub job_size: Option<u32>,
     /// The log's collector left out lines, so a rank's silence means nothing.
     pub lines_folded: bool,
+    /// The tasks of srun or mpirun are launchers themselves, so their numbers are not ranks.
+    pub nested_launchers: bool,
     /// The accelerator that the job's libraries are for.
     pub vendor_hint: Option<&'static str>,
 }
@@ -69,10 +71,28 @@ impl Facts {
 
     /// Records that these names are of one process, and that it uses `device`, if not empty.
     pub fn identify(&mut self, process: &ProcessId, device: &Fields) {
-        self.ranks_heard.extend(process.rank);
         if process.is_known() && self.identities.len() < Self::MOST_IDENTITIES {
             self.identities.insert((process.clone(), device.clone()));
         }
+    }
+
+    /// Records a process with its rank in a group of `size`. If that group turns out to be as
+    /// large as the job, those are the global ranks.
+    pub fn add_member(&mut self, size: u32, process: ProcessId) {
+        if size > self.largest_group.0 {
+            self.largest_group = (size, FxHashSet::default());
+        }
+        if size == self.largest_group.0 && self.largest_group.1.len() < Self::MOST_IDENTITIES {
+            self.largest_group.1.insert(process);
+        }
+    }
+
+    /// The members of a group that is the whole job. Equal subgroups give themselves away by
+    /// having more members than ranks.
+    pub fn members(&self) -> impl Iterator<Item = &ProcessId> {
+        let (size, members) = &self.largest_group;
+        let is_job = self.job_size == Some(*size) && members.len() <= *size as usize;
+        members.iter().filter(move |_| is_job)
     }
 
     pub fn identities(&self) -> impl Iterator<Item = &(ProcessId, Fields)> {
@@ -105,6 +125,7 @@ impl Facts {
             first.unit_count += again.unit_count.saturating_sub(again.units.len() as u64);
             again.units.into_iter().for_each(|unit| first.add_unit(unit));
         }
+        first.went_on &= again.went_on;
         first.details.complete(&again.details);
         let room = Self::MOST_EVIDENCE.saturating_sub(first.evidence.len());
         first.evidence.extend(again.evidence.into_iter().take(room));

@@ -7,8 +7,13 @@ pub struct ProcessId {
     pub rank: Option<u32>,
     /// On its node.
     pub local_rank: Option<u32>,
+    /// The number that srun, mpirun or Flux gave it. That is its rank, unless the task is itself
+    /// a launcher: the analysis decides.
+    pub task: Option<u32>,
     pub pid: Option<u32>,
     pub host: Option<String>,
+    /// What its framework calls it: `Worker_TP3`.
+    pub name: Option<String>,
 }
 
 impl ProcessId {
@@ -18,14 +23,39 @@ impl ProcessId {
 
     /// Whether it picks out a process. A host alone does not.
     pub fn is_known(&self) -> bool {
-        self.rank.is_some() || self.local_rank.is_some() || self.pid.is_some()
+        self.rank.or(self.local_rank).or(self.task).or(self.pid).is_some() || self.name.is_some()
+    }
+
+    /// Whether the two cannot be one process.
+    pub fn contradicts(&self, other: &Self) -> bool {
+        fn differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
+            one.zip(other).is_some_and(|(one, other)| one != other)
+        }
+        differ(self.rank, other.rank)
+            || differ(self.local_rank, other.local_rank)
+            || differ(self.task, other.task)
+            || differ(self.short_host(), other.short_host())
+            // A rank may be several processes: a wrapper shell, its program, data loaders.
+            || (self.rank.and(other.rank).is_none()
+                && (differ(self.pid, other.pid) || differ(self.name.as_ref(), other.name.as_ref())))
+    }
+
+    /// The host without its domain, which tools print or leave out as they please.
+    pub fn short_host(&self) -> Option<&str> {
+        let host = self.host.as_deref()?;
+        let is_address = host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        if is_address { Some(host) } else { host.split('.').next() }
     }
 
     /// Takes from `other` what is unknown here.
     pub fn complete(&mut self, other: &Self) {
         self.rank = self.rank.or(other.rank);
         self.local_rank = self.local_rank.or(other.local_rank);
+        self.task = self.task.or(other.task);
         self.pid = self.pid.or(other.pid);
+        if self.name.is_none() {
+            self.name.clone_from(&other.name);
+        }
         if self.host.is_none() {
             self.host.clone_from(&other.host);
         }
@@ -38,8 +68,8 @@ impl ProcessId {
         Self {
             rank: launcher.and_then(|[rank, ..]| number(rank)),
             local_rank: launcher.and_then(|[_, local_rank, _]| number(local_rank)),
-            pid: None,
             host: variable("SLURMD_NODENAME").map(str::to_owned),
+            ..Self::default()
         }
     }
 

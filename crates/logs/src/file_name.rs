@@ -1,0 +1,45 @@
+//! What the name of one process's log says of that process.
+
+use crate::{Speaker, number, pattern};
+
+/// Only names that say what their number is count: `out.3` could be a rank, a retry or a job.
+pub fn speaker(path: &str) -> Speaker {
+    let numbered = |pattern: &regex::Regex| {
+        let rank = number(&pattern.captures(path)?, 1);
+        rank.filter(|rank| *rank <= wavetrap_model::RankSet::MAX_RANK)
+    };
+    // torchrun's `attempt_0/3/stderr.log`, and Paddle's and MindSpore's `workerlog.3`.
+    let local_rank = numbered(pattern!(
+        r"(?:attempt_[0-9]+/|local[_-]?rank[._-]?|workerlog\.)([0-9]+)(?:/std[a-z.]+|[^/]*)$"
+    ));
+    // The file itself, or its folder, as with `mpirun --output-filename`.
+    let rank = numbered(pattern!(
+        r"(?:^|[/._-])(?:rank|RANK|Rank)[._-]?([0-9]+)(?:/std[a-z.]+|(?:[._][^/]*)?)$"
+    ));
+    Speaker {
+        local_rank,
+        task: rank.filter(|_| local_rank.is_none()),
+        pid: numbered(pattern!(r"(?:^|/)plog-([0-9]+)_[^/]*$")),
+        ..Speaker::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_that_say_rank_give_one() {
+        for (path, rank) in [
+            ("logs/rank3.log", Some(3)),
+            ("job-rank_012.err.gz", Some(12)),
+            ("out/1/rank.7/stderr", Some(7)),
+            ("slurm-9041.out", None),
+            ("lora_rank8/train.log", None),
+            ("frank2.log", None),
+        ] {
+            assert_eq!(speaker(path).task, rank, "{path}");
+        }
+        assert_eq!(speaker("none_x/attempt_0/2/stderr.log").local_rank, Some(2));
+    }
+}

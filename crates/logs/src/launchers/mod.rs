@@ -1,0 +1,63 @@
+//! What launchers and batch systems say about a job's processes.
+
+mod flux;
+mod mpi;
+mod pbs;
+mod slurm;
+mod torchrun;
+
+use wavetrap_model::{Event, Kind, ProcessId, Signal, Witness};
+
+use crate::{Grammar, Line, Rules};
+
+pub fn grammars() -> Vec<Box<dyn Grammar>> {
+    vec![
+        Box::new(slurm::Slurm::default()),
+        Box::new(torchrun::Torchrun::default()),
+        Box::new(mpi::Launchers::default()),
+        Box::new(Rules(flux::RULES)),
+        Box::new(Rules(pbs::RULES)),
+    ]
+}
+
+/// How a process ended.
+#[derive(Clone, Copy)]
+enum Status {
+    Signal(Signal),
+    Code(u32),
+    Unknown,
+}
+
+/// A launcher's line is about `process`, not about whoever printed it.
+fn exit(line: &Line<'_>, process: ProcessId, status: Status) -> Event {
+    let mut event = Event { process, ..line.event(Kind::ExitStatus, Witness::Exit, None) };
+    match status {
+        Status::Signal(signal) => {
+            event.kind = signal.kind();
+            event.signal = Some(signal);
+            // These ask a process to end. SIGKILL is left open: the kernel sends it too.
+            if matches!(signal.0, 1 | 2 | 15) {
+                event.witness = Witness::Killed;
+            }
+        }
+        Status::Code(code) => event.details.set("exit_code", code),
+        Status::Unknown => {}
+    }
+    event.detail = match status {
+        Status::Signal(signal) => Some(signal.to_string()),
+        Status::Code(code) => Some(format!("exit status {code}")),
+        Status::Unknown => None,
+    };
+    event
+}
+
+/// Something that happened to the whole job.
+fn job_event(line: &Line<'_>, kind: Kind, witness: Witness, message: &str) -> Event {
+    let event = line.event(kind, witness, None);
+    Event { process: ProcessId::default(), message: Some(message.to_owned()), ..event }
+}
+
+fn task_on(task: Option<u32>, host: Option<&str>) -> ProcessId {
+    let task = task.filter(|task| *task <= wavetrap_model::RankSet::MAX_RANK);
+    ProcessId { task, host: host.map(str::to_owned), ..ProcessId::default() }
+}

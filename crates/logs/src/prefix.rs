@@ -1,0 +1,407 @@
+//! What launchers, frameworks and log collectors put before a line. Prefixes stack.
+
+use regex::{Captures, Regex};
+
+use crate::{Speaker, number, pattern, time};
+
+/// What the prefixes of a line say.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub speaker: Speaker,
+    pub time: Option<i64>,
+}
+
+/// Splits a line into the parts of its writers: usually one, but a rank's message can start in
+/// the middle of another's progress bar.
+pub fn split(line: &str, of_file: &Speaker, visit: &mut impl FnMut(&str, &Origin)) {
+    let mut outer = Origin { speaker: of_file.clone(), time: None };
+    if let Some(inner) = unwrap_xml(line, &mut outer) {
+        return inner.lines().for_each(|line| split_parts(line, &outer, visit));
+    }
+    split_parts(line, &outer, visit);
+}
+
+/// Whether a line starts with a prefix that could not be the rest of a broken line.
+pub fn starts_a_line(line: &str) -> bool {
+    let mut origin = Origin::default();
+    let text = strip(line, &mut origin);
+    line.len() - text.len() > 6 || (origin.speaker.task.is_some() && text.len() > 20)
+}
+
+fn split_parts(line: &str, outer: &Origin, visit: &mut impl FnMut(&str, &Origin)) {
+    let mut origin = outer.clone();
+    let mut rest = line;
+    let mut text = String::new();
+    loop {
+        rest = strip(rest, &mut origin);
+        let Some(at) = inner_tag(rest) else { break };
+        text.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let mut next = Origin { speaker: outer.speaker.clone(), time: origin.time };
+        next.speaker.task = origin.speaker.task;
+        let after_tag = rank_tag(rest, &mut next).or_else(|| output_tag(rest, &mut next));
+        // mpirun tags each write, so one writer's line can hold its own tag again.
+        let same_writer = !rest.starts_with("[rank") && next.speaker.task == origin.speaker.task;
+        rest = after_tag.unwrap_or_default();
+        if !same_writer {
+            visit(&text, &origin);
+            text.clear();
+            origin = next;
+        }
+    }
+    if text.is_empty() {
+        visit(rest, &origin);
+    } else {
+        visit(&(text + rest), &origin);
+    }
+}
+
+fn inner_tag(text: &str) -> Option<usize> {
+    memchr::memchr_iter(b'[', text.as_bytes()).find(|at| {
+        let (tag, origin) = (&text[*at..], &mut Origin::default());
+        rank_tag(tag, origin).or_else(|| output_tag(tag, origin)).is_some()
+    })
+}
+
+fn strip<'a>(line: &'a str, origin: &mut Origin) -> &'a str {
+    let mut text = line.trim_start_matches(['\0', '\u{feff}']);
+    while let Some(rest) = strip_one(text, origin) {
+        text = rest;
+    }
+    text
+}
+
+/// The first character rules out most prefixes, which keeps this cheap enough for every line.
+fn strip_one<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    match text.as_bytes().first()? {
+        b'[' => rank_tag(text, origin)
+            .or_else(|| output_tag(text, origin))
+            .or_else(|| hydra_label(text, origin))
+            .or_else(|| pytorch_stamp(text, origin))
+            .or_else(|| host_and_pid(text, origin))
+            .or_else(|| bracketed_time(text, origin)),
+        b'0'..=b'9' => task_label(text, origin)
+            .or_else(|| iso_time(text, origin))
+            .or_else(|| parallel_shell(text, origin)),
+        b' ' => task_label(text, origin).or_else(|| gutter(text)),
+        b'|' => gutter(text),
+        b'(' => actor(text, origin),
+        b'>' => text.strip_prefix("> ").or(text.strip_prefix('>').filter(|rest| rest.is_empty())),
+        b'A'..=b'Z' => level_and_time(text, origin).or_else(|| named_time(text, origin)),
+        b'a'..=b'z' => parallel_shell(text, origin),
+        _ => None,
+    }
+}
+
+/// Matches a pattern that is anchored at the start, and gives what follows it.
+fn take<'a>(pattern: &Regex, text: &'a str) -> Option<(Captures<'a>, &'a str)> {
+    let found = pattern.captures(text)?;
+    let rest = &text[found.get(0)?.end()..];
+    Some((found, rest))
+}
+
+fn leading_number(text: &str) -> Option<(u32, &str)> {
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let value = text[..digits].parse().ok().filter(|n| *n <= wavetrap_model::RankSet::MAX_RANK)?;
+    Some((value, &text[digits..]))
+}
+
+fn after_space(text: &str) -> Option<&str> {
+    text.strip_prefix(' ').or(Some(text).filter(|text| text.is_empty()))
+}
+
+/// PyTorch's `[rank3]:`, and `[default3]:` from `torchrun --tee`, which is the local rank.
+fn rank_tag<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let (slot, rest) = match text.strip_prefix("[rank") {
+        Some(rest) => (&mut origin.speaker.rank, rest),
+        None => (&mut origin.speaker.local_rank, text.strip_prefix("[default")?),
+    };
+    let (rank, rest) = leading_number(rest)?;
+    let rest = rest.strip_prefix("]:")?;
+    *slot = Some(rank);
+    Some(if text.starts_with("[rank") { rest.strip_prefix(' ').unwrap_or(rest) } else { rest })
+}
+
+/// `[1,3]<stderr>:` from `mpirun --tag-output`.
+fn output_tag<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let end = text.bytes().take(80).position(|byte| byte == b']')?;
+    let after = text[end..].strip_prefix("]<std")?;
+    let rest = ["err>:", "out>:", "diag>:"].iter().find_map(|end| after.strip_prefix(end))?;
+    let (job, rank) = text[1..end].rsplit_once(',')?;
+    if job.contains('[') {
+        return None;
+    }
+    origin.speaker.task = Some(leading_number(rank)?.0);
+    Some(rest)
+}
+
+/// `3: ` from `srun --label`, which pads it, and from `flux run --label-io`.
+fn task_label<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let digits = text.trim_start_matches(' ');
+    let (task, rest) = leading_number(digits).filter(|_| text.len() - digits.len() < 7)?;
+    let rest = after_space(rest.strip_prefix(':')?)?;
+    // Inside a rank's own line, this is the program's numbering of something else.
+    if origin.speaker.rank.is_some() && origin.speaker.task.is_some() {
+        return None;
+    }
+    origin.speaker.task = Some(task);
+    Some(rest)
+}
+
+/// `[3] ` from `mpiexec -prepend-rank`. Numbered frames and a shell's job reports look alike.
+fn hydra_label<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let (task, rest) = leading_number(&text[1..]).filter(|_| origin.speaker.pid.is_none())?;
+    let rest = after_space(rest.strip_prefix(']')?)?;
+    let is_other = rest.starts_with("0x")
+        || rest.starts_with("finished collective")
+        || pattern!(r"^ +(?:[-+] +)?[0-9]{3,} [a-zA-Z]").is_match(rest);
+    if is_other || origin.speaker.task.is_some() {
+        return None;
+    }
+    origin.speaker.task = Some(task);
+    Some(rest)
+}
+
+/// `[E1023 07:17:14.560383507 File.cpp:616] `. The date is not padded, and old builds have no time.
+fn pytorch_stamp<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let inside = text[1..].strip_prefix(['I', 'W', 'E', 'F'])?;
+    let (stamp, rest) = inside.split_once("] ")?;
+    let mut words = stamp.split(' ');
+    let (date, place) = (words.next()?, words.next_back()?);
+    leading_number(place.rsplit_once(':')?.1)?;
+    if date.len() > 4 || !date.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    if let (Some(clock), Some(month)) = (words.next(), date.len().checked_sub(2)) {
+        origin.time = time::seconds(&date[..month], &date[month..], clock).or(origin.time);
+    }
+    Some(rest)
+}
+
+/// Open MPI's `[host:01234] `, and UCX's, which adds thread numbers.
+fn host_and_pid<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    const SOURCE_ENDINGS: [&str; 7] = [".c", ".cc", ".cpp", ".cu", ".h", ".py", ".rs"];
+    let end = text.bytes().take(300).position(|byte| byte == b']')?;
+    let (host, numbers) = text[1..end].split_once(':')?;
+    let (pid, threads) = leading_number(numbers)?;
+    let is_host = host.starts_with(|first: char| first.is_ascii_alphabetic())
+        && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        && !SOURCE_ENDINGS.iter().any(|ending| host.ends_with(ending));
+    let is_pid = match threads.trim_start() {
+        "" => numbers.len() >= 5,
+        threads => threads.starts_with(':') && !threads.contains('.'),
+    };
+    let rest = after_space(&text[end + 1..]).filter(|_| is_host && is_pid)?;
+    origin.speaker.host = Some(host.to_owned());
+    origin.speaker.pid = Some(pid);
+    Some(rest)
+}
+
+/// dmesg's two stamps, UCX's, and SGLang's, which names the worker.
+fn bracketed_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let end = text.bytes().take(48).position(|byte| byte == b']')?;
+    let (stamp, rest) = (text[1..end].trim_start(), after_space(&text[end + 1..])?);
+    if stamp.contains('.') && stamp.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        return Some(rest);
+    }
+    let dated = pattern!(
+        r"^(?:[A-Z][a-z]{2} ([A-Z][a-z]{2}) +([0-9]+) ([0-9:]{8}) [0-9]{4}|[0-9]{4}-([0-9]{2})-([0-9]{2})[ T]([0-9:]{8})[0-9.,Z]*(?: ((?:[A-Z]+[0-9]+ ?)+))?)$"
+    );
+    let found = dated.captures(stamp)?;
+    origin.time = time::captured(&found, 1).or_else(|| time::captured(&found, 4));
+    if let Some(worker) = found.get(7) {
+        origin.speaker.name = Some(worker.as_str().to_owned());
+    }
+    Some(rest)
+}
+
+/// The stamps of CI services and container runtimes, and the journal's ISO form.
+fn iso_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    if text.as_bytes().get(10) != Some(&b'T') || text.as_bytes()[4] != b'-' {
+        return None;
+    }
+    let (stamp, rest) = text.split_once(' ').unwrap_or((text, ""));
+    origin.time = Some(time::seconds(stamp.get(5..7)?, stamp.get(8..10)?, stamp.get(11..)?)?);
+    let streams = ["stdout F", "stderr F", "stdout P", "stderr P"];
+    let container = streams.iter().find_map(|stream| after_space(rest.strip_prefix(stream)?));
+    let is_journal = !stamp.ends_with('Z');
+    Some(container.or_else(|| journal_unit(rest, origin).filter(|_| is_journal)).unwrap_or(rest))
+}
+
+/// The journal's `May 15 08:57:29 `, and the stamp of `mpirun --timestamp-output`.
+fn named_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    if text.as_bytes().get(3) != Some(&b' ') {
+        return None;
+    }
+    let stamp = pattern!(r"^([A-Z][a-z]{2} )?([A-Z][a-z]{2}) +([0-9]+) ([0-9:]{8})[0-9.]* ");
+    let (found, rest) = take(stamp, text)?;
+    let rest = match found.get(1) {
+        Some(_) => {
+            let after_year = rest.get(4..)?;
+            let streams = ["<stdout>:", "<stderr>:"];
+            let untagged = streams.iter().find_map(|stream| after_year.strip_prefix(stream));
+            untagged.or(Some(after_year).filter(|tag| tag.starts_with('[')))?
+        }
+        None => journal_unit(rest, origin)?,
+    };
+    origin.time = time::captured(&found, 2);
+    Some(rest)
+}
+
+/// `node0 unit[123]: `. The pid is whoever holds the unit's output, which need not be the writer.
+fn journal_unit<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let unit = pattern!(r"^([A-Za-z0-9._-]+) (?:kernel|[A-Za-z0-9._/@-]+\[[0-9]+\]):(?: |$)");
+    let (found, rest) = take(unit, text)?;
+    origin.speaker.host = Some(found[1].to_owned());
+    Some(rest)
+}
+
+/// torchrun's `W1023 07:21:31.612000 955787 file.py:793] `, and vLLM's `ERROR 12-03 08:30:02 [f.py:1] `.
+fn level_and_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let level = text.bytes().take_while(u8::is_ascii_uppercase).count();
+    let after = &text[level..];
+    let (month, day, clock) = match after.as_bytes() {
+        [b' ', _, _, b'-', _, _, b' ', ..] => (after.get(1..3)?, after.get(4..6)?, after.get(7..)?),
+        [_, _, _, _, b' ', ..] if level == 1 => {
+            (after.get(..2)?, after.get(2..4)?, after.get(5..)?)
+        }
+        _ => return None,
+    };
+    let seconds = time::seconds(month, day, clock)?;
+    let (place, rest) = clock.split_once(']')?;
+    leading_number(place.rsplit_once(':')?.1)?;
+    origin.time = Some(seconds);
+    after_space(rest)
+}
+
+/// Ray's and vLLM's `(Name pid=123, ip=10.0.0.1) `.
+fn actor<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let at = text.get(..text.floor_char_boundary(160))?.find("pid=")?;
+    let (pid, after) = leading_number(&text[at + 4..])?;
+    let (address, rest) = after.split_once(')')?;
+    let address = Some(address).filter(|address| !address.is_empty());
+    let address =
+        address.map(|address| address.strip_prefix(", ip=").ok_or(())).transpose().ok()?;
+    let rest = after_space(rest)?;
+    let name = text[1..at].trim_end_matches([' ', ',']);
+    let speaker = &mut origin.speaker;
+    speaker.pid = Some(pid);
+    speaker.name = Some(name.to_owned()).filter(|name| !name.is_empty());
+    speaker.host = address.map(str::to_owned).or(speaker.host.take());
+    let rank = name.split_once("rank=").and_then(|(_, rank)| leading_number(rank));
+    speaker.rank = rank.map(|(rank, _)| rank).or(speaker.rank);
+    Some(rest)
+}
+
+/// `node1: ` from pdsh. Programs name themselves the same way, so a rank's tag must follow.
+fn parallel_shell<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+    let (host, rest) = text.split_at(text.bytes().take_while(is_name).count());
+    if let Some(rest) = rest.strip_prefix(' ').and_then(gutter).filter(|_| is_service(host)) {
+        return Some(rest);
+    }
+    let rest = rest.strip_prefix(": ").filter(|rest| rest.starts_with("[rank"))?;
+    origin.speaker.host = Some(host.to_owned());
+    Some(rest)
+}
+
+/// Docker Compose writes `name-1  | ` before a service's lines.
+fn is_service(name: &str) -> bool {
+    name.rsplit_once(['-', '_']).is_some_and(|(_, copy)| copy.parse::<u16>().is_ok())
+}
+
+/// `  | ` from CI runners.
+fn gutter(text: &str) -> Option<&str> {
+    after_space(text.trim_start_matches(' ').strip_prefix('|')?)
+}
+
+/// `<stderr rank="3">text&#010;</stderr>` from `mpirun --xml`.
+fn unwrap_xml(line: &str, origin: &mut Origin) -> Option<String> {
+    if !line.starts_with("<std") {
+        return None;
+    }
+    let found = pattern!(r#"^<std[a-z]+(?: rank="([0-9]+)")?>(.*)</std[a-z]+>$"#).captures(line)?;
+    origin.speaker.task = number(&found, 1);
+    let entity = pattern!(r"&(?:#([0-9]+)|(lt|gt|amp|quot|apos));");
+    let text = entity.replace_all(&found[2], |entity: &Captures<'_>| {
+        let character = match entity.get(2).map(|name| name.as_str()) {
+            Some("lt") => '<',
+            Some("gt") => '>',
+            Some("amp") => '&',
+            Some("quot") => '"',
+            Some(_) => '\'',
+            None => number(entity, 1).and_then(char::from_u32).unwrap_or('?'),
+        };
+        character.to_string()
+    });
+    Some(text.into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(line: &str) -> Vec<(String, Speaker)> {
+        let mut parts = Vec::new();
+        split(line, &Speaker::default(), &mut |text, origin| {
+            parts.push((text.to_owned(), origin.speaker.clone()));
+        });
+        parts
+    }
+
+    #[test]
+    fn stacked_prefixes_each_keep_their_meaning() {
+        let line =
+            "> 2026-01-02T03:04:05.0Z  1: [default3]:[rank11]:[E129 10:00:00.1 a.cpp:6] text";
+        let [(text, speaker)] = &parts(line)[..] else { panic!() };
+        assert_eq!(text, "text");
+        assert_eq!((speaker.task, speaker.local_rank, speaker.rank), (Some(1), Some(3), Some(11)));
+    }
+
+    #[test]
+    fn a_rank_can_start_inside_a_progress_bar() {
+        let parts = parts("55%|###  | 18/32 [14:01<11:41][rank4]: boom");
+        assert_eq!((parts[0].1.rank, &*parts[1].0, parts[1].1.rank), (None, "boom", Some(4)));
+    }
+
+    #[test]
+    fn a_writers_own_tag_inside_its_line_is_dropped() {
+        assert_eq!(parts("[1,1]<stderr>:by thread T2[1,1]<stderr>::")[0].0, "by thread T2:");
+        assert_eq!(parts("[1,1]<stderr>:a[1,2]<stderr>:b")[1].1.task, Some(2));
+    }
+
+    #[test]
+    fn hosts_and_pids_are_read() {
+        for (line, host, pid) in [
+            ("[node2:04257] text", Some("node2"), Some(4257)),
+            ("[1613401128.440695] [nid01:118  :0] text", Some("nid01"), Some(118)),
+            (
+                "(W pid=40, ip=192.0.2.7) ERROR 12-03 08:30:02 [a.py:8] text",
+                Some("192.0.2.7"),
+                Some(40),
+            ),
+            ("May 15 08:57:29 node0 swap[80783]: [ 12.500000] text", Some("node0"), None),
+        ] {
+            let (text, speaker) = parts(line).remove(0);
+            assert_eq!(
+                (&*text, speaker.host.as_deref(), speaker.pid),
+                ("text", host, pid),
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
+    fn look_alikes_are_left_alone() {
+        for line in [
+            "[stream.cc:11190] text",
+            "[06:43:15.209195] coredump: x",
+            "[10] 0x600000036718 f",
+            "[1]    1799919 IOT instruction",
+            "python3: a.c:1: f: Assertion",
+            "12:30:01 step",
+        ] {
+            assert_eq!(parts(line), [(line.to_owned(), Speaker::default())]);
+        }
+    }
+}

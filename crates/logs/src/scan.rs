@@ -1,0 +1,200 @@
+//! Streams a log through the grammars, in constant memory.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use memchr::{memchr, memchr_iter, memrchr};
+use wavetrap_model::{Facts, Fields};
+
+use crate::triggers::{Triggers, Wanted};
+use crate::wrap::Unwrapper;
+use crate::{Grammar, Line, Speaker, file_name, prefix, text};
+
+/// Also the longest line that is read in one piece.
+const BLOCK: usize = 256 << 10;
+/// Every line this near the start is parsed, to learn who is in the job.
+const CENSUS: u64 = 2 << 20;
+
+pub type NewGrammars = Box<dyn Fn() -> Vec<Box<dyn Grammar>>>;
+
+pub struct LogReader {
+    new_grammars: NewGrammars,
+    triggers: Triggers,
+}
+
+impl LogReader {
+    pub fn new(new_grammars: NewGrammars) -> Self {
+        let grammars = new_grammars();
+        assert!(grammars.len() <= Wanted::BITS as usize, "too many grammars for the mask");
+        let triggers = grammars.iter().enumerate().flat_map(|(index, grammar)| {
+            grammar.triggers().into_iter().map(move |trigger| (index, trigger))
+        });
+        Self { triggers: Triggers::new(&triggers.collect::<Vec<_>>()), new_grammars }
+    }
+
+    /// Reads a log to its end. After an error, `facts` has all that came before it.
+    pub fn read(&self, path: &str, mut log: impl Read, facts: &mut Facts) -> io::Result<()> {
+        let mut mark = Vec::new();
+        log.by_ref().take(32).read_to_end(&mut mark)?;
+        let order = text::utf16_order(&mark);
+        let log = io::Cursor::new(mark).chain(log);
+        let mut scan = Scan {
+            triggers: &self.triggers,
+            grammars: (self.new_grammars)(),
+            reading: 0,
+            facts,
+            path: path.into(),
+            of_file: file_name::speaker(path),
+            last_speaker: Speaker::default(),
+            number: 1,
+            bytes_read: 0,
+            layout: Layout::Plain,
+            line_end: b'\n',
+        };
+        let outcome = match order {
+            Some(order) => scan.stream(&mut text::Utf16::new(log, order)),
+            None => scan.stream(&mut { log }),
+        };
+        scan.finish();
+        outcome
+    }
+}
+
+enum Layout {
+    Plain,
+    Wrapped(Unwrapper),
+    Container,
+}
+
+struct Scan<'a> {
+    triggers: &'a Triggers,
+    grammars: Vec<Box<dyn Grammar>>,
+    /// The grammars that have a record open.
+    reading: Wanted,
+    facts: &'a mut Facts,
+    path: Arc<str>,
+    of_file: Speaker,
+    last_speaker: Speaker,
+    /// Of the next line.
+    number: u64,
+    bytes_read: u64,
+    layout: Layout,
+    line_end: u8,
+}
+
+impl Scan<'_> {
+    fn stream(&mut self, log: &mut dyn Read) -> io::Result<()> {
+        let mut block = Vec::with_capacity(BLOCK);
+        loop {
+            let room = BLOCK - block.len();
+            let outcome = log.take(room as u64).read_to_end(&mut block);
+            let is_last = !matches!(outcome, Ok(size) if size == room);
+            // A progress bar makes one endless line, which is best cut where it is redrawn.
+            let end = memrchr(b'\n', &block).or_else(|| memrchr(b'\r', &block));
+            let whole = end.filter(|_| !is_last).map_or(block.len(), |end| end + 1);
+            let length = text::strip_escapes(&mut block[..whole]);
+            if self.bytes_read == 0 {
+                self.detect_layout(&block[..length]);
+            }
+            self.block(&block[..length]);
+            self.bytes_read += whole as u64;
+            block.drain(..whole);
+            if is_last {
+                return outcome.map(drop);
+            }
+        }
+    }
+
+    fn detect_layout(&mut self, head: &[u8]) {
+        if memchr(b'\n', head.trim_ascii_end()).is_none() && head.len() < BLOCK / 2 {
+            self.line_end = if head.trim_ascii_end().contains(&b'\r') { b'\r' } else { b'\n' };
+        }
+        if text::is_container_log(head) {
+            self.layout = Layout::Container;
+        } else if let Some(unwrapper) = Unwrapper::detect(&text::decode(head)) {
+            self.layout = Layout::Wrapped(unwrapper);
+        }
+    }
+
+    fn block(&mut self, mut block: &[u8]) {
+        let may_skip = self.bytes_read >= CENSUS && matches!(self.layout, Layout::Plain);
+        while !block.is_empty() {
+            if may_skip && self.reading == 0 {
+                let start = match self.triggers.find(block) {
+                    Some(at) => memrchr(self.line_end, &block[..at]).map_or(0, |end| end + 1),
+                    None => block.len(),
+                };
+                self.number += memchr_iter(self.line_end, &block[..start]).count() as u64;
+                block = &block[start..];
+            }
+            let end = memchr(self.line_end, block);
+            let (line, rest) = block.split_at(end.map_or(block.len(), |end| end + 1));
+            if !line.is_empty() {
+                self.physical_line(line);
+            }
+            self.number += u64::from(end.is_some());
+            block = rest;
+        }
+    }
+
+    fn physical_line(&mut self, bytes: &[u8]) {
+        let decoded = text::decode(bytes);
+        let line = decoded.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']);
+        match &mut self.layout {
+            Layout::Plain => self.line(line, self.number),
+            Layout::Wrapped(unwrapper) => {
+                if let Some((whole, number)) = unwrapper.push(line, self.number) {
+                    self.line(&whole, number);
+                }
+            }
+            Layout::Container => {
+                let mut inner =
+                    text::container_text(line.as_bytes()).unwrap_or_default().into_bytes();
+                let length = text::strip_escapes(&mut inner);
+                text::decode(&inner[..length])
+                    .lines()
+                    .for_each(|line| self.line(line, self.number));
+            }
+        }
+    }
+
+    fn line(&mut self, line: &str, number: u64) {
+        let Self { triggers, grammars, reading, facts, path, of_file, last_speaker, .. } = self;
+        let line = match line.strip_suffix(" across cluster]") {
+            // Ray drops similar lines of other ranks, and says only how many.
+            Some(folded) => folded.rsplit_once(" [repeated ").map_or(line, |(kept, _)| {
+                facts.lines_folded = true;
+                kept
+            }),
+            None => line,
+        };
+        prefix::split(line, of_file, &mut |text, origin| {
+            if origin.speaker != *last_speaker {
+                facts.identify(&origin.speaker, &Fields::new());
+                last_speaker.clone_from(&origin.speaker);
+            }
+            let text = text.trim_end();
+            let line = Line { text, speaker: &origin.speaker, time: origin.time, path, number };
+            let mut wanted = *reading | triggers.wanted_by(text);
+            while wanted != 0 {
+                let index = wanted.trailing_zeros();
+                wanted &= wanted - 1;
+                let grammar = &mut grammars[index as usize];
+                grammar.read(&line, facts);
+                *reading = *reading & !(1 << index) | Wanted::from(grammar.is_reading()) << index;
+            }
+        });
+    }
+
+    fn finish(&mut self) {
+        if let Layout::Wrapped(unwrapper) = &mut self.layout
+            && let Some((line, number)) = unwrapper.finish()
+        {
+            self.line(&line, number);
+        }
+        self.facts.identify(&self.of_file, &Fields::new());
+        for grammar in &mut self.grammars {
+            grammar.finish(self.facts);
+        }
+    }
+}
