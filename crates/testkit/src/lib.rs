@@ -1,5 +1,6 @@
 //! What the tests of every crate share: the corpus, outside tools and scratch folders.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -37,6 +38,34 @@ pub fn run(command: &mut Command) -> String {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?}: {}\n{stderr}", output.status);
     String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// `count` seeded copies of a file: every fourth cut short, the others with a few bytes or words
+/// changed inside the `hot` ranges, which should be its tables.
+pub fn damaged<'a>(
+    whole: &'a [u8],
+    hot: &'a [Range<usize>],
+    count: usize,
+) -> impl Iterator<Item = Vec<u8>> + 'a {
+    let mut state = 0x9e37_79b9_7f4a_7c15_u64;
+    let mut below = move |limit: usize| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 33) as usize % limit
+    };
+    (0..count).map(move |round| {
+        let mut copy = whole.to_vec();
+        for _ in 0..=below(4) {
+            let range = &hot[below(hot.len())];
+            let at = range.start + below(range.len());
+            if round % 4 == 0 {
+                copy.truncate(at);
+                break;
+            }
+            let (width, value) = [(1, below(256) as u8), (8, 0xff), (4, 0)][below(3)];
+            copy.iter_mut().skip(at).take(width).for_each(|byte| *byte = value);
+        }
+        copy
+    })
 }
 
 fn skip<T>(reason: &str) -> Option<T> {
