@@ -82,6 +82,21 @@ pub struct RelatedStack {
     pub frames: Frames,
 }
 
+/// What a register pair of a stopped unit held, where a log printed it and there is no dump to ask.
+///
+/// The page that faulted comes later in the log, or in another file, so the analysis matches these
+/// against it as it does those of `Target::pointers`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HeldPointer {
+    /// An index into [`Event::units`].
+    pub unit: usize,
+    /// `v10:v11`.
+    pub register: String,
+    /// Each active lane with its value. A scalar pair has one entry, without a lane; it is often
+    /// the start of the buffer that the lanes went past.
+    pub values: Vec<(Option<u32>, u64)>,
+}
+
 /// What one rank knew of the collective that it waited in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Collective {
@@ -178,6 +193,8 @@ pub struct Event {
     pub unit_count: u64,
     pub kernel: Option<Kernel>,
     pub arguments: Vec<Argument>,
+    /// Of the first few units.
+    pub pointers: Vec<HeldPointer>,
     /// Corrected, where the hardware reports a late one.
     pub pc: Option<u64>,
     /// The data address, never a PC.
@@ -229,6 +246,7 @@ impl Event {
             unit_count: 0,
             kernel: None,
             arguments: Vec::new(),
+            pointers: Vec::new(),
             pc: None,
             address: None,
             address_is_page: false,

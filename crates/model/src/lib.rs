@@ -12,7 +12,9 @@ mod ranks;
 mod report;
 mod target;
 
-pub use event::{Access, Collective, Event, Evidence, Kernel, RelatedStack, Signal, Witness};
+pub use event::{
+    Access, Collective, Event, Evidence, HeldPointer, Kernel, RelatedStack, Signal, Witness,
+};
 pub use facts::{Facts, Sample};
 pub use fields::{Fields, Value};
 pub use frame::{Frame, Frames, base_name};
