@@ -1,13 +1,94 @@
 //! Huawei Ascend NPUs.
 
-use wavetrap_vendor::Vendor;
+mod cause;
+mod core_id;
+mod dump;
+mod locate;
+mod log;
+mod object;
+
+use std::path::PathBuf;
+
+use wavetrap_binary::Elf;
+use wavetrap_logs::Grammar;
+use wavetrap_model::{Event, Frame, Kind, Target, Value, Witness, base_name};
+use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "ascend";
+/// The `e_machine` of its kernels and its dumps.
+const MACHINE: u16 = 0x1029;
+
+/// Folders of the toolkit's headers, and of the C++ library that they use.
+const HEADER_FOLDERS: [&str; 6] =
+    ["/tikcfw/", "/tikcpp/", "/asc/", "/ccec_compiler/", "/ascend-toolkit/", "/include/c++/"];
 
 pub struct Ascend;
 
 impl Vendor for Ascend {
     fn name(&self) -> &'static str {
         VENDOR
+    }
+
+    fn grammars(&self) -> Vec<Box<dyn Grammar>> {
+        vec![Box::<log::RuntimeLog>::default()]
+    }
+
+    fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {
+        let open = |(path, elf): &(PathBuf, Elf)| Opened {
+            paths: vec![path.clone()],
+            format: "ascend_core",
+            target: dump::Dump::open(path, elf, context).map(|it| Box::new(it) as Box<dyn Target>),
+        };
+        cores.iter().filter(|(_, elf)| elf.header.machine == MACHINE).map(open).collect()
+    }
+
+    fn is_container(&self, head: &[u8]) -> bool {
+        object::is_container(head)
+    }
+
+    fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {
+        object::find(file).into_iter().map(|object| Ok(Box::new(object?.code) as _)).collect()
+    }
+
+    fn locate(&self, events: &mut [&mut Event], context: &Context) {
+        locate::locate(events, context);
+    }
+
+    fn is_runtime_frame(&self, frame: &Frame) -> bool {
+        frame.file.as_deref().is_some_and(|file| {
+            HEADER_FOLDERS.iter().any(|folder| file.contains(folder))
+                || base_name(file).starts_with("auto_gen_")
+        })
+    }
+
+    fn advice(&self, event: &Event) -> Vec<String> {
+        let mut steps = Vec::new();
+        if event.kind == Kind::OutOfMemory {
+            return steps;
+        }
+        let has_line = event.frames.iter().any(|frame| frame.line.is_some());
+        let has_object = event.frames.iter().any(|frame| frame.module.is_some());
+        let from_dump = event.details.get("core_index").is_some();
+        if event.witness == Witness::Noticed || (event.kernel.is_none() && !from_dump) {
+            let pid = event.process.pid.map_or("PID".to_owned(), |pid| pid.to_string());
+            steps.push(format!(
+                "add the runtime's log, which names the kernel: \
+                 ~/ascend/log/debug/plog/plog-{pid}_*.log"
+            ));
+        } else if !has_line && event.pc.is_some() {
+            steps.push(match event.details.get("kernel_object").and_then(Value::text) {
+                _ if from_dump || has_object => "for source lines, build the kernel with -g".into(),
+                Some(saved) => format!("for source lines, add {saved}, built with -g"),
+                None => "for source lines, add the kernel's .o or program, built with -g".into(),
+            });
+        }
+        if !from_dump && event.kind != Kind::DeviceAssert {
+            steps.push(
+                "for a dump of the cores, rerun with ASCEND_DUMP_SCENE=aic_err_detail_dump \
+                 ASCEND_DUMP_PATH=DIR"
+                    .to_owned(),
+            );
+        }
+        steps
     }
 }
