@@ -1,13 +1,46 @@
 //! NEC Vector Engines.
 
-use wavetrap_vendor::Vendor;
+mod dump;
+mod exception;
+mod instruction;
+mod object;
+
+use std::path::PathBuf;
+
+use wavetrap_binary::Elf;
+use wavetrap_model::{Frame, base_name};
+use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nec";
+const EM_VE: u16 = 251;
 
 pub struct Nec;
 
 impl Vendor for Nec {
     fn name(&self) -> &'static str {
         VENDOR
+    }
+
+    fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {
+        let open = |(path, elf): &(PathBuf, Elf)| Opened {
+            paths: vec![path.clone()],
+            format: "ve_core",
+            target: dump::Core::open(path, elf, context).map(|core| Box::new(core) as _),
+        };
+        cores.iter().filter(|(_, elf)| elf.header.machine == EM_VE).map(open).collect()
+    }
+
+    fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {
+        let code = object::parse(&file.bytes).map(object::code);
+        code.into_iter().map(|code| code.map(|code| Box::new(code) as _)).collect()
+    }
+
+    fn is_runtime_frame(&self, frame: &Frame) -> bool {
+        let paths = [&frame.module, &frame.file];
+        paths.into_iter().flatten().any(|path| path.starts_with("/opt/nec/"))
+            || frame
+                .module
+                .as_deref()
+                .is_some_and(|module| base_name(module).starts_with("aveorun"))
     }
 }
