@@ -1,13 +1,69 @@
 //! NVIDIA GPUs.
 
-use wavetrap_vendor::Vendor;
+mod cubin;
+mod dump;
+mod exception;
+mod fatbin;
+mod objects;
+mod sass;
+
+use std::path::PathBuf;
+
+use wavetrap_binary::Elf;
+use wavetrap_model::Frame;
+use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nvidia";
+const EM_CUDA: u16 = 190;
+/// Where a frame is, when the dump says that it is in one of the driver's system calls.
+const DRIVER_MODULE: &str = "CUDA driver";
+
+/// Parts of the paths of the toolkit's headers, of their copies in wheels, and of Triton's library.
+const RUNTIME_PATHS: [&str; 12] = [
+    "/cuda/include/",
+    "-linux/include/",
+    "/bin/../include/",
+    "/bin/..//include/",
+    "/site-packages/nvidia/",
+    "/include/cccl/",
+    "/include/crt/",
+    "/include/cub/",
+    "/include/thrust/",
+    "/include/cuda/std/",
+    "/include/cooperative_groups",
+    "/triton/language/",
+];
+const RUNTIME_FUNCTIONS: [&str; 5] =
+    ["__assert_fail", "__assertfail", "__cuda_sm", "__cuda_syscall", "__internal_"];
 
 pub struct Nvidia;
 
 impl Vendor for Nvidia {
     fn name(&self) -> &'static str {
         VENDOR
+    }
+
+    fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {
+        let open = |(path, elf): &(PathBuf, Elf)| Opened {
+            paths: vec![path.clone()],
+            format: "cuda_dump",
+            target: dump::Dump::open(path, elf, &context.objects).map(|dump| Box::new(dump) as _),
+        };
+        cores.iter().filter(|(_, elf)| elf.header.machine == EM_CUDA).map(open).collect()
+    }
+
+    fn is_container(&self, head: &[u8]) -> bool {
+        fatbin::is_fatbin(head)
+    }
+
+    fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {
+        objects::code_objects(&file.bytes)
+    }
+
+    fn is_runtime_frame(&self, frame: &Frame) -> bool {
+        let (file, function) = (frame.file.as_deref(), frame.function.as_deref());
+        frame.module.as_deref() == Some(DRIVER_MODULE)
+            || file.is_some_and(|file| RUNTIME_PATHS.iter().any(|part| file.contains(part)))
+            || function.is_some_and(|name| RUNTIME_FUNCTIONS.iter().any(|it| name.starts_with(it)))
     }
 }

@@ -1,0 +1,79 @@
+//! Just enough of the machine code to say how a memory instruction touches memory.
+//!
+//! NVIDIA does not publish the encoding. These fields were found by comparing compiled kernels
+//! with nvdisasm's listing, which a test repeats. Any other instruction is left unknown.
+
+use std::ops::RangeInclusive;
+
+use wavetrap_model::Access;
+
+pub const INSTRUCTION_SIZE: u64 = 16;
+
+/// The SM numbers that share this encoding.
+const KNOWN_SMS: RangeInclusive<u32> = 75..=121;
+const ZERO_REGISTER: u32 = 255;
+
+/// An address of the form `[R6.64+0x10]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operand {
+    /// The low register of the pair.
+    pub register: u32,
+    pub displacement: i64,
+    /// Bytes that each lane accesses.
+    pub width: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Instruction(u128);
+
+impl Instruction {
+    pub fn decode(sm: u32, bytes: [u8; 16]) -> Option<Self> {
+        KNOWN_SMS.contains(&sm).then_some(Self(u128::from_le_bytes(bytes)))
+    }
+
+    fn field(self, first: u32, bits: u32) -> u32 {
+        (self.0 >> first) as u32 & ((1 << bits) - 1)
+    }
+
+    fn flag(self, bit: u32) -> bool {
+        self.field(bit, 1) == 1
+    }
+
+    fn opcode(self) -> u32 {
+        self.field(0, 12)
+    }
+
+    pub fn access(self) -> Option<Access> {
+        match self.opcode() {
+            // LD, LDG, LDL, LDS, LDC, LDSM
+            0x980 | 0x381 | 0x981 | 0x983 | 0x984 | 0xb82 | 0x83b => Some(Access::Read),
+            // ST, STG, STL, STS, STSM
+            0x385 | 0x985 | 0x386 | 0x986 | 0x387 | 0x388 | 0x988 | 0x844 => Some(Access::Write),
+            // ATOM, ATOMS, ATOMG, RED
+            0x38a | 0x98a | 0x38c | 0x3a8 | 0x3a9 | 0x9a3 | 0x9a8 | 0x98e | 0x9a6 => {
+                Some(Access::Atomic)
+            }
+            _ => None,
+        }
+    }
+
+    /// The address of a global or generic load or store, if it is one register pair and a constant.
+    pub fn operand(self) -> Option<Operand> {
+        let (wide_address, wide_register, descriptor) =
+            (self.flag(72), self.flag(90), self.flag(76));
+        let plain = match self.opcode() {
+            0x381 | 0x386 => true,
+            // Without a descriptor these forms add a uniform register.
+            0x980 | 0x981 | 0x985 | 0x986 => wide_register && descriptor,
+            _ => false,
+        };
+        let register = self.field(24, 8);
+        let width = *[1, 1, 2, 2, 4, 8, 16].get(self.field(73, 3) as usize)?;
+        let displacement = i64::from((self.field(40, 24) << 8).cast_signed() >> 8);
+        (plain && wide_address && register != ZERO_REGISTER).then_some(Operand {
+            register,
+            displacement,
+            width,
+        })
+    }
+}
