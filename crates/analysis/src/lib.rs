@@ -1,1 +1,93 @@
-//! From facts to findings: joining, merging, cause and consequence.
+//! From facts to findings: joining, merging, cause and consequence. It knows no vendor.
+//!
+//! Events get their full identity ([`roster`]), those of one process are joined into incidents
+//! ([`join`]), equal incidents of different processes become classes ([`class`]), and each class
+//! gets a role ([`roles`]).
+
+mod class;
+mod collective;
+mod dumps;
+mod groups;
+mod incident;
+mod join;
+mod pointers;
+mod roles;
+mod roster;
+mod signature;
+mod wording;
+
+use wavetrap_model::{Event, Facts, Finding, Frame, Report, Role, Target};
+
+use incident::Incident;
+use roster::Roster;
+
+/// What only a vendor knows.
+pub trait Knowledge {
+    fn is_runtime_frame(&self, frame: &Frame) -> bool;
+
+    /// The settings that would make the next such failure conclusive.
+    fn advice(&self, event: &Event) -> Vec<String>;
+
+    /// The user's line: the innermost outside the runtimes, or failing that the innermost of all.
+    fn source<'a>(&self, frames: &'a [Frame]) -> Option<&'a Frame> {
+        let mut users = frames.iter().filter(|frame| !self.is_runtime_frame(frame)).peekable();
+        // A library's line is no stand-in for a user's function that has none.
+        if users.peek().is_some_and(|frame| frame.module.is_some() && frame.file.is_none()) {
+            return users.find(|frame| frame.line.is_some());
+        }
+        let has_line = |frame: &&Frame| frame.line.is_some();
+        users.find(has_line).or_else(|| frames.iter().find(has_line))
+    }
+}
+
+/// An open dump, with the paths of its files.
+pub struct Dump {
+    pub paths: Vec<String>,
+    pub target: Box<dyn Target>,
+}
+
+/// The findings, groups and next steps for a job. `events` are those taken out of `facts`.
+pub fn explain(
+    events: Vec<Event>,
+    facts: &Facts,
+    dumps: &[Dump],
+    vendors: &dyn Knowledge,
+) -> Report {
+    let mut processes = dumps::processes(dumps, &events);
+    let roster = Roster::new(facts, &processes);
+    for (process, dump) in processes.iter_mut().zip(dumps) {
+        roster.resolve(process, dump.paths.first().map(String::as_str));
+    }
+    let groups = groups::merge(dumps, &processes, &facts.samples, &roster, vendors);
+
+    let mut incidents: Vec<Incident> = Incident::from_logs(events);
+    incidents.extend(dumps::incidents(dumps, &processes));
+    incidents.iter_mut().for_each(|incident| roster.place(&mut incident.event));
+    collective::identify_waiters(&mut incidents);
+    let mut classes = class::classify(join::join(incidents), vendors);
+    for class in &mut classes {
+        pointers::describe(class.first_mut(), dumps);
+    }
+
+    let mut findings = roles::assign(classes, facts, &roster, vendors);
+    if findings.iter().all(|finding| finding.role != Role::Cause) {
+        findings.extend(dumps::without_fault(dumps, &groups, vendors));
+    }
+    let next_steps = next_steps(&findings, vendors);
+    Report { findings, groups, next_steps, ..Report::default() }
+}
+
+fn next_steps(findings: &[Finding], vendors: &dyn Knowledge) -> Vec<String> {
+    let has_cause = findings.iter().any(|finding| finding.role == Role::Cause);
+    let leading = if has_cause { Role::Cause } else { Role::Note };
+    let mut steps = Vec::new();
+    for Finding { event, .. } in findings.iter().filter(|finding| finding.role == leading).take(8) {
+        let general = wording::advice(event).into_iter();
+        for step in general.chain(event.next_steps.clone()).chain(vendors.advice(event)) {
+            if !steps.contains(&step) {
+                steps.push(step);
+            }
+        }
+    }
+    steps
+}

@@ -208,6 +208,7 @@ pub struct Event {
     /// The failure's own words: an assertion, an exception's text.
     pub message: Option<String>,
     /// What the process did, as the rest of a sentence, where the kind's usual wording would mislead.
+    /// One that starts with a capital is a whole sentence, with a subject of its own.
     pub predicate: Option<String>,
     pub frames: Frames,
     pub related: Vec<RelatedStack>,

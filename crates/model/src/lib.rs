@@ -11,6 +11,7 @@ mod process;
 mod ranks;
 mod report;
 mod target;
+mod words;
 
 pub use event::{
     Access, Collective, Event, Evidence, HeldPointer, Kernel, RelatedStack, Signal, Witness,
@@ -23,6 +24,7 @@ pub use process::ProcessId;
 pub use ranks::RankSet;
 pub use report::{Finding, Group, Input, Occurrence, PassedOver, Report, Role};
 pub use target::{Address, Argument, Fault, Missing, Register, Target, Thread, ThreadStack, Unit};
+pub use words::{byte_size, counted, shell_word};
 
 /// The vendor name of everything that runs on a CPU.
 pub const HOST: &str = "host";

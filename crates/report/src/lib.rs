@@ -1,1 +1,20 @@
 //! The views of a report.
+
+mod json;
+mod stack;
+mod style;
+mod text;
+
+use wavetrap_model::Frame;
+
+pub use json::{fields_json, frame_json, json};
+pub use style::{Style, printable};
+pub use text::text;
+
+/// What a view needs beyond the report.
+pub trait Surroundings {
+    /// The text of a frame's line, if its file may be read.
+    fn source_text(&self, frame: &Frame) -> Option<String>;
+
+    fn is_runtime_frame(&self, frame: &Frame) -> bool;
+}

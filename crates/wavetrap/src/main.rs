@@ -1,1 +1,41 @@
-fn main() {}
+//! The command line.
+
+mod commands;
+mod evidence;
+mod output;
+mod sources;
+mod vendors;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// One debugger for accelerator jobs: which rank, device, wave and source line, and why.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Explain(commands::explain::Arguments),
+}
+
+/// Why no report could be made: the file, the cause and the next step.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(pub String);
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Explain(arguments) => commands::explain::run(&arguments),
+    };
+    outcome.unwrap_or_else(|Failure(message)| {
+        for line in message.lines() {
+            eprintln!("wavetrap: {}", wavetrap_report::printable(line));
+        }
+        ExitCode::from(2)
+    })
+}

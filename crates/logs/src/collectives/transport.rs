@@ -61,8 +61,9 @@ fn barrier_broken(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
 fn gloo_timeout(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let said =
         pattern!(r"Timed out waiting ([0-9]+)ms for (?:send|recv) operation|caused pair closure");
-    let waited_ms = number(&said.captures(line.text)?, 1);
-    facts.add(waited(line, "gloo", Collective { waited_ms, ..Collective::default() }));
+    let found = said.captures(line.text)?;
+    let collective = Collective { waited_ms: number(&found, 1), ..Collective::default() };
+    facts.add(Event { message: Some(found[0].to_owned()), ..waited(line, "gloo", collective) });
     Some(())
 }
 

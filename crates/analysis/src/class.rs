@@ -1,0 +1,198 @@
+//! The same failure in many processes is one class.
+
+use rustc_hash::FxHashMap;
+use wavetrap_model::{Event, Finding, Occurrence, ProcessId, RankSet, Role, Witness};
+
+use crate::incident::{Incident, add_evidence};
+use crate::join::explains;
+use crate::{Knowledge, signature, wording};
+
+/// Classes are matched pairwise, so only this many of the most direct ones take in others.
+const MOST_HOSTS: usize = 64;
+
+#[derive(Debug)]
+pub struct Class {
+    /// Never empty. The first speaks for all.
+    pub members: Vec<Incident>,
+    /// Processes that other evidence ties to the class, but to no one member.
+    named: Vec<ProcessId>,
+}
+
+pub fn classify(incidents: Vec<Incident>, vendors: &dyn Knowledge) -> Vec<Class> {
+    let mut classes: Vec<Class> = Vec::new();
+    let mut by_key = FxHashMap::default();
+    for incident in incidents {
+        let key = (incident.event.witness, signature::recipe(&incident.event, vendors));
+        let index = *by_key.entry(key).or_insert(classes.len());
+        match classes.get_mut(index) {
+            Some(class) => class.members.push(incident),
+            None => classes.push(Class::of(vec![incident])),
+        }
+    }
+    let mut kept: Vec<Class> = Vec::new();
+    for mut class in classes {
+        class.members.sort_by_key(|member| (member.directness(), member.position));
+        if let Some(host) = host_for(&class, &kept) {
+            kept[host].adopt(&mut class.members);
+        }
+        if !class.members.is_empty() {
+            class.fold_unnamed();
+            kept.push(class);
+        }
+    }
+    kept
+}
+
+/// The class that `class` is another telling of. Two reports of a fault must match each other
+/// alone; for a launcher's word, the likeliest failure has to do.
+fn host_for(class: &Class, kept: &[Class]) -> Option<usize> {
+    let witness = class.first();
+    let mut hosts = kept.iter().take(MOST_HOSTS).enumerate().filter(|(_, host)| {
+        explains(host.first(), witness, false)
+            && class
+                .members
+                .iter()
+                .take(MOST_HOSTS)
+                .any(|member| host.could_hold(&member.event.process))
+    });
+    let (first, _) = hosts.next()?;
+    let is_a_report = witness.event.witness == Witness::Fault && witness.event.on_device();
+    (!is_a_report || hosts.next().is_none()).then_some(first)
+}
+
+impl Class {
+    pub fn of(members: Vec<Incident>) -> Self {
+        Self { members, named: Vec::new() }
+    }
+
+    pub fn first(&self) -> &Incident {
+        &self.members[0]
+    }
+
+    pub fn first_mut(&mut self) -> &mut Incident {
+        &mut self.members[0]
+    }
+
+    pub fn event(&self) -> &Event {
+        &self.first().event
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &ProcessId> {
+        self.members.iter().map(|member| &member.event.process).chain(&self.named)
+    }
+
+    pub fn ranks(&self) -> RankSet {
+        self.processes().filter_map(|process| process.rank).collect()
+    }
+
+    fn could_hold(&self, process: &ProcessId) -> bool {
+        let known = self.members.iter().take(MOST_HOSTS).map(|member| &member.event.process);
+        known.into_iter().any(|known| !known.contradicts(process))
+    }
+
+    /// Takes from `witnesses` those that can be of this class's processes.
+    fn adopt(&mut self, witnesses: &mut Vec<Incident>) {
+        let mut taken: Vec<Incident> =
+            witnesses.extract_if(.., |witness| self.could_hold(&witness.event.process)).collect();
+        if taken.first().is_some_and(|first| first.event.witness == Witness::Exit) {
+            witnesses.extend(self.surplus_exits(&mut taken));
+        }
+        let is_named = |incident: &Incident| incident.event.process.is_known();
+        let is_pair = self.members.len() == 1
+            && self.named.is_empty()
+            && taken.iter().filter(|witness| is_named(witness)).count() <= 1;
+        let lacked_rank = self.event().process.rank.is_none();
+        for witness in taken {
+            let process = witness.event.process.clone();
+            if is_pair {
+                self.first_mut().absorb(&witness);
+            } else if is_named(&witness) {
+                self.first_mut().cite(&witness);
+                self.named.push(process.clone());
+            } else {
+                self.first_mut().absorb(&Incident {
+                    event: Event { process: ProcessId::default(), ..witness.event },
+                    ..witness
+                });
+            }
+            if lacked_rank && process.rank.is_some() {
+                self.first_mut().event.infer("ranks");
+            }
+        }
+    }
+
+    /// One nameless report accounts for one exit, the first. Exits told in one line have no order.
+    fn surplus_exits(&self, exits: &mut Vec<Incident>) -> Vec<Incident> {
+        let reports: u64 = self.members.iter().map(|member| member.event.repeats).sum();
+        exits.sort_by_key(|exit| (exit.event.process.rank.is_none(), exit.position));
+        let Some(next) = exits.get(reports as usize).map(|exit| exit.position) else {
+            return Vec::new();
+        };
+        let keep = exits.iter().position(|exit| exit.position == next).unwrap_or(0);
+        exits.split_off(keep)
+    }
+
+    /// A report that names neither process nor device adds nothing to one that does.
+    fn fold_unnamed(&mut self) {
+        let is_placed = |member: &Incident| {
+            member.event.process.is_known()
+                || !member.event.device.is_empty()
+                || member.dumped.is_some()
+        };
+        if self.event().witness <= Witness::Noticed && self.members.iter().any(is_placed) {
+            let unnamed: Vec<_> =
+                self.members.extract_if(.., |member| !is_placed(member)).collect();
+            unnamed.iter().for_each(|report| self.first_mut().cite(report));
+        }
+    }
+
+    pub fn into_finding(self, role: Role, vendors: &dyn Knowledge) -> Finding {
+        let mut event = self.event().clone();
+        let others = self.members[1..].iter().map(|member| &member.event);
+        add_evidence(&mut event, others.filter_map(|other| other.evidence.first()).take(4));
+        event.hardware |= self.members.iter().any(|member| member.event.hardware);
+
+        let occurrence = |member: &Incident| Occurrence {
+            process: member.event.process.clone(),
+            device: member.event.device.clone(),
+            address: member.event.address,
+        };
+        let mut pids: Vec<u32> = self.processes().filter_map(|process| process.pid).collect();
+        pids.sort_unstable();
+        pids.dedup();
+        let hosts = self.processes().filter_map(|process| process.short_host());
+        let mut hosts: Vec<String> = hosts.map(str::to_owned).collect();
+        hosts.sort();
+        hosts.dedup();
+        let ranks = self.ranks();
+        // A host's handler runs once in each process, so each nameless report is another process.
+        let processes =
+            |member: &Incident| match member.event.process.is_known() || member.event.on_device() {
+                true => 1,
+                false => member.event.repeats,
+            };
+        let mut finding = Finding {
+            role,
+            summary: String::new(),
+            source: vendors.source(&event.frames).cloned(),
+            signature: signature::of(&event, vendors),
+            occurrence_count: self.members.iter().map(processes).sum::<u64>().max(ranks.len()),
+            occurrences: self
+                .members
+                .iter()
+                .take(Finding::MOST_OCCURRENCES)
+                .map(occurrence)
+                .collect(),
+            waiting_ranks: RankSet::new(),
+            ranks,
+            pids,
+            hosts,
+            event,
+        };
+        if finding.event.inferred.contains(&"frames") && finding.source.is_some() {
+            finding.event.infer("source");
+        }
+        wording::describe(&mut finding, vendors);
+        finding
+    }
+}

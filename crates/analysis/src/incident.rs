@@ -1,0 +1,200 @@
+//! One failure of one process, put together from everything that witnessed it.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use wavetrap_model::{Event, Evidence, Frames, Kind, RelatedStack, Witness};
+
+/// How many places an incident or a class cites.
+const MOST_EVIDENCE: usize = 8;
+const MOST_NOTES: usize = 12;
+
+#[derive(Clone, Debug)]
+pub struct Incident {
+    pub event: Event,
+    pub dumped: Option<Dumped>,
+    /// Its first line: the file, in the order read, and the line's number.
+    pub position: (usize, u64),
+    /// Its process had already given up waiting, so this is part of the teardown.
+    pub aftermath: bool,
+}
+
+/// Where in the dumps a failure is.
+#[derive(Clone, Debug)]
+pub struct Dumped {
+    pub dump: usize,
+    pub units: Vec<(usize, Option<u64>)>,
+}
+
+impl Incident {
+    pub fn new(event: Event, position: (usize, u64)) -> Self {
+        Self { event, dumped: None, position, aftermath: false }
+    }
+
+    pub fn from_logs(events: Vec<Event>) -> Vec<Self> {
+        let mut files: FxHashMap<Arc<str>, usize> = FxHashMap::default();
+        let incident = |event: Event| {
+            let position = event.evidence.first().map_or((usize::MAX, 0), |first| {
+                let next = files.len();
+                (*files.entry(first.path.clone()).or_insert(next), first.line.unwrap_or(0))
+            });
+            Self::new(event, position)
+        };
+        let mut incidents: Vec<Self> = events.into_iter().map(incident).collect();
+        incidents.sort_by_key(|incident| incident.position);
+        incidents
+    }
+
+    /// Whether it is known to have come after `other`.
+    pub fn is_after(&self, other: &Self) -> bool {
+        if self.position.0 == other.position.0 && self.dumped.is_none() {
+            return self.position.1 > other.position.1;
+        }
+        self.event.time.zip(other.event.time).is_some_and(|(mine, theirs)| mine > theirs)
+    }
+
+    /// Lower for the better witness, which is the one that absorbs the other.
+    pub fn directness(&self) -> (u8, bool, bool) {
+        let event = &self.event;
+        let rank = match (event.witness, event.kind) {
+            (Witness::Fault, _) if event.on_device() => 0,
+            (Witness::Noticed, _) => 1,
+            (Witness::Fault, Kind::Exception) => 5,
+            (Witness::Fault, Kind::Abort) => 6,
+            (Witness::Fault, _) => 2,
+            (Witness::Waited, _) => 3,
+            (Witness::PeerLost, _) => 4,
+            (Witness::Killed, _) => 7,
+            (Witness::Exit, _) => 8,
+            (Witness::Context, _) => 9,
+            (Witness::Remark, _) => 10,
+        };
+        (rank, self.dumped.is_none(), rank <= 6 && !has_line(&event.frames))
+    }
+
+    /// Takes in another witness of the same failure, in the same process.
+    pub fn absorb(&mut self, other: &Self) {
+        let (event, theirs) = (&mut self.event, &other.event);
+        if event.process.rank.is_none() && theirs.inferred.contains(&"ranks") {
+            event.infer("ranks");
+        }
+        event.process.complete(&theirs.process);
+        event.time = event.time.or(theirs.time);
+        if self.position.0 == other.position.0 && theirs.witness != Witness::Context {
+            self.position = self.position.min(other.position);
+        }
+        if event.on_device() == theirs.on_device()
+            && matches!(theirs.witness, Witness::Fault | Witness::Noticed)
+        {
+            complete_failure(event, theirs);
+        } else if theirs.witness == Witness::Context && event.on_device() {
+            event.device.complete(&theirs.device);
+            event.kernel = event.kernel.take().or(theirs.kernel.clone());
+        }
+        match (&mut event.collective, &theirs.collective) {
+            (Some(mine), Some(theirs)) => crate::collective::complete(mine, theirs),
+            _ if theirs.witness == Witness::Context => event.details.complete(&theirs.details),
+            _ => {}
+        }
+        self.cite(other);
+    }
+
+    /// Takes the evidence and remarks of a witness that may be another process.
+    pub fn cite(&mut self, other: &Self) {
+        let (event, theirs) = (&mut self.event, &other.event);
+        take_frames(event, theirs);
+        add_evidence(event, theirs.evidence.iter().take(1));
+        for note in &theirs.notes {
+            if event.notes.len() < MOST_NOTES {
+                event.note(note.clone());
+            }
+        }
+        for step in &theirs.next_steps {
+            if !event.next_steps.contains(step) && event.next_steps.len() < MOST_NOTES {
+                event.next_steps.push(step.clone());
+            }
+        }
+    }
+}
+
+pub fn add_evidence<'a>(event: &mut Event, more: impl Iterator<Item = &'a Evidence>) {
+    for evidence in more {
+        let is_new_file = || event.evidence.iter().all(|known| known.path != evidence.path);
+        let has_room = event.evidence.len() < MOST_EVIDENCE
+            || (event.evidence.len() < 2 * MOST_EVIDENCE && is_new_file());
+        if has_room && !event.evidence.contains(evidence) {
+            event.evidence.push(evidence.clone());
+        }
+    }
+}
+
+fn has_line(frames: &Frames) -> bool {
+    frames.iter().any(|frame| frame.line.is_some())
+}
+
+fn complete_failure(event: &mut Event, theirs: &Event) {
+    let is_more_specific = event.kind == Kind::DeviceException
+        || (event.kind, theirs.kind) == (Kind::Trap, Kind::DeviceAssert);
+    if is_more_specific && theirs.kind != Kind::DeviceException {
+        (event.kind, event.predicate) = (theirs.kind, theirs.predicate.clone());
+    }
+    let is_same_kind = event.kind == theirs.kind;
+    event.device.complete(&theirs.device);
+    event.details.complete(&theirs.details);
+    event.hardware |= theirs.hardware;
+    event.kernel = event.kernel.take().or(theirs.kernel.clone());
+    if !is_same_kind && !event.on_device() {
+        return;
+    }
+    if event.address.is_none()
+        || (event.address_is_page && !theirs.address_is_page && theirs.address.is_some())
+    {
+        (event.address, event.address_is_page) = (theirs.address, theirs.address_is_page);
+    }
+    event.access = event.access.or(theirs.access);
+    event.signal = event.signal.or(theirs.signal);
+    event.pc = event.pc.or(theirs.pc);
+    if event.units.is_empty() && event.frames.is_empty() {
+        (event.units, event.unit_count) = (theirs.units.clone(), theirs.unit_count);
+    }
+    if is_same_kind && theirs.witness == Witness::Fault {
+        event.message = event.message.take().or(theirs.message.clone());
+        event.detail = event.detail.take().or(theirs.detail.clone());
+    }
+}
+
+/// A host's stack is the place of a wait or of a failed allocation, but only where a device's
+/// fault was noticed.
+fn take_frames(event: &mut Event, theirs: &Event) {
+    let is_asynchronous = event.on_device() && event.kind != Kind::OutOfMemory;
+    let same_side = theirs.witness == Witness::Fault && event.on_device() == theirs.on_device();
+    let label = match theirs.frames.is_empty() {
+        true => None,
+        false if is_asynchronous && !same_side => Some("noticed_at"),
+        false
+            if event.frames.is_empty()
+                && (theirs.kind != Kind::Abort || event.kind == Kind::Abort) =>
+        {
+            event.frames = theirs.frames.clone();
+            if theirs.inferred.contains(&"frames") {
+                event.infer("frames");
+            }
+            None
+        }
+        false => Some("also_seen_at").filter(|_| {
+            let place = |frames: &Frames| {
+                frames.iter().filter_map(|frame| frame.short_place()).collect::<Vec<_>>()
+            };
+            let (mine, others) = (place(&event.frames), place(&theirs.frames));
+            has_line(&theirs.frames)
+                && event.kind == theirs.kind
+                && !others.iter().any(|place| mine.contains(place))
+        }),
+    };
+    let offered = label.map(|label| RelatedStack { label, frames: theirs.frames.clone() });
+    for related in theirs.related.iter().cloned().chain(offered) {
+        if event.related.iter().all(|known| known.label != related.label) {
+            event.related.push(related);
+        }
+    }
+}

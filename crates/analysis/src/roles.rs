@@ -1,0 +1,212 @@
+//! Cause before consequence.
+
+use wavetrap_model::{Event, Facts, Finding, Kind, RankSet, Role, Signal, Witness};
+
+use crate::class::Class;
+use crate::collective::Waits;
+use crate::roster::Roster;
+use crate::{Knowledge, wording};
+
+/// No time zone is this far from another, so two stamps this far apart are of different runs.
+const ANOTHER_RUN: i64 = 2 * 24 * 3600;
+/// How many of the likeliest causes each failure is checked against.
+const MOST_LEADING: usize = 32;
+
+#[derive(Default)]
+struct Verdict {
+    causes: Vec<Class>,
+    consequences: Vec<Class>,
+    notes: Vec<Class>,
+}
+
+pub fn assign(
+    classes: Vec<Class>,
+    facts: &Facts,
+    roster: &Roster,
+    vendors: &dyn Knowledge,
+) -> Vec<Finding> {
+    let mut classes = classes;
+    let mut take = |wanted: &dyn Fn(&Event) -> bool| -> Vec<Class> {
+        classes.extract_if(.., |class| wanted(class.event())).collect()
+    };
+    let waits = Waits::new(take(&|event| {
+        matches!(event.witness, Witness::Waited | Witness::PeerLost) || event.collective.is_some()
+    }));
+    let stops = take(&|event| {
+        event.kind == Kind::TimeLimit
+            || (event.witness == Witness::Killed && event.message.is_some())
+    });
+    let faults = take(&|event| event.witness <= Witness::Noticed);
+    let exits = take(&|event| event.witness == Witness::Exit);
+    let kills = take(&|event| event.witness == Witness::Killed);
+
+    let mut verdict = Verdict { notes: classes, ..Verdict::default() };
+    let job_time =
+        waits.time().or_else(|| exits.iter().chain(&stops).find_map(|end| end.event().time));
+    verdict.weigh_faults(faults, &stops, job_time);
+    verdict.weigh_exits(exits, &stops, &waits);
+    for end in stops.into_iter().chain(kills) {
+        let is_explained = !verdict.causes.is_empty() || !waits.is_empty();
+        match (is_explained, end.event().message.is_some() || end.event().kind == Kind::TimeLimit) {
+            (true, _) => verdict.consequences.push(end),
+            (false, true) => verdict.causes.push(end),
+            (false, false) => verdict.notes.insert(0, end),
+        }
+    }
+
+    let finish = |classes: Vec<Class>, role| {
+        classes.into_iter().map(move |class| class.into_finding(role, vendors))
+    };
+    let mut findings: Vec<Finding> = finish(verdict.causes, Role::Cause).collect();
+    let of_waits = waits.findings(findings.first_mut(), facts, roster, vendors);
+    findings.extend(of_waits);
+    findings.extend(finish(verdict.consequences, Role::Consequence));
+    findings.extend(finish(verdict.notes, Role::Note));
+    if facts.dropped > 0 {
+        let sentence = wording::dropped(facts.dropped);
+        findings.first_mut().into_iter().for_each(|first| first.event.note(sentence.clone()));
+    }
+    findings
+}
+
+impl Verdict {
+    fn weigh_faults(&mut self, mut faults: Vec<Class>, stops: &[Class], job_time: Option<i64>) {
+        let all_timed = faults.iter().all(|fault| fault.event().time.is_some());
+        faults.sort_by_key(|fault| {
+            (likelihood(fault), fault.event().time.filter(|_| all_timed), fault.first().position)
+        });
+        for mut fault in faults {
+            let is_far =
+                |time: i64| job_time.is_some_and(|end| seconds_apart(time, end) > ANOTHER_RUN);
+            if fault.members.iter().all(|member| member.event.time.is_some_and(is_far)) {
+                let event = &mut fault.first_mut().event;
+                event.note("Its time stamp is days from the job's end, so it is taken to be of another run.");
+                self.notes.push(fault);
+            } else if is_teardown(&fault, stops)
+                || self.causes.iter().take(MOST_LEADING).any(|cause| follows_from(&fault, cause))
+            {
+                self.consequences.push(fault);
+            } else {
+                self.causes.push(fault);
+            }
+        }
+    }
+
+    /// A launcher knows only whom it saw end first, so its word counts where there is no other.
+    fn weigh_exits(&mut self, mut exits: Vec<Class>, stops: &[Class], waits: &Waits) {
+        let is_crash = |exit: &Class| {
+            exit.event()
+                .signal
+                .is_some_and(|signal| ![Signal::ABORT, Signal::KILL].contains(&signal))
+        };
+        let is_nameless = |exit: &Class| {
+            exit.processes()
+                .all(|process| process.rank.or(process.pid).or(process.local_rank).is_none())
+        };
+        exits.sort_by_key(|exit| (is_nameless(exit), !is_crash(exit), exit.first().position));
+        let has_fault = !self.causes.is_empty();
+        for mut exit in exits {
+            let is_explained = !self.causes.is_empty() || !waits.is_empty();
+            if is_explained && is_nameless(&exit) && exit.event().message.is_none() {
+                continue;
+            }
+            // A watchdog ends its own process with an abort or an exception.
+            let may_have_waited = waits.has_timeouts()
+                && exit.event().signal.is_none_or(|signal| signal == Signal::ABORT);
+            let is_first = self.causes.is_empty() && !may_have_waited;
+            let is_own_crash =
+                is_crash(&exit) && !self.causes.iter().any(|cause| cause.event().on_device());
+            if (is_first || is_own_crash) && !is_teardown(&exit, stops) {
+                if !has_fault && !exit.ranks().is_empty() {
+                    exit.first_mut().event.infer("ranks");
+                }
+                self.causes.push(exit);
+            } else {
+                self.consequences.push(exit);
+            }
+        }
+    }
+}
+
+/// Lower is likelier to be what started it all.
+fn likelihood(fault: &Class) -> u8 {
+    let event = fault.event();
+    // The kernel logs the crashes of every program on the node, not only the job's.
+    let may_be_a_stranger = event.inferred.contains(&"pids") && fault.ranks().is_empty();
+    match event.witness {
+        _ if event.hardware => 0,
+        Witness::Fault if event.on_device() && event.kind != Kind::OutOfMemory => 1,
+        Witness::Noticed => 2,
+        _ if event.kind == Kind::OutOfMemory => 3,
+        _ if may_be_a_stranger => 5,
+        _ => 4,
+    }
+}
+
+/// Stamps have no year, so the last day of one is next to the first.
+fn seconds_apart(one: i64, other: i64) -> i64 {
+    const YEAR: i64 = 365 * 24 * 3600;
+    let apart = (one - other).abs() % YEAR;
+    apart.min(YEAR - apart)
+}
+
+/// Whether it happened only because the job was already ending.
+fn is_teardown(class: &Class, stops: &[Class]) -> bool {
+    let event = class.event();
+    // Slurm reports an out-of-memory kill only as the step ends, and stderr may be flushed late.
+    let can_be_provoked = event.witness == Witness::Exit
+        || (!event.on_device()
+            && matches!(
+                event.kind,
+                Kind::Exception | Kind::Abort | Kind::MpiAbort | Kind::Segfault
+            ));
+    let is_forced = |stop: &&Class| {
+        stop.event().kind == Kind::TimeLimit
+            || event.witness == Witness::Exit
+                && event.signal.is_none_or(|signal| signal == Signal::KILL)
+    };
+    class.members.iter().all(|member| {
+        member.aftermath
+            || (can_be_provoked
+                && stops.iter().filter(is_forced).any(|stop| member.is_after(stop.first())))
+    })
+}
+
+fn follows_from(fault: &Class, cause: &Class) -> bool {
+    let (effect, origin) = (fault.event(), cause.event());
+    let came_first = cause.first().is_after(fault.first());
+    if effect.kind == Kind::Sanitizer {
+        return false;
+    }
+    if effect.on_device() {
+        // Broken hardware fails the kernels that run on it, but not those elsewhere.
+        let is_vague = effect.witness == Witness::Noticed && effect.kind == Kind::DeviceException;
+        let same_device = !effect.device.contradicts(&origin.device) && !are_apart(fault, cause);
+        return origin.on_device()
+            && effect.vendor == origin.vendor
+            && (is_vague || (origin.hardware && same_device && !came_first));
+    }
+    let is_mpi_error = effect.kind == Kind::MpiAbort && origin.kind != Kind::MpiAbort;
+    let takes_job_down = origin.kind == Kind::NodeFailure
+        || (origin.kind == Kind::OutOfMemory
+            && !origin.on_device()
+            && effect.kind == Kind::Exception
+            && !are_apart(fault, cause));
+    takes_job_down
+        || (!came_first && (is_mpi_error || (origin.on_device() && !are_apart(fault, cause))))
+}
+
+/// Whether the two are known to be in different processes.
+fn are_apart(one: &Class, other: &Class) -> bool {
+    let (ranks, others): (RankSet, RankSet) = (one.ranks(), other.ranks());
+    if !ranks.is_empty() && !others.is_empty() {
+        return (&ranks & &others).is_empty();
+    }
+    let some = |class: &'_ Class| class.processes().take(MOST_LEADING).cloned().collect::<Vec<_>>();
+    let (mut processes, others) = (some(one), some(other));
+    // The kernel names the thread that crashed, and that is no other process.
+    if one.event().inferred.contains(&"pids") {
+        processes.iter_mut().for_each(|process| process.pid = None);
+    }
+    processes.iter().all(|process| others.iter().all(|other| process.contradicts(other)))
+}

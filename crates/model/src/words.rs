@@ -1,0 +1,42 @@
+//! Numbers and words as they are shown to people.
+
+/// `270,336 threads`, `1 thread`.
+pub fn counted(count: u64, noun: &str) -> String {
+    let digits = count.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    format!("{} {noun}{}", groups.join(","), if count == 1 { "" } else { "s" })
+}
+
+/// `47,616 bytes`, or `1 GiB` and `1.5 MiB` from a mebibyte up.
+pub fn byte_size(bytes: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB")];
+    match units.into_iter().find(|(shift, _)| bytes >> shift > 0) {
+        Some((shift, unit)) if bytes.trailing_zeros() >= shift => {
+            format!("{} {unit}", bytes >> shift)
+        }
+        Some((shift, unit)) => format!("{:.1} {unit}", bytes as f64 / (1_u64 << shift) as f64),
+        None => counted(bytes, "byte"),
+    }
+}
+
+/// A word of a suggested command, quoted if the shell would otherwise act on it.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-+=.,/:@%".contains(&byte);
+    if !word.is_empty() && word.bytes().all(is_plain) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_exact_while_they_are_small() {
+        assert_eq!(
+            [1, 47_616, 3 << 19, 1 << 30].map(byte_size),
+            ["1 byte", "47,616 bytes", "1.5 MiB", "1 GiB"]
+        );
+    }
+}

@@ -1,0 +1,322 @@
+//! The report for people. The answer comes first and fits one screen, whatever the job's size.
+
+use wavetrap_model::{
+    Event, Fields, Finding, Frame, Group, HOST, Kind, RelatedStack, Report, Role, Witness,
+    byte_size, counted,
+};
+
+use crate::{Style, Surroundings, printable, stack};
+
+const WIDTH: usize = 160;
+
+pub fn text(report: &Report, style: Style, around: &dyn Surroundings) -> String {
+    let mut page = Page { lines: Vec::new(), style, around };
+    let (headline, rest) = match report.findings.split_first() {
+        Some((first, rest)) if report.found_failure() => (Some(first), rest),
+        _ => (None, &report.findings[..]),
+    };
+    match headline {
+        Some(finding) => page.finding(finding),
+        None => page.lines.push(style.bold("no failure found")),
+    }
+    for (role, title) in
+        [(Role::Cause, "other causes"), (Role::Consequence, "consequences"), (Role::Note, "notes")]
+    {
+        page.others(title, &rest.iter().filter(|finding| finding.role == role).collect::<Vec<_>>());
+    }
+    page.groups(&report.groups, headline.is_some_and(|finding| !finding.event.frames.is_empty()));
+    page.footer(report, headline);
+    page.lines.join("\n") + "\n"
+}
+
+struct Page<'a> {
+    lines: Vec<String>,
+    style: Style,
+    around: &'a dyn Surroundings,
+}
+
+impl Page<'_> {
+    fn indented(&mut self, text: &str) {
+        self.lines.push(format!("  {}", self.style.fit(text, 2 * WIDTH)));
+    }
+
+    fn title(&mut self, title: &str) {
+        self.lines.extend([String::new(), self.style.bold(title)]);
+    }
+
+    fn more(&mut self, total: usize, shown: usize, noun: &str) {
+        if total > shown {
+            let rest = counted((total - shown) as u64, &format!("more {noun}"));
+            self.lines.push(self.style.dim(&format!("  ... {rest}: see --full")));
+        }
+    }
+
+    fn finding(&mut self, finding: &Finding) {
+        let (event, style) = (&finding.event, self.style);
+        let summary = printable(&finding.summary);
+        let summary =
+            if finding.role == Role::Cause { style.alarm(&summary) } else { style.bold(&summary) };
+        self.lines.push(summary + &printable(&whereabouts(finding)));
+        let start = self.lines.len();
+        if let Some(message) = words(finding) {
+            self.indented(&message);
+        }
+        let rows = stack::rows(&event.frames, finding.source.as_ref(), style, self.around);
+        self.lines.extend(rows.into_iter().map(|row| format!("  {row}")));
+        for line in [units(event), particulars(finding), arguments(event)].into_iter().flatten() {
+            self.indented(&line);
+        }
+        event.related.iter().for_each(|related| self.related(related));
+        event.notes.iter().take(style.most(5)).for_each(|note| self.indented(note));
+        if !event.inferred.is_empty() {
+            let fields = event.inferred.join(", ").replace('_', " ");
+            self.lines.push(style.dim(&format!("  inferred, not read: {fields}")));
+        }
+        if self.lines.len() > start {
+            self.lines.insert(start, String::new());
+        }
+    }
+
+    fn related(&mut self, related: &RelatedStack) {
+        let label = related.label.replace('_', " ");
+        if self.style.full {
+            self.indented(&format!("{label}:"));
+            let rows = stack::rows(&related.frames, None, self.style, self.around);
+            self.lines.extend(rows.into_iter().map(|row| format!("    {row}")));
+        } else if let Some(frame) = self.telling(&related.frames) {
+            let caveat = if related.label == "noticed_at" {
+                " (where the host learned of it, not where it happened)"
+            } else {
+                ""
+            };
+            self.indented(&format!("{label} {}{caveat}", self.brief(frame)));
+        }
+    }
+
+    /// The one frame to show for a stack.
+    fn telling<'f>(&self, frames: &'f [Frame]) -> Option<&'f Frame> {
+        let is_users = |frame: &&Frame| !self.around.is_runtime_frame(frame);
+        frames
+            .iter()
+            .find(is_users)
+            .or(frames.iter().find(|frame| frame.function.is_some()))
+            .or(frames.first())
+    }
+
+    fn brief(&self, frame: &Frame) -> String {
+        let function =
+            frame.function.as_deref().map_or(String::new(), |name| self.style.fit(name, 48));
+        let offset =
+            frame.function_offset.filter(|_| frame.line.is_none() && frame.function.is_some());
+        let offset = offset.map_or(String::new(), |offset| format!("+{offset:#x}"));
+        format!("{function}{offset} {}", stack::place(frame, self.style)).trim().to_owned()
+    }
+
+    fn others(&mut self, title: &str, findings: &[&Finding]) {
+        let Some(first) = findings.first() else { return };
+        self.title(title);
+        let most = self.style.most(if first.role == Role::Cause { 6 } else { 4 });
+        for finding in findings.iter().take(most) {
+            if self.style.full {
+                self.finding(finding);
+                self.lines.push(String::new());
+                continue;
+            }
+            let is_plain = finding.role == Role::Consequence;
+            let line = finding
+                .source
+                .as_ref()
+                .and_then(Frame::short_place)
+                .map_or(String::new(), |place| format!(" at {place}"));
+            let place = if is_plain { String::new() } else { whereabouts(finding) };
+            self.indented(&format!("{}{line}{place}", finding.summary));
+            let remark = words(finding).or(finding
+                .event
+                .notes
+                .iter()
+                .find(|note| **note != finding.summary)
+                .cloned());
+            if let Some(remark) = remark.filter(|_| !is_plain) {
+                self.lines.push(self.style.dim(&format!("    {}", self.style.fit(&remark, WIDTH))));
+            }
+        }
+        self.more(findings.len(), most, "finding");
+    }
+
+    /// Beside a fault's own stack, a host's other threads are rarely news.
+    fn groups(&mut self, groups: &[Group], has_stack: bool) {
+        let is_news = |group: &&Group| self.style.full || !has_stack || group.vendor != Some(HOST);
+        let groups: Vec<&Group> = groups.iter().filter(is_news).collect();
+        if groups.len() < if has_stack { 2 } else { 1 } {
+            return;
+        }
+        let total = groups.iter().map(|group| group.count).sum();
+        self.title(&format!(
+            "{} in {}",
+            counted(total, "thread"),
+            counted(groups.len() as u64, "group")
+        ));
+        let most = self.style.most(if has_stack { 4 } else { 10 });
+        let digits = groups.iter().map(|group| group.count.to_string().len()).max().unwrap_or(0);
+        for group in groups.iter().take(most) {
+            let frame = group.source.as_ref().or_else(|| self.telling(&group.frames));
+            let offset = group.frames.iter().find_map(|frame| frame.function_offset);
+            let parts = [
+                frame.map(|frame| self.brief(frame)),
+                offset
+                    .filter(|_| group.vendor != Some(HOST) && group.source.is_some())
+                    .map(|offset| format!("+{offset:#x}")),
+                frame
+                    .and_then(|frame| self.around.source_text(frame))
+                    .map(|text| self.style.fit(&text, 48)),
+                group.state.clone().map(|state| format!("({state})")),
+                (!group.ranks.is_empty()).then(|| group.ranks.describe("rank")),
+            ];
+            let parts: Vec<String> = parts.into_iter().flatten().collect();
+            self.indented(&format!("{:>digits$}  {}", group.count, parts.join("  ")));
+            if self.style.full {
+                let rows = stack::rows(&group.frames, None, self.style, self.around);
+                self.lines.extend(rows.into_iter().map(|row| format!("  {:digits$}    {row}", "")));
+            }
+        }
+        self.more(groups.len(), most, "group");
+    }
+
+    fn footer(&mut self, report: &Report, headline: Option<&Finding>) {
+        let style = self.style;
+        self.lines.push(String::new());
+        let evidence = headline.into_iter().flat_map(|finding| &finding.event.evidence);
+        let mut cited: Vec<_> = evidence.collect();
+        if !style.full {
+            // One place in each file says more than several in the first.
+            let mut seen = Vec::new();
+            cited.sort_by_cached_key(|place| {
+                seen.push(&place.path);
+                seen.iter().filter(|path| ***path == place.path).count()
+            });
+        }
+        let cited: Vec<String> =
+            cited.iter().take(style.most(3)).map(ToString::to_string).collect();
+        self.labelled("evidence", Some(cited.join("   ")).filter(|line| !line.is_empty()), 1);
+        self.labelled("next", report.next_steps.iter().cloned(), 4);
+        let problems = report.inputs.iter().flat_map(|input| {
+            input.problems.iter().map(|problem| format!("{}: {problem}", input.path))
+        });
+        self.labelled("problems", problems, 4);
+        let read = report.inputs.iter().filter(|input| input.format != "unknown").count();
+        let mut tally = counted(read as u64, "file");
+        let passed = report.passed_over;
+        if passed.files > 0 {
+            tally += &format!(
+                "; passed over {} ({})",
+                counted(passed.files, "other"),
+                byte_size(passed.bytes)
+            );
+        }
+        self.labelled(
+            "read",
+            Some(tally).filter(|_| read > 1 || passed.files > 0 || headline.is_none()),
+            1,
+        );
+    }
+
+    fn labelled(&mut self, label: &str, items: impl IntoIterator<Item = String>, most: usize) {
+        let items: Vec<String> = items.into_iter().collect();
+        let most = self.style.most(most);
+        for (index, item) in items.iter().take(most).enumerate() {
+            let label = self.style.bold(&format!("{:10}", if index == 0 { label } else { "" }));
+            self.lines.push(format!("{label} {}", printable(item)));
+        }
+        self.more(items.len(), most, "line");
+    }
+}
+
+/// `  (node12, device 5, H100)`. Nothing, where the occurrences do not share it.
+fn whereabouts(finding: &Finding) -> String {
+    let mut parts = match &finding.hosts[..] {
+        hosts if hosts.len() <= 3 => hosts.to_vec(),
+        hosts => vec![counted(hosts.len() as u64, "node")],
+    };
+    if let ([pid], false) = (&finding.pids[..], finding.summary.starts_with("process ")) {
+        parts.extend((finding.occurrence_count == 1).then(|| format!("pid {pid}")));
+    }
+    if finding.occurrences.iter().all(|occurrence| occurrence.device == finding.event.device) {
+        parts.extend(device(&finding.event.device));
+    }
+    if parts.is_empty() { String::new() } else { format!("  ({})", parts.join(", ")) }
+}
+
+fn device(device: &Fields) -> Vec<String> {
+    let part = |(name, value)| match name {
+        "name" => Some(format!("{value}")),
+        "ordinal" => Some(format!("device {value}")),
+        "pci_bus" if device.get("pci").is_some() => None,
+        "pci" | "pci_bus" => Some(format!("PCI {value}")),
+        "kfd_node" => Some(format!("KFD node {value}")),
+        _ => Some(format!("{} {value}", name.replace('_', " "))),
+    };
+    device.iter().filter_map(part).collect()
+}
+
+/// The failure's own words, unless the summary has said them.
+fn words(finding: &Finding) -> Option<String> {
+    let event = &finding.event;
+    let is_wait = event.witness == Witness::Waited || event.kind == Kind::CollectiveTimeout;
+    event.message.clone().filter(|message| !is_wait && !finding.summary.contains(message))
+}
+
+fn units(event: &Event) -> Option<String> {
+    let first = event.units.first()?;
+    Some(match event.unit_count.saturating_sub(1) {
+        0 => first.to_string(),
+        others => format!("{first}, and {}", counted(others, "other")),
+    })
+}
+
+/// The vendor's name for the failure, and the addresses.
+fn particulars(finding: &Finding) -> Option<String> {
+    let event = &finding.event;
+    let is_said = |detail: &&String| {
+        finding.summary.contains(*detail)
+            || event.message.as_ref().is_some_and(|message| message.contains(*detail))
+    };
+    let detail = event
+        .detail
+        .as_ref()
+        .filter(|detail| !is_said(detail) && event.witness <= Witness::Noticed);
+    let noun = if event.address_is_page { "page" } else { "address" };
+    let mut parts: Vec<String> = detail.cloned().into_iter().collect();
+    parts.extend(
+        event
+            .pc
+            .filter(|_| event.on_device() || event.frames.is_empty())
+            .map(|pc| format!("pc {pc:#x}")),
+    );
+    let differ = finding.occurrences.iter().any(|each| each.device != event.device);
+    if differ && finding.occurrences.len() <= 4 {
+        parts.extend(finding.occurrences.iter().map(|each| {
+            let address = each.address.map(|address| format!("{noun} {address:#x} on"));
+            address.into_iter().chain(device(&each.device)).collect::<Vec<_>>().join(" ")
+        }));
+    } else {
+        parts.extend(event.address.map(|address| format!("{noun} {address:#x}")));
+    }
+    parts.retain(|part| !part.is_empty());
+    Some(parts.join("; ")).filter(|line| !line.is_empty())
+}
+
+fn arguments(event: &Event) -> Option<String> {
+    let missing = event
+        .arguments
+        .iter()
+        .map(|argument| argument.value.as_ref().err())
+        .collect::<Option<Vec<_>>>();
+    if let Some(reasons) = missing {
+        return reasons.first().map(|reason| format!("arguments: {reason}"));
+    }
+    let shown = event.arguments.iter().map(|argument| {
+        let value = argument.value.clone().unwrap_or_else(|_| "?".to_owned());
+        argument.name.as_ref().map_or(value.clone(), |name| format!("{name}={value}"))
+    });
+    Some(format!("arguments: {}", shown.collect::<Vec<_>>().join(", ")))
+}

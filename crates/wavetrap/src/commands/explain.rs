@@ -1,0 +1,34 @@
+//! `wavetrap explain`
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::Failure;
+use crate::evidence::{Evidence, STDIN};
+use crate::output::ReportOptions;
+
+/// Say why a job failed, from its logs, dumps and cores
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Files and folders, each recognised by its content; `-` is standard input
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    #[command(flatten)]
+    report: ReportOptions,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
+    let mut paths = arguments.paths.clone();
+    if paths.is_empty() {
+        if std::io::stdin().is_terminal() {
+            return Err(Failure(
+                "name the job's log, dump or folder: wavetrap explain PATH...".into(),
+            ));
+        }
+        paths.push(STDIN.into());
+    }
+    let report = Evidence::gather(&paths, &arguments.report.search_path)?.explain();
+    arguments.report.write(&report, &paths)
+}

@@ -1,0 +1,305 @@
+//! Reads whatever the user has: files, folders and streams, each recognised by its content.
+
+mod folder;
+mod sniff;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use wavetrap_analysis::Dump;
+use wavetrap_binary::{Bytes, Elf, spool};
+use wavetrap_logs::LogReader;
+use wavetrap_model::{Event, Facts, Input, PassedOver, Report};
+use wavetrap_vendor::{Context, InputFile};
+
+use crate::Failure;
+use crate::vendors::{AllVendors, VENDORS, log_reader};
+use sniff::{Content, Stream};
+
+pub const STDIN: &str = "-";
+const UNKNOWN: &str = "unknown";
+const CODE: &str = "code_object";
+const LOOKED_FOR: &str =
+    "a text log, a 64-bit ELF core or device dump, or a code object, plain or in gzip or zstd";
+
+/// Everything that was read of a job.
+pub struct Evidence {
+    pub facts: Facts,
+    pub dumps: Vec<Dump>,
+    pub context: Context,
+    inputs: Vec<Input>,
+    passed_over: PassedOver,
+}
+
+impl Evidence {
+    /// Fails only if nothing at all could be read.
+    pub fn gather(paths: &[PathBuf], search_path: &[PathBuf]) -> Result<Self, Failure> {
+        let context = Context { search_path: search_path.to_vec(), ..Context::default() };
+        let evidence = Self {
+            facts: Facts::default(),
+            dumps: Vec::new(),
+            context,
+            inputs: Vec::new(),
+            passed_over: PassedOver::default(),
+        };
+        let mut gathering =
+            Gathering { evidence, logs: log_reader(), cores: Vec::new(), seen: HashSet::new() };
+        paths.iter().for_each(|path| gathering.named(path));
+        gathering.open_dumps();
+        let evidence = gathering.evidence;
+        if evidence.inputs.iter().all(|input| [UNKNOWN, CODE].contains(&input.format)) {
+            return Err(evidence.nothing_read(paths));
+        }
+        Ok(evidence)
+    }
+
+    pub fn explain(mut self) -> Report {
+        let mut events = self.facts.take_events();
+        for vendor in VENDORS {
+            let mut own: Vec<&mut Event> =
+                events.iter_mut().filter(|event| event.vendor == Some(vendor.name())).collect();
+            if !own.is_empty() {
+                vendor.locate(&mut own, &self.context);
+            }
+        }
+        let report = wavetrap_analysis::explain(events, &self.facts, &self.dumps, &AllVendors);
+        // Only now, since a dump is read as the analysis asks for its parts.
+        for dump in &self.dumps {
+            let input =
+                self.inputs.iter_mut().find(|input| dump.paths.first() == Some(&input.path));
+            input.into_iter().for_each(|input| input.problems.extend(dump.target.problems()));
+        }
+        Report { inputs: self.inputs, passed_over: self.passed_over, ..report }
+    }
+
+    fn nothing_read(&self, paths: &[PathBuf]) -> Failure {
+        let reasons = self.inputs.iter().flat_map(|input| {
+            let code_alone = (input.format == CODE).then_some(
+                "this is code, not evidence of a run: give it beside a core, a dump or a log",
+            );
+            let reasons = input.problems.iter().map(String::as_str).chain(code_alone);
+            reasons.map(|reason| format!("{}: {reason}", input.path))
+        });
+        let mut lines: Vec<String> = reasons.take(20).collect();
+        if lines.is_empty() {
+            let folders: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+            let files = wavetrap_model::counted(self.passed_over.files, "file");
+            lines.push(format!(
+                "{}: no evidence among {files}: looked for {LOOKED_FOR}",
+                folders.join(", ")
+            ));
+        }
+        Failure(lines.join("\n"))
+    }
+}
+
+/// A file that the user named must be accounted for; one found in a folder may be passed over.
+#[derive(Clone, Copy, PartialEq)]
+enum Found {
+    Named,
+    InFolder,
+}
+
+struct Gathering {
+    evidence: Evidence,
+    logs: LogReader,
+    cores: Vec<(PathBuf, Elf)>,
+    seen: HashSet<PathBuf>,
+}
+
+impl Gathering {
+    fn named(&mut self, path: &Path) {
+        if path == Path::new(STDIN) {
+            let outcome = Stream::new(io::stdin().lock())
+                .and_then(|stream| self.stream(path, stream, None, Found::Named));
+            self.report_failure(path, outcome);
+        } else if path.is_dir() {
+            self.folder(path);
+        } else {
+            self.file(path, Found::Named);
+        }
+    }
+
+    fn folder(&mut self, path: &Path) {
+        if !self.is_new(path) {
+            return;
+        }
+        self.artifacts(path);
+        match folder::entries(path) {
+            Ok(entries) => {
+                for entry in entries {
+                    match entry {
+                        folder::Entry::Folder(path) => self.folder(&path),
+                        folder::Entry::File(path) => self.file(&path, Found::InFolder),
+                        folder::Entry::PassedOver(files) => {
+                            self.evidence.passed_over.files += files.files;
+                            self.evidence.passed_over.bytes += files.bytes;
+                        }
+                    }
+                }
+            }
+            Err(error) => self.report_failure(path, Err(error)),
+        }
+    }
+
+    /// Lets a vendor read a file or folder whole. Returns whether one took `path` itself.
+    fn artifacts(&mut self, path: &Path) -> bool {
+        let facts = &mut self.evidence.facts;
+        let inputs: Vec<Input> =
+            VENDORS.iter().flat_map(|vendor| vendor.read_artifacts(path, facts)).collect();
+        let is_taken = !inputs.is_empty();
+        self.seen
+            .extend(inputs.iter().filter_map(|input| Path::new(&input.path).canonicalize().ok()));
+        self.evidence.inputs.extend(inputs);
+        is_taken
+    }
+
+    /// Links and overlapping arguments must not count one failure twice.
+    fn is_new(&mut self, path: &Path) -> bool {
+        path.canonicalize().map_or(true, |real| self.seen.insert(real))
+    }
+
+    fn file(&mut self, path: &Path, found: Found) {
+        if !self.is_new(path) || (path.is_file() && self.artifacts(path)) {
+            return;
+        }
+        let outcome = File::open(path).and_then(|file| {
+            let regular = file.metadata()?.is_file().then_some(&file);
+            self.stream(path, Stream::new(&file)?, regular, found)
+        });
+        self.report_failure(path, outcome);
+    }
+
+    fn stream(
+        &mut self,
+        path: &Path,
+        stream: Stream<'_>,
+        file: Option<&File>,
+        found: Found,
+    ) -> io::Result<()> {
+        let content = stream.content();
+        let is_wanted = match content {
+            _ if found == Found::Named => true,
+            Content::Text => !folder::is_other_text(path, stream.head()),
+            Content::Core => true,
+            // Unpacking a folder's every archive of code would cost more than it could give.
+            Content::Code => !stream.is_compressed,
+            Content::Empty | Content::Unknown => false,
+        };
+        match content {
+            _ if !is_wanted => self.pass_over(path),
+            Content::Empty => self.add(
+                path,
+                UNKNOWN,
+                Some(
+                    "the file is empty: check that the job wrote it, and that it was copied whole"
+                        .into(),
+                ),
+            ),
+            Content::Unknown => self.add(
+                path,
+                UNKNOWN,
+                Some(format!("not recognised: looked for {LOOKED_FOR}; unpack an archive first")),
+            ),
+            Content::Text => self.log(path, stream, found),
+            Content::Core | Content::Code => {
+                let (bytes, damage) = match file.filter(|_| !stream.is_compressed) {
+                    Some(file) => (Bytes::map_file(file)?, None),
+                    None => spool(stream.reader())?,
+                };
+                if let Some(error) = damage {
+                    self.add(path, UNKNOWN, Some(cut_short(&error)));
+                }
+                self.binary(path, bytes, content, found);
+            }
+        }
+        Ok(())
+    }
+
+    fn log(&mut self, path: &Path, stream: Stream<'_>, found: Found) {
+        let facts = &mut self.evidence.facts;
+        let told = |facts: &Facts| (facts.events().len(), facts.samples.len());
+        let before = told(facts);
+        let outcome = self.logs.read(&shown(path), stream.reader().by_ref(), facts);
+        if found == Found::Named || told(facts) != before || folder::is_named_like_a_log(path) {
+            self.add(path, "log", outcome.err().map(|error| cut_short(&error)));
+        } else {
+            self.pass_over(path);
+        }
+    }
+
+    fn binary(&mut self, path: &Path, bytes: Bytes, content: Content, found: Found) {
+        if let (Content::Core, Ok(elf)) = (content, Elf::parse(bytes.clone())) {
+            return self.cores.push((path.to_owned(), elf));
+        }
+        self.evidence.context.objects.push(InputFile { path: path.to_owned(), bytes });
+        match found {
+            Found::Named => self.add(path, CODE, None),
+            Found::InFolder => self.pass_over(path),
+        }
+    }
+
+    fn open_dumps(&mut self) {
+        let cores = std::mem::take(&mut self.cores);
+        let mut claimed = HashSet::new();
+        for vendor in VENDORS {
+            for opened in vendor.open_dumps(&cores, &self.evidence.context) {
+                claimed.extend(opened.paths.iter().cloned());
+                let (format, problem) = match &opened.target {
+                    Ok(_) => (opened.format, None),
+                    Err(problem) => (UNKNOWN, Some(problem.clone())),
+                };
+                opened.paths.iter().for_each(|path| self.add(path, format, problem.clone()));
+                let paths = opened.paths.iter().map(|path| shown(path)).collect();
+                self.evidence.dumps.extend(opened.target.ok().map(|target| Dump { paths, target }));
+            }
+        }
+        for (path, elf) in cores.iter().filter(|(path, _)| !claimed.contains(path)) {
+            let machine = elf.header.machine;
+            self.add(path, UNKNOWN, Some(format!("a core file of ELF machine {machine}, which is not supported: open it with that machine's gdb")));
+        }
+    }
+
+    /// Lists an input once, however many readers have something to say of it.
+    fn add(&mut self, path: &Path, format: &'static str, problem: Option<String>) {
+        let (path, inputs) = (shown(path), &mut self.evidence.inputs);
+        let is_listed = format != "log" && inputs.iter().any(|input| input.path == path);
+        if !is_listed {
+            inputs.push(Input { path: path.clone(), format, problems: Vec::new() });
+        }
+        if let Some(input) = inputs.iter_mut().rfind(|input| input.path == path) {
+            input.format = if input.format == UNKNOWN { format } else { input.format };
+            input.problems.extend(problem);
+        }
+    }
+
+    fn pass_over(&mut self, path: &Path) {
+        self.evidence.passed_over.files += 1;
+        self.evidence.passed_over.bytes += path.metadata().map_or(0, |file| file.len());
+    }
+
+    fn report_failure(&mut self, path: &Path, outcome: io::Result<()>) {
+        let Err(error) = outcome else { return };
+        let remedy = match error.kind() {
+            io::ErrorKind::NotFound => "check the path",
+            io::ErrorKind::PermissionDenied => "ask its owner for read permission",
+            _ => "check that it was copied whole",
+        };
+        self.add(path, UNKNOWN, Some(format!("cannot be read: {error}; {remedy}")));
+    }
+}
+
+fn shown(path: &Path) -> String {
+    match path.to_string_lossy() {
+        name if name == STDIN => "<stdin>".to_owned(),
+        name => name.into_owned(),
+    }
+}
+
+fn cut_short(error: &io::Error) -> String {
+    format!(
+        "truncated or damaged ({error}): what came before that was read; copy the file again for the rest"
+    )
+}

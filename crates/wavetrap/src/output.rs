@@ -1,0 +1,70 @@
+//! The options of every command that reports, and the writing of the report.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use wavetrap_model::Report;
+use wavetrap_report::Style;
+
+use crate::Failure;
+use crate::sources::{SourceMap, Sources};
+
+#[derive(clap::Args)]
+pub struct ReportOptions {
+    /// Write the report as JSON
+    #[arg(long)]
+    pub json: bool,
+
+    /// Print every finding, frame and thread group, not only what fits a screen
+    #[arg(long)]
+    pub full: bool,
+
+    /// Exit with status 1 if a failure was found
+    #[arg(long)]
+    pub check: bool,
+
+    /// Read source files that were built under OLD from NEW
+    #[arg(long, value_name = "OLD=NEW")]
+    pub source_map: Vec<SourceMap>,
+
+    /// A folder with binaries, debug files or sources that were moved from another machine
+    #[arg(long, value_name = "DIR")]
+    pub search_path: Vec<PathBuf>,
+}
+
+impl ReportOptions {
+    /// `evidence` are the paths that the user named: source files beside them may be shown.
+    pub fn write(&self, report: &Report, evidence: &[PathBuf]) -> Result<ExitCode, Failure> {
+        let sources = Sources::new(&self.source_map, evidence, &self.search_path);
+        let mut report = report.clone();
+        let users_line = report.findings.first().and_then(|finding| finding.source.as_ref());
+        report.next_steps.extend(users_line.and_then(|frame| sources.advice(frame)));
+        let text = if self.json {
+            format!("{:#}\n", wavetrap_report::json(&report, &sources))
+        } else {
+            wavetrap_report::text(&report, Style { colour: colour(), full: self.full }, &sources)
+        };
+        print(&text)?;
+        Ok(ExitCode::from(u8::from(self.check && report.found_failure())))
+    }
+}
+
+/// Whether stdout takes colour.
+pub fn colour() -> bool {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    io::stdout().is_terminal()
+        && variable("NO_COLOR").is_none()
+        && variable("TERM").is_some_and(|term| term != "dumb")
+}
+
+/// Writes to stdout. A reader that has stopped listening, such as `head`, is no error.
+pub fn print(text: &str) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure(format!("cannot write the report: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,124 @@
+//! Source text. Evidence can name any path, so only folders that the user pointed at are read.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::str::FromStr;
+
+use wavetrap_analysis::Knowledge;
+use wavetrap_model::{Frame, shell_word};
+use wavetrap_report::Surroundings;
+
+use crate::vendors::AllVendors;
+
+const LARGEST_SOURCE: u64 = 32 << 20;
+
+#[derive(Clone, Debug)]
+pub struct SourceMap {
+    old: PathBuf,
+    new: PathBuf,
+}
+
+impl FromStr for SourceMap {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (old, new) =
+            text.split_once('=').ok_or("expected OLD=NEW, such as /build/src=./src")?;
+        Ok(Self { old: old.into(), new: new.into() })
+    }
+}
+
+pub struct Sources {
+    maps: Vec<SourceMap>,
+    /// The evidence's folders and those that the user named, where a moved file is looked for.
+    beside: Vec<PathBuf>,
+    allowed: Vec<PathBuf>,
+    files: RefCell<HashMap<String, Option<Rc<[String]>>>>,
+}
+
+impl Sources {
+    pub fn new(maps: &[SourceMap], evidence: &[PathBuf], search_path: &[PathBuf]) -> Self {
+        let folder_of = |path: &PathBuf| {
+            let path = path.canonicalize().ok()?;
+            if path.is_file() {
+                path.parent().map(Path::to_owned)
+            } else {
+                Some(path).filter(|path| path.is_dir())
+            }
+        };
+        let mut beside: Vec<PathBuf> =
+            evidence.iter().chain(search_path).filter_map(folder_of).collect();
+        beside.dedup();
+        let named = maps.iter().map(|map| map.new.clone()).chain([".".into()]);
+        let allowed =
+            named.filter_map(|folder| folder.canonicalize().ok()).chain(beside.clone()).collect();
+        Self { maps: maps.to_vec(), beside, allowed, files: RefCell::default() }
+    }
+
+    /// The option that would show a line whose file is here, but out of bounds.
+    pub fn advice(&self, frame: &Frame) -> Option<String> {
+        let path = Path::new(frame.file.as_deref()?);
+        let folder = path.parent().filter(|_| path.is_file() && self.find(path).is_none())?;
+        Some(format!(
+            "to see source text, add --search-path {}",
+            shell_word(&folder.to_string_lossy())
+        ))
+    }
+
+    fn find(&self, recorded: &Path) -> Option<PathBuf> {
+        let mapped = self
+            .maps
+            .iter()
+            .filter_map(|map| Some(map.new.join(recorded.strip_prefix(&map.old).ok()?)));
+        let parts: Vec<_> = recorded.iter().filter(|part| *part != "/").collect();
+        // Every Python package has a file of this name.
+        let fewest = if recorded.ends_with("__init__.py") { 2 } else { 1 };
+        let tails = (fewest..=parts.len().min(8))
+            .rev()
+            .map(|kept| parts[parts.len() - kept..].iter().collect::<PathBuf>());
+        // A file that is still where it was built has not moved, so a namesake is another file.
+        let tails = tails.filter(|_| recorded.is_relative() || !recorded.exists());
+        let moved = tails.flat_map(|tail| self.beside.iter().map(move |folder| folder.join(&tail)));
+        let candidates = mapped.chain([recorded.to_owned()]).chain(moved);
+        candidates.filter_map(|path| path.canonicalize().ok()).find(|path| self.may_read(path))
+    }
+
+    fn may_read(&self, path: &Path) -> bool {
+        // Keys and tokens live in hidden folders, and the current folder may well be a home.
+        let is_hidden = |inside: &Path| {
+            inside.iter().any(|part| part.to_string_lossy().starts_with('.') && part != ".venv")
+        };
+        self.allowed
+            .iter()
+            .any(|folder| path.strip_prefix(folder).is_ok_and(|inside| !is_hidden(inside)))
+            && path.metadata().is_ok_and(|file| file.is_file() && file.len() <= LARGEST_SOURCE)
+    }
+
+    fn lines(&self, file: &str) -> Option<Rc<[String]>> {
+        let read = || {
+            let bytes =
+                fs::read(self.find(Path::new(file))?).ok().filter(|bytes| !bytes.contains(&0))?;
+            Some(
+                String::from_utf8_lossy(&bytes)
+                    .lines()
+                    .map(|line| line.trim().to_owned())
+                    .collect(),
+            )
+        };
+        self.files.borrow_mut().entry(file.to_owned()).or_insert_with(read).clone()
+    }
+}
+
+impl Surroundings for Sources {
+    fn source_text(&self, frame: &Frame) -> Option<String> {
+        let index = frame.line?.checked_sub(1)? as usize;
+        self.lines(frame.file.as_deref()?)?.get(index).filter(|text| !text.is_empty()).cloned()
+    }
+
+    fn is_runtime_frame(&self, frame: &Frame) -> bool {
+        AllVendors.is_runtime_frame(frame)
+    }
+}

@@ -1,0 +1,38 @@
+//! The list of vendors, and the questions that are put to all of them.
+
+use wavetrap_analysis::Knowledge;
+use wavetrap_logs::LogReader;
+use wavetrap_model::{Event, Frame, HOST};
+use wavetrap_vendor::Vendor;
+
+pub const VENDORS: &[&dyn Vendor] = &[
+    &wavetrap_amd::Amd,
+    &wavetrap_ascend::Ascend,
+    &wavetrap_cerebras::Cerebras,
+    &wavetrap_intel::Intel,
+    &wavetrap_nec::Nec,
+    &wavetrap_nvidia::Nvidia,
+    &wavetrap_host::Host,
+];
+
+pub fn log_reader() -> LogReader {
+    LogReader::new(Box::new(|| {
+        let of_vendors = VENDORS.iter().flat_map(|vendor| vendor.grammars());
+        of_vendors.chain(wavetrap_logs::grammars()).collect()
+    }))
+}
+
+pub struct AllVendors;
+
+impl Knowledge for AllVendors {
+    fn is_runtime_frame(&self, frame: &Frame) -> bool {
+        VENDORS.iter().any(|vendor| vendor.is_runtime_frame(frame))
+    }
+
+    fn advice(&self, event: &Event) -> Vec<String> {
+        let own = VENDORS.iter().filter(|vendor| vendor.name() == event.vendor.unwrap_or(HOST));
+        let steps =
+            own.filter(|_| event.collective.is_none()).flat_map(|vendor| vendor.advice(event));
+        steps.chain(wavetrap_logs::collective_advice(event)).collect()
+    }
+}
