@@ -77,3 +77,73 @@ impl Instruction {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use wavetrap_testkit::{run, tempdir, tool};
+
+    use super::*;
+
+    /// Each instruction of a listing, without its predicate.
+    fn instructions(listing: &str) -> Vec<(&str, u128)> {
+        let word = |line: &str| {
+            u128::from_str_radix(line.rsplit_once("/* 0x")?.1.strip_suffix(" */")?, 16).ok()
+        };
+        let lines: Vec<_> = listing.lines().collect();
+        let pairs = lines.windows(2).filter_map(|pair| {
+            let text = pair[0].split_once("*/")?.1.split_once(';')?.0.trim();
+            let text = if text.starts_with('@') { text.split_once(' ')?.1 } else { text };
+            Some((text, word(pair[0])? | word(pair[1])? << 64))
+        });
+        pairs.collect()
+    }
+
+    fn listed_access(text: &str) -> Option<Access> {
+        match text.split(['.', ' ']).next()? {
+            "LD" | "LDG" | "LDL" | "LDS" | "LDC" | "LDSM" => Some(Access::Read),
+            "ST" | "STG" | "STL" | "STS" | "STSM" => Some(Access::Write),
+            "ATOM" | "ATOMS" | "ATOMG" | "RED" | "REDG" => Some(Access::Atomic),
+            _ => None,
+        }
+    }
+
+    fn check_operand(text: &str, Operand { register, displacement, width }: Operand) {
+        let displacement = match displacement {
+            0 => String::new(),
+            1.. => format!("+{displacement:#x}"),
+            _ => format!("+-{:#x}", -displacement),
+        };
+        let address = format!("[R{register}{displacement}]");
+        assert!(text.replace(".64+", "+").replace(".64]", "]").contains(&address), "{text}");
+        let modifiers = text.split(' ').next().unwrap().split('.');
+        let bits = modifiers.filter_map(|it| it.trim_start_matches(['U', 'S']).parse().ok()).next();
+        assert_eq!(width * 8, bits.unwrap_or(32), "{text}");
+    }
+
+    #[test]
+    fn memory_instructions_are_read_as_nvdisasm_reads_them() {
+        let (Some(nvcc), Some(nvdisasm)) = (tool("nvcc"), tool("nvdisasm")) else { return };
+        let folder = tempdir().unwrap();
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/accesses.cu");
+        for sm in [75, 80, 89, 90, 100, 120] {
+            let cubin = folder.path().join("accesses.cubin");
+            run(Command::new(&nvcc)
+                .args([&format!("-arch=sm_{sm}"), "-cubin", source, "-o"])
+                .arg(&cubin));
+            let listing = run(Command::new(&nvdisasm).args(["-c", "-hex"]).arg(&cubin));
+            let mut operands = 0;
+            for (text, word) in instructions(&listing) {
+                let instruction = Instruction::decode(sm, word.to_le_bytes()).unwrap();
+                assert_eq!(instruction.access(), listed_access(text), "sm_{sm}: {text}");
+                if let Some(operand) = instruction.operand() {
+                    check_operand(text, operand);
+                    operands += 1;
+                }
+            }
+            assert!(operands > 10, "sm_{sm}");
+        }
+        assert!(Instruction::decode(130, [0; 16]).is_none());
+    }
+}
