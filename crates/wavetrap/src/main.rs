@@ -21,6 +21,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Explain(commands::explain::Arguments),
+    Symbolize(commands::symbolize::Arguments),
 }
 
 /// Why no report could be made: the file, the cause and the next step.
@@ -31,6 +32,7 @@ pub struct Failure(pub String);
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Explain(arguments) => commands::explain::run(&arguments),
+        Command::Symbolize(arguments) => commands::symbolize::run(&arguments),
     };
     outcome.unwrap_or_else(|Failure(message)| {
         for line in message.lines() {
