@@ -1,11 +1,14 @@
 //! Code objects: symbols, source lines, inlining and unwinding.
 
+pub mod binaries;
 mod demangle;
 mod dwarf;
 mod object;
+pub mod process;
 mod ranges;
 mod sections;
 mod symbols;
+pub mod unwind;
 
 pub use demangle::{demangle, demangle_with_parameters, frame_of_symbol, kernel};
 pub use dwarf::{Reader, line_file_path, reader};

@@ -7,7 +7,7 @@ use wavetrap_binary::{Bytes, Elf};
 use wavetrap_model::Frame;
 
 use crate::demangle::{frame_of_symbol, qualified_name};
-use crate::dwarf::{self, DebugInfo, Reader};
+use crate::dwarf::{self, DebugInfo, Query, Reader};
 use crate::sections::{Relocate, Sections, is_code};
 use crate::symbols::{Symbol, Symbols};
 
@@ -138,8 +138,11 @@ impl CodeObject {
     /// Each has `offset`; `module` and `pc` are the caller's to add. For a return address, ask
     /// for the byte before it.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
-        let mut frames = self.info().frames(address, self.prefer_statements);
-        if let (Some(symbol), Some(outermost)) = (self.function_at(address), frames.last_mut()) {
+        let symbol = self.function_at(address);
+        let floor = symbol.map_or(0, |symbol| symbol.address);
+        let query = Query { address, floor, prefer_statements: self.prefer_statements };
+        let mut frames = self.info().frames(query);
+        if let (Some(symbol), Some(outermost)) = (symbol, frames.last_mut()) {
             // GCC gives a static C++ function no linkage name.
             let is_better = outermost.symbol.is_none() && qualified_name(symbol.name).is_some();
             if outermost.function.is_none() || is_better {

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
-use wavetrap_binary::elf::Section;
+use wavetrap_binary::elf::{PT_LOAD, Section, Segment};
 use wavetrap_binary::{Bytes, Compression, Elf, ReadAt};
 
 use crate::symbols::SymbolTable;
@@ -60,6 +60,10 @@ pub(crate) struct Sections {
     placed: FxHashMap<usize, u64>,
     by_name: OnceLock<FxHashMap<Box<str>, Section>>,
     loaded: Mutex<FxHashMap<usize, Bytes>>,
+}
+
+pub(crate) fn loads(elf: &Elf) -> impl Iterator<Item = Segment> {
+    elf.segments().filter(|segment| segment.kind == PT_LOAD)
 }
 
 pub(crate) fn is_code(section: &Section) -> bool {

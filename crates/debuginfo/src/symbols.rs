@@ -90,6 +90,18 @@ impl SymbolTable {
     }
 }
 
+/// The address of a global variable, found without building an index.
+pub(crate) fn find_variable(elf: &Elf, name: &str) -> Option<u64> {
+    let find = |kind| elf.sections().find(|section| section.kind == kind);
+    let table = SymbolTable::new(elf, &find(SHT_DYNSYM).or_else(|| find(SHT_SYMTAB))?);
+    let wanted = [name.as_bytes(), b"\0"].concat();
+    let is_wanted = |row: &Row| {
+        table.names.get(row.name_offset as usize..).is_some_and(|rest| rest.starts_with(&wanted))
+    };
+    let mut rows = (0..table.rows.len() / ROW_SIZE).filter_map(|index| table.row(index));
+    rows.find(|row| row.section != 0 && is_wanted(row)).map(|row| row.value)
+}
+
 /// The defined, named symbols of a file and of its separate debug file.
 pub(crate) struct Symbols {
     names: Vec<Bytes>,

@@ -14,6 +14,17 @@ pub(super) struct Function {
     /// Where it was inlined, if it was.
     pub call: Option<Place>,
     caller: Option<usize>,
+    /// Its first instruction. Cold parts may lie before it.
+    pub start: Option<u64>,
+    /// The calls that it makes, with those of all that was inlined into it.
+    pub calls: Vec<Call>,
+}
+
+pub(super) struct Call {
+    pub entry: UnitOffset,
+    /// The last byte of the instruction, or for some tail calls the first.
+    pub address: u64,
+    pub is_tail: bool,
 }
 
 pub(super) struct Functions {
@@ -54,6 +65,12 @@ impl Functions {
         indexes.map(|index| &self.functions[index]).collect()
     }
 
+    /// The function that an entry defines, if it has code.
+    pub fn defined_by(&self, entry: UnitOffset) -> Option<&Function> {
+        let index = self.functions.binary_search_by_key(&entry, |function| function.entry).ok()?;
+        Some(&self.functions[index])
+    }
+
     /// The scopes around an entry, innermost first.
     pub fn scopes(&self, entry: UnitOffset) -> impl Iterator<Item = UnitOffset> {
         self.scopes.covering(entry.0 as u64).map(|(range, ())| UnitOffset(range.start as usize))
@@ -78,6 +95,10 @@ impl Scan {
                     }
                     continue;
                 }
+                gimli::DW_TAG_call_site | gimli::DW_TAG_GNU_call_site => {
+                    self.call(unit, offset, abbreviation, &mut entries)?;
+                    continue;
+                }
                 gimli::DW_TAG_namespace
                 | gimli::DW_TAG_module
                 | gimli::DW_TAG_class_type
@@ -95,6 +116,34 @@ impl Scan {
             (_, Open::Function(index)) => Some(*index),
             (_, Open::Scope(_)) => None,
         }
+    }
+
+    fn call(
+        &mut self,
+        unit: UnitView<'_>,
+        entry: UnitOffset,
+        abbreviation: &Abbreviation,
+        entries: &mut EntriesRaw<'_, Reader>,
+    ) -> gimli::Result<()> {
+        let (mut address, mut is_tail) = (None, false);
+        for specification in abbreviation.attributes() {
+            let attribute = entries.read_attribute(*specification)?;
+            let value = || unit.raw().attr_address(attribute.value()).ok().flatten();
+            match attribute.name() {
+                gimli::DW_AT_call_return_pc | gimli::DW_AT_low_pc => {
+                    address = value().and_then(|after| after.checked_sub(1));
+                }
+                gimli::DW_AT_call_pc => address = address.or_else(value),
+                gimli::DW_AT_call_tail_call | gimli::DW_AT_GNU_tail_call => is_tail = true,
+                _ => {}
+            }
+        }
+        let caller = |index: &usize| self.functions[*index].caller;
+        let outermost = std::iter::successors(self.enclosing_function(), caller).last();
+        if let (Some(index), Some(address)) = (outermost, address) {
+            self.functions[index].calls.push(Call { entry, address, is_tail });
+        }
+        Ok(())
     }
 
     /// Reads a function's attributes, and keeps it if it has code.
@@ -132,7 +181,9 @@ impl Scan {
         if self.code.len() == before && !is_inlined {
             return Ok(None);
         }
-        self.functions.push(Function { entry, call: is_inlined.then_some(call), caller });
+        let (call, start) =
+            (is_inlined.then_some(call), self.code.get(before).map(|row| row.0.start));
+        self.functions.push(Function { entry, call, caller, start, calls: Vec::new() });
         Ok(Some(index))
     }
 }

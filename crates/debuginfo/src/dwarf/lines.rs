@@ -25,6 +25,14 @@ impl Place {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Query {
+    pub address: u64,
+    /// The start of its function. A sequence may run on over code that has no lines of its own.
+    pub floor: u64,
+    pub prefer_statements: bool,
+}
+
 struct Row {
     address: u64,
     place: Place,
@@ -67,10 +75,10 @@ impl LineTable {
         self.sequences.iter().map(|sequence| sequence.0.clone())
     }
 
-    pub fn find(&self, address: u64, prefer_statements: bool) -> Option<Place> {
+    pub fn find(&self, Query { address, floor, prefer_statements }: Query) -> Option<Place> {
         let rows = &self.sequences[*self.index.smallest(address)?].1;
         let rows = &rows[..rows.partition_point(|row| row.address <= address)];
-        let last = rows.last()?;
+        let last = rows.last().filter(|last| last.address >= floor)?;
         let mut alike = rows.iter().rev().take_while(|row| row.address == last.address);
         let statement = alike.find(|row| prefer_statements && row.is_statement);
         // On the same line, the last row has the better column.

@@ -1,6 +1,7 @@
 //! From an address to functions and lines. Only the units that are asked about are parsed: glibc
 //! has four thousand, and a stack passes through ten.
 
+mod calls;
 mod functions;
 mod lines;
 mod names;
@@ -14,8 +15,10 @@ use wavetrap_model::Frame;
 
 use crate::ranges::RangeMap;
 use crate::sections::Sections;
+pub(crate) use calls::{CallSite, Callee};
 use functions::Functions;
 use lines::LineTable;
+pub(crate) use lines::Query;
 pub use lines::line_file_path;
 
 /// Bytes that gimli may keep pointers into.
@@ -132,14 +135,16 @@ impl DebugInfo {
     }
 
     /// Never empty.
-    pub fn frames(&self, address: u64, prefer_statements: bool) -> Vec<Frame> {
-        let Some(unit) = self.unit_covering(address) else {
-            return vec![self.bare_line(address, prefer_statements).unwrap_or_default()];
+    pub fn frames(&self, query: Query) -> Vec<Frame> {
+        let Some(unit) = self.unit_covering(query.address) else {
+            return vec![self.bare_line(query).unwrap_or_default()];
         };
-        let row = unit.lines().find(address, prefer_statements);
+        let chain = unit.functions().chain(query.address);
+        let row =
+            unit.lines().find(if chain.is_empty() { query } else { Query { floor: 0, ..query } });
         let mut place = row.map(|row| row.frame(unit.file(row.file.into()))).unwrap_or_default();
         let mut frames = Vec::new();
-        for function in unit.functions().chain(address) {
+        for function in chain {
             let (name, symbol) = names::of_function(unit, function.entry);
             let inlined = function.call.is_some();
             frames.push(Frame { function: name, symbol, inlined, ..place });
@@ -191,9 +196,10 @@ impl DebugInfo {
             let mut indexes: Vec<usize> = units.covering(address).map(|row| *row.1).collect();
             indexes.sort_unstable();
             let units = || indexes.iter().filter_map(|index| self.unit(*index));
-            units()
-                .find(|unit| !unit.functions().chain(address).is_empty())
-                .or_else(|| units().find(|unit| unit.lines().find(address, false).is_some()))
+            units().find(|unit| !unit.functions().chain(address).is_empty()).or_else(|| {
+                units()
+                    .find(|unit| unit.lines().find(Query { address, ..Query::default() }).is_some())
+            })
         };
         let (listed, is_listed) = self.listed.get_or_init(|| self.read_aranges());
         search(listed).or_else(|| search(self.unlisted.get_or_init(|| self.read_ranges(is_listed))))
@@ -231,7 +237,7 @@ impl DebugInfo {
         RangeMap::new(ranges)
     }
 
-    fn bare_line(&self, address: u64, prefer_statements: bool) -> Option<Frame> {
+    fn bare_line(&self, query: Query) -> Option<Frame> {
         let (tables, ranges) = self.bare_lines.get_or_init(|| {
             let mut offsets = lines::program_offsets(&self.dwarf);
             if offsets.len() <= self.units.len() {
@@ -246,8 +252,8 @@ impl DebugInfo {
             let ranges = RangeMap::new(ranges);
             (tables, ranges)
         });
-        let table = &tables[*ranges.smallest(address)?];
-        let row = table.find(address, prefer_statements)?;
+        let table = &tables[*ranges.smallest(query.address)?];
+        let row = table.find(query)?;
         Some(row.frame(line_file_path(&self.dwarf, None, table.header.as_ref()?, row.file.into())))
     }
 }
