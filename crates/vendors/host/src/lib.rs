@@ -1,6 +1,13 @@
 //! Host processes.
 
-use wavetrap_vendor::Vendor;
+mod dump;
+mod runtime;
+
+use std::path::PathBuf;
+
+use wavetrap_binary::Elf;
+use wavetrap_model::Frame;
+use wavetrap_vendor::{Context, Opened, Vendor};
 
 const VENDOR: &str = wavetrap_model::HOST;
 
@@ -9,5 +16,13 @@ pub struct Host;
 impl Vendor for Host {
     fn name(&self) -> &'static str {
         VENDOR
+    }
+
+    fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {
+        dump::open_all(cores, context)
+    }
+
+    fn is_runtime_frame(&self, frame: &Frame) -> bool {
+        runtime::is_runtime_frame(frame)
     }
 }
