@@ -26,7 +26,29 @@ const LONGEST_NAME: usize = 1 << 16;
 
 /// The qualified name, without a parameter list or return type. A plain name stays as it is.
 pub fn demangle(symbol: &str) -> String {
-    display(symbol, DemangleOptions::new().no_params().no_return_type())
+    let name = display(symbol, DemangleOptions::new().no_params().no_return_type());
+    if name.contains('(') { without_enclosing_parameters(&name) } else { name }
+}
+
+/// A lambda's name holds the whole signature of the function around it: `sum(int) const::{...}`.
+fn without_enclosing_parameters(name: &str) -> String {
+    let (mut short, mut opened) = (String::new(), Vec::new());
+    for (at, letter) in name.char_indices() {
+        if letter == '(' {
+            opened.push(short.len());
+        }
+        short.push(letter);
+        let rest = name[at + letter.len_utf8()..].trim_start_matches(" const");
+        if letter == ')'
+            && let Some(start) = opened.pop()
+            && rest.starts_with("::")
+            && !short.ends_with("(anonymous namespace)")
+            && !short.ends_with("operator()")
+        {
+            short.truncate(start);
+        }
+    }
+    short.replace(" const::", "::").trim_end_matches(" const").to_owned()
 }
 
 /// As [`demangle`], with the parameter types where the symbol holds them: `scale(float*, int)`.
@@ -49,6 +71,11 @@ pub fn frame_of_symbol(symbol: &str) -> Frame {
 pub(crate) fn qualified_name(symbol: &str) -> Option<String> {
     let name = (symbol.starts_with("_Z") || symbol.starts_with("_R")).then(|| demangle(symbol))?;
     (!symbol.starts_with(&name)).then_some(name)
+}
+
+/// Whether a symbol is a Fortran program's, which compilers name alike whatever it is called.
+pub(crate) fn is_fortran_program(symbol: &str) -> bool {
+    matches!(symbol, "MAIN__" | "MAIN_" | "_QQmain")
 }
 
 fn display(symbol: &str, options: DemangleOptions) -> String {
@@ -104,7 +131,8 @@ fn cpp(symbol: &str, options: DemangleOptions) -> Option<String> {
     }
     let mut name = Bounded(String::new());
     parsed.structured_demangle(&mut name, &options).ok()?;
-    Some(name.0)
+    // An empty parameter pack leaves its comma behind.
+    Some(name.0.replace(", >", ">"))
 }
 
 fn fortran(symbol: &str) -> Option<String> {
@@ -128,6 +156,8 @@ mod tests {
             ("_ZN2ns5scaleIfEEvPT_i", "ns::scale<float>"),
             ("_ZN2ns4stepEi.isra.0.cold", "ns::step"),
             ("_ZNK4Grid2atEi", "Grid::at"),
+            ("_ZZNK4Grid3sumEiENKUliE_clEi", "Grid::sum::{lambda(int)#1}::operator()"),
+            ("_ZN12_GLOBAL__N_14stepEi", "(anonymous namespace)::step"),
             ("_Z4stepi._omp_fn.0", "step._omp_fn.0"),
             ("add_0_mix_aiv$local", "add_0_mix_aiv"),
             ("parent$1", "parent"),

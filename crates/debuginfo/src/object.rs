@@ -6,7 +6,7 @@ use wavetrap_binary::elf::{PT_LOAD, Section};
 use wavetrap_binary::{Bytes, Elf};
 use wavetrap_model::Frame;
 
-use crate::demangle::{frame_of_symbol, qualified_name};
+use crate::demangle::{frame_of_symbol, is_fortran_program, qualified_name};
 use crate::dwarf::{self, DebugInfo, Query, Reader};
 use crate::sections::{Relocate, Sections, is_code};
 use crate::symbols::{Symbol, Symbols};
@@ -148,6 +148,8 @@ impl CodeObject {
             if outermost.function.is_none() || is_better {
                 let named = frame_of_symbol(symbol.name);
                 (outermost.function, outermost.symbol) = (named.function, named.symbol);
+            } else if is_fortran_program(symbol.name) {
+                outermost.symbol = Some(symbol.name.to_owned());
             }
             outermost.function_offset = Some(address - symbol.address);
         }

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering;
 use wavetrap_model::{Frame, Missing};
 
 use crate::binaries::{Binaries, Binary, Wanted};
+use crate::demangle::is_fortran_program;
 use crate::sections::loads;
 use crate::unwind::cfi::Rules;
 use crate::unwind::{Architecture, Found, Memory, StackFrame};
@@ -21,6 +22,12 @@ pub const OMITTED_FRAMES: &str = "<frames omitted>";
 
 const PF_X: u32 = 1;
 const PF_W: u32 = 2;
+
+/// Whether a frame is the program's `main`, or a Fortran program, whose `main` is generated.
+pub fn is_main(frame: &Frame) -> bool {
+    frame.function.as_deref() == Some("main")
+        || frame.symbol.as_deref().is_some_and(is_fortran_program)
+}
 
 pub struct AddressSpace {
     binaries: Arc<Binaries>,
@@ -123,10 +130,9 @@ impl AddressSpace {
             }
             let chain =
                 self.inline_chain(frame.pc, frame.instruction(), frame.found == Found::Guessed);
-            let is_main =
-                chain.last().is_some_and(|outer| outer.function.as_deref() == Some("main"));
+            let is_last = chain.last().is_some_and(is_main);
             frames.extend(chain.into_iter().map(|frame| (frame, Some(depth))));
-            if is_main {
+            if is_last {
                 break;
             } else if frame.omitted > 0 {
                 frames.push((Frame::named(OMITTED_FRAMES), None));

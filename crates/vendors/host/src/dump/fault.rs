@@ -1,5 +1,6 @@
 //! A core's crash as an event.
 
+use wavetrap_debuginfo::process::is_main;
 use wavetrap_debuginfo::unwind::{End, Memory, StackFrame};
 use wavetrap_model::{Access, Event, Fault, Kind, Signal, Target, Thread, Witness, base_name};
 
@@ -152,8 +153,7 @@ impl Core {
                     .to_owned(),
             );
         }
-        let reaches_main =
-            event.frames.last().is_some_and(|last| last.function.as_deref() == Some("main"));
+        let reaches_main = event.frames.last().is_some_and(is_main);
         let reason = match self.stack(unit).end {
             _ if reaches_main => None,
             End::Outermost => None,

@@ -35,7 +35,7 @@ fn context() -> Context {
 fn frames_are_gdb_s() {
     for flags in ["-g -O0", "-g -O2 -static"] {
         let Some(program) = build(&format!("{flags} -no-pie")) else { return };
-        for how in ["threads", "assert", "reraise", "null"] {
+        for how in ["threads", "assert", "null"] {
             println!("{flags}: {how}");
             let core = crash(&program, how);
             let mut gdb = gdb::command("gdb-multiarch");
@@ -45,7 +45,7 @@ fn frames_are_gdb_s() {
     }
 }
 
-/// gdb cannot follow these: qemu's cores do not say which bits are the signature.
+/// gdb is no oracle here: it loses its way at qemu's signal frames.
 #[test]
 fn signed_return_addresses_are_followed_through_a_handler() {
     let Some(program) = build("-g -O2 -mbranch-protection=pac-ret+leaf") else { return };

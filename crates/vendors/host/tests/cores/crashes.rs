@@ -69,7 +69,7 @@ fn fortran_is_seen_through_its_runtime_s_handler() {
     let Some(program) = Program::build("gfortran", "crash.f90", "-g") else { return };
     let event = event(&program, "handled");
     assert_eq!((event.signal, event.address), (SEGV, Some(0)));
-    assert_eq!(names(&event.frames), ["grid::halo", "sweep", "solver", "main"]);
+    assert_eq!(names(&event.frames), ["grid::halo", "sweep", "solver"]);
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn cpp_names_are_qualified() {
     let Some(program) = Program::build("g++", "crash.cpp", "-g -O2") else { return };
     let event = event(&program, "");
     let names = names(&event.frames);
-    assert_eq!(names[0], "mesh::Grid<int>::at");
+    assert!(names.contains(&"mesh::Grid<int>::sum::{lambda(int)#1}::operator()"), "{names:?}");
     assert!(names.contains(&"mesh::(anonymous namespace)::refine"), "{names:?}");
 }
 

@@ -35,6 +35,8 @@ fn parse(line: &str) -> Line {
 }
 
 fn backtraces(mut gdb: Command, program: &Path, core: &Path) -> BTreeMap<u64, Vec<Line>> {
+    // On some stacks gdb would go round for ever.
+    gdb.args(["-iex", "set backtrace limit 200"]);
     let steps = ["set print frame-arguments presence", "echo ===\\n", "thread apply all bt"];
     let text = run(gdb.args(steps.iter().flat_map(|step| ["-ex", step])).arg(program).arg(core));
     let threads = text.split_once("===\n").unwrap().1.split("\nThread ").skip(1);
@@ -78,9 +80,6 @@ pub fn assert_same_frames(target: &dyn Target, gdb: Command, program: &Path, cor
         // Of a tail call made from inlined code, gdb shows only the innermost function.
         ours.dedup_by(|outer, inner| outer.inferred && outer.pc == inner.pc);
         let theirs = &expected[&id];
-        // gdb goes on past a Fortran program's `main`.
-        let main = theirs.iter().position(|line| line.function.starts_with("main ("));
-        let theirs = &theirs[..main.map_or(theirs.len(), |main| main + 1)];
         let same = ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| agrees(a, b));
         let ours: Vec<_> = ours.iter().map(|frame| format!("{:x?} {frame}", frame.pc)).collect();
         let theirs: Vec<_> =
@@ -116,7 +115,9 @@ fn c_stripped_static_and_from_other_tools() {
         "-gdwarf-4 -O2 -no-pie -fno-asynchronous-unwind-tables",
     ];
     compare("gcc", "crash.c", &builds, &["threads"]);
-    compare("clang-19", "crash.c", &["-g -O2 -fuse-ld=lld -gz=zlib"], &["threads"]);
+    // gdb 13 does not read clang's record of a tail call.
+    let flags = "-g -O2 -fuse-ld=lld -gz=zlib -fno-optimize-sibling-calls";
+    compare("clang-19", "crash.c", &[flags], &["threads"]);
 }
 
 #[test]
