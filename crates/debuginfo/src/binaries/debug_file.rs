@@ -88,7 +88,9 @@ impl Finder<'_> {
     }
 
     fn supplement(&mut self, path: &Path, elf: &Elf) -> Option<File> {
-        let (name, id) = link(elf, ".gnu_debugaltlink")?;
+        // Stripping leaves the link behind.
+        let is_needed = |_: &_| Sections::new(elf.clone(), None).has(".debug_info");
+        let (name, id) = link(elf, ".gnu_debugaltlink").filter(is_needed)?;
         // A relative name starts from the file itself, not from its link under `.build-id`.
         let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let home = real.parent().unwrap_or(&real);

@@ -67,6 +67,7 @@ impl Core {
         }
         if cause.signal == SIGABRT && !is_sent {
             event.message = self.abort_message();
+            describe_exception(&mut event);
         }
         describe_code(&mut event, &cause);
         self.describe_delivery(&mut event, &cause);
@@ -113,7 +114,7 @@ impl Core {
     fn describe_access(&self, event: &mut Event, cause: &Cause, top: &StackFrame) {
         let is_wild = cause.code != Some(SI_KERNEL) && !self.space.is_code(top.pc, &self.memory);
         if cause.address == Some(top.pc) || (cause.address.is_none() && is_wild) {
-            (event.address, event.access) = (Some(top.pc), Some(Access::Execute));
+            (event.address, event.access) = (None, Some(Access::Execute));
             event.predicate = Some(match top.pc {
                 0 => "jumped through a null pointer".to_owned(),
                 pc => format!("jumped to {pc:#x}, where there is no code"),
@@ -178,6 +179,13 @@ impl Core {
                 base_name(&path)
             ));
         }
+    }
+}
+
+fn describe_exception(event: &mut Event) {
+    let has = |name| event.frames.iter().any(|frame| frame.function.as_deref() == Some(name));
+    if has("std::terminate") && (has("__cxa_throw") || has("__cxa_rethrow")) {
+        event.note("It threw a C++ exception that nothing caught.");
     }
 }
 

@@ -68,13 +68,14 @@ fn a_handler_of_a_harmless_signal_is_blamed_for_its_own_abort() {
 fn fortran_is_seen_through_its_runtime_s_handler() {
     let Some(program) = Program::build("gfortran", "crash.f90", "-g") else { return };
     let event = event(&program, "handled");
-    assert_eq!((event.signal, event.address), (SEGV, Some(0)));
+    assert_eq!((event.signal, event.address), (SEGV, Some(0x1230)));
     assert_eq!(names(&event.frames), ["grid::halo", "sweep", "solver"]);
 }
 
 #[test]
 fn cpp_names_are_qualified() {
     let Some(program) = Program::build("g++", "crash.cpp", "-g -O2") else { return };
+    assert_eq!(event(&program, "throw").notes, ["It threw a C++ exception that nothing caught."]);
     let event = event(&program, "");
     let names = names(&event.frames);
     assert!(names.contains(&"mesh::Grid<int>::sum::{lambda(int)#1}::operator()"), "{names:?}");
@@ -97,7 +98,10 @@ fn a_wild_call_names_its_caller() {
     let Some(program) = Program::c("-g -O2") else { return };
     for (how, address) in [("null", 0), ("wild", 0x5550)] {
         let event = event(&program, how);
-        assert_eq!((event.pc, event.access), (Some(address), Some(Access::Execute)));
+        assert_eq!(
+            (event.pc, event.address, event.access),
+            (Some(address), None, Some(Access::Execute))
+        );
         assert_eq!(names(&event.frames), ["??", "jump", "main"]);
         assert_eq!(event.frames[1].line, line("jump"));
     }

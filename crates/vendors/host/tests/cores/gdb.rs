@@ -80,6 +80,9 @@ pub fn assert_same_frames(target: &dyn Target, gdb: Command, program: &Path, cor
         // Of a tail call made from inlined code, gdb shows only the innermost function.
         ours.dedup_by(|outer, inner| outer.inferred && outer.pc == inner.pc);
         let theirs = &expected[&id];
+        // gdb goes on past `main` when a Fortran program was inlined into it.
+        let main = theirs.iter().position(|line| line.function.starts_with("main ("));
+        let theirs = &theirs[..main.map_or(theirs.len(), |main| main + 1)];
         let same = ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| agrees(a, b));
         let ours: Vec<_> = ours.iter().map(|frame| format!("{:x?} {frame}", frame.pc)).collect();
         let theirs: Vec<_> =

@@ -109,6 +109,9 @@ fn what_dwz_moved_out_is_read() {
     let target = open(&core);
     assert_eq!(fault(&*target).frames[0].line, line("store"));
     assert!(target.problems()[0].starts_with("common.debug, which holds part"));
+    program.shell("rm crash.debug");
+    let target = open(&core);
+    assert_eq!((fault(&*target).frames[0].line, target.problems().len()), (None, 0));
 }
 
 /// Answers one request with `body`, and returns the request's first line.

@@ -1,4 +1,4 @@
-! Writes through a null pointer, in a module procedure.
+! Writes through a bad pointer, in a module procedure.
 module grid
 contains
   subroutine halo(cell, value)
@@ -10,9 +10,11 @@ end module
 
 subroutine sweep(value)
   use grid
+  use iso_c_binding
   integer :: value
-  integer, pointer, volatile :: cell
-  nullify(cell)
+  integer, pointer :: cell
+  integer(c_intptr_t), volatile :: address = 4656
+  call c_f_pointer(transfer(address, c_null_ptr), cell)
   call halo(cell, value)
   print *, cell
 end subroutine
