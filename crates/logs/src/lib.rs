@@ -1,5 +1,6 @@
 //! Job logs as a stream of lines, and the grammars that belong to no vendor.
 
+mod block;
 mod collectives;
 mod file_name;
 pub mod gdb;
@@ -12,6 +13,7 @@ mod time;
 mod triggers;
 mod wrap;
 
+pub use block::{Block, Step};
 pub use collectives::advice as collective_advice;
 pub use grammar::{Grammar, Line, Records, Rule, Rules, Speaker};
 #[doc(hidden)]
@@ -46,3 +48,16 @@ pub fn number<T: std::str::FromStr>(found: &regex::Captures<'_>, group: usize) -
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
     launchers::grammars().into_iter().chain(collectives::grammars()).collect()
 }
+
+/// A captured group's text, if it matched.
+pub fn text_of<'a>(found: &regex::Captures<'a>, group: usize) -> Option<&'a str> {
+    found.get(group).map(|group| group.as_str())
+}
+
+/// Three captured numbers in a row, such as a block's x, y and z.
+pub fn triple(found: &regex::Captures<'_>, first: usize) -> Option<[u32; 3]> {
+    Some([number(found, first)?, number(found, first + 1)?, number(found, first + 2)?])
+}
+
+/// A stack deeper than this is cut: the rest is recursion, or damage.
+pub const MOST_FRAMES: usize = 256;

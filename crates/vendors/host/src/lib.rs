@@ -1,12 +1,14 @@
 //! Host processes.
 
 mod dump;
+mod log;
 mod runtime;
 
 use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
-use wavetrap_model::Frame;
+use wavetrap_logs::Grammar;
+use wavetrap_model::{Event, Frame};
 use wavetrap_vendor::{Context, Opened, Vendor};
 
 const VENDOR: &str = wavetrap_model::HOST;
@@ -16,6 +18,14 @@ pub struct Host;
 impl Vendor for Host {
     fn name(&self) -> &'static str {
         VENDOR
+    }
+
+    fn grammars(&self) -> Vec<Box<dyn Grammar>> {
+        log::grammars()
+    }
+
+    fn advice(&self, event: &Event) -> Vec<String> {
+        log::advice(event)
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

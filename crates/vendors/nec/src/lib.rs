@@ -3,12 +3,14 @@
 mod dump;
 mod exception;
 mod instruction;
+mod log;
 mod object;
 
 use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
-use wavetrap_model::{Frame, base_name};
+use wavetrap_logs::Grammar;
+use wavetrap_model::{Event, Frame, base_name};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nec";
@@ -19,6 +21,14 @@ pub struct Nec;
 impl Vendor for Nec {
     fn name(&self) -> &'static str {
         VENDOR
+    }
+
+    fn grammars(&self) -> Vec<Box<dyn Grammar>> {
+        log::grammars()
+    }
+
+    fn advice(&self, event: &Event) -> Vec<String> {
+        log::advice(event)
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

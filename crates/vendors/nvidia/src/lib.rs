@@ -4,13 +4,15 @@ mod cubin;
 mod dump;
 mod exception;
 mod fatbin;
+mod log;
 mod objects;
 mod sass;
 
 use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
-use wavetrap_model::Frame;
+use wavetrap_logs::Grammar;
+use wavetrap_model::{Event, Frame};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nvidia";
@@ -41,6 +43,14 @@ pub struct Nvidia;
 impl Vendor for Nvidia {
     fn name(&self) -> &'static str {
         VENDOR
+    }
+
+    fn grammars(&self) -> Vec<Box<dyn Grammar>> {
+        log::grammars()
+    }
+
+    fn advice(&self, event: &Event) -> Vec<String> {
+        log::advice(event)
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

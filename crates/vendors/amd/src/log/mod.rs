@@ -1,0 +1,42 @@
+//! What ROCm's runtimes, the amdgpu driver and rocgdb print.
+
+mod driver;
+mod runtime;
+mod transcript;
+
+use wavetrap_logs::{Block, Grammar, Rules};
+use wavetrap_model::{Event, Kind};
+
+pub fn grammars() -> Vec<Box<dyn Grammar>> {
+    vec![
+        Box::new(Rules(runtime::RULES)),
+        Box::new(runtime::Aborts::default()),
+        Box::new(driver::PageFaults::default()),
+        Box::new(Rules(driver::RULES)),
+        transcript::Stop::grammar(),
+        transcript::Listing::grammar(),
+    ]
+}
+
+pub fn advice(event: &Event) -> Vec<String> {
+    let has_line = event.frames.iter().any(|frame| frame.line.is_some());
+    let has_dump = event.evidence.iter().any(|evidence| evidence.line.is_none());
+    let written = event.details.get("dump").filter(|_| !has_dump);
+    let lines = "build the kernel with -g to get source lines; optimisation can stay on";
+    let steps: &[&str] = match event.kind {
+        _ if event.hardware || has_line => &[],
+        Kind::OutOfMemory | Kind::Notice => &[],
+        _ if written.is_some() => {
+            return written
+                .map(|path| format!("add {path}, and the host core that was written with it"))
+                .into_iter()
+                .collect();
+        }
+        _ if has_dump || !event.frames.is_empty() => &[lines],
+        _ => &[
+            "set `ulimit -c unlimited` and HSA_ENABLE_DEBUG=1, and keep both the GPU core and the host core: they name the kernel and wave",
+            lines,
+        ],
+    };
+    steps.iter().map(|step| (*step).to_owned()).collect()
+}

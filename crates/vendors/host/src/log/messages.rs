@@ -1,0 +1,132 @@
+//! One-line reports of the kernel, the shell, and the C and C++ libraries.
+
+use wavetrap_logs::{Block, Line, Rule, Step, gdb, hex, number, pattern, text_of};
+use wavetrap_model::{Access, Event, Facts, Fields, Frame, HOST, Kind, Signal, Witness};
+
+use super::signalled;
+
+pub const RULES: &[Rule] = &[
+    (": segfault at ", kernel_segfault),
+    ("Killed process ", kernel_oom),
+    (": Assertion `", assertion),
+    ("double free ", heap_corruption),
+    ("corrupted ", heap_corruption),
+    ("(): invalid ", heap_corruption),
+    ("stack smashing detected", heap_corruption),
+    ("buffer overflow detected", heap_corruption),
+    ("Segmentation fault", shell_report),
+    ("(core dumped)", shell_report),
+    (" Killed    ", shell_report),
+    (" Aborted    ", shell_report),
+    (" Bus error    ", shell_report),
+];
+
+fn kernel_segfault(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let found = pattern!(
+        r"(\S+)\[([0-9]+)\]: segfault at ([0-9a-f]+) ip ([0-9a-f]+) sp \S+ error ([0-9a-f]+)(?: in ([^\[ ]+))?"
+    )
+    .captures(line.text)?;
+    let mut event = signalled(line, Signal(11));
+    // The number is the thread's, which is the pid only for the main thread.
+    event.process.pid = number(&found, 2);
+    event.infer("pids");
+    event.add_unit(Fields::new().with_known("thread", event.process.pid).with("name", &found[1]));
+    (event.address, event.pc) = (hex(&found[3]), hex(&found[4]));
+    event.access = hex(&found[5]).map(|code| match code {
+        _ if code & 0x10 != 0 => Access::Execute,
+        _ if code & 2 != 0 => Access::Write,
+        _ => Access::Read,
+    });
+    if let Some(module) = text_of(&found, 6) {
+        event.note(format!("The kernel places the crash in {module}."));
+    }
+    facts.add(event);
+    Some(())
+}
+
+fn kernel_oom(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let found = pattern!(
+        r"Killed process ([0-9]+) \((.*)\),? (?:UID [0-9]+, )?total-vm:\S+ anon-rss:([0-9]+)kB"
+    )
+    .captures(line.text)?;
+    let mut event = line.event(Kind::OutOfMemory, Witness::Fault, Some(HOST));
+    (event.process.pid, event.signal) = (number(&found, 1), Some(Signal::KILL));
+    let short = if line.text.contains("cgroup") { "its cgroup" } else { "the node" };
+    let size = wavetrap_model::byte_size(number::<u64>(&found, 3)?.saturating_mul(1024));
+    event.message =
+        Some(format!("the kernel killed {}, which held {size}, when {short} ran out", &found[2]));
+    event.detail = Some("oom-kill".into());
+    facts.add(event);
+    Some(())
+}
+
+/// glibc's form starts with the program's name. Device runtimes print theirs without one.
+fn assertion(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let found = pattern!(r"[^\s:]+: ([^\s:]+):([0-9]+): (.+?): Assertion `(.*)' failed\.")
+        .captures(line.text)?;
+    let mut event = signalled(line, Signal::ABORT);
+    event.frames =
+        [Frame::at(Some(&gdb::function_name(&found[3])), &found[1], number(&found, 2)?)].into();
+    event.message = Some(format!("Assertion `{}' failed.", &found[4]));
+    event.details.set("assertion", &found[4]);
+    facts.add(event);
+    Some(())
+}
+
+fn heap_corruption(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let found = pattern!(
+        r"(?:^|': )((?:free|malloc|realloc|munmap_chunk|malloc_consolidate)\(\): [a-z][^:]*|double free or corruption \(.*\)|corrupted (?:double-linked list|size vs\. prev_size)[^:]*)|^\*\*\* ((?:stack smashing|buffer overflow) detected) \*\*\*"
+    )
+    .captures(line.text)?;
+    let mut event = signalled(line, Signal::ABORT);
+    event.message = text_of(&found, 1).or(text_of(&found, 2)).map(str::to_owned);
+    event.note("The C library found memory already corrupted: the bad write was earlier, and may be anywhere.");
+    event.next_steps.push("build with -g -fsanitize=address to catch the write itself".into());
+    facts.add(event);
+    Some(())
+}
+
+/// How sh, bash and zsh say that a command died.
+fn shell_report(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let found = pattern!(
+        r"^(?:\S+: line [0-9]+: +([0-9]+) |\[[0-9]+\] +(?:[-+] +)?([0-9]+) )?([Ss]egmentation fault|Aborted|IOT instruction|Killed|Bus error|Illegal instruction|Floating point exception)(?: \(core dumped\)|$|  )"
+    )
+    .captures(line.text)?;
+    let signal = match &found[3] {
+        "IOT instruction" => Signal::ABORT,
+        name => Signal::from_text(&name.replace("segm", "Segm"))?,
+    };
+    let mut event = Event { witness: Witness::Exit, vendor: None, ..signalled(line, signal) };
+    event.process.pid = number(&found, 1).or(number(&found, 2)).or(event.process.pid);
+    facts.add(event);
+    Some(())
+}
+
+/// An uncaught C++ exception.
+pub struct Terminate(Event);
+
+impl Block for Terminate {
+    const TRIGGERS: &'static [&'static str] = &["terminate called after throwing"];
+    const PATIENCE: u64 = 8;
+
+    fn open(line: &Line<'_>) -> Option<Self> {
+        let thrown = pattern!(r"throwing an instance of '([^']*)'").captures(line.text)?;
+        let kind = if &thrown[1] == "std::bad_alloc" { Kind::OutOfMemory } else { Kind::Exception };
+        Some(Self(Event {
+            kind,
+            detail: Some(thrown[1].to_owned()),
+            ..signalled(line, Signal::ABORT)
+        }))
+    }
+
+    fn extend(&mut self, line: &Line<'_>) -> Step {
+        let Some((_, what)) = line.text.split_once("what():  ") else { return Step::Foreign };
+        self.0.message = Some(what.chars().take(1000).collect());
+        self.0.evidence = vec![line.evidence()];
+        Step::Last
+    }
+
+    fn report(self, facts: &mut Facts) {
+        facts.add(self.0);
+    }
+}

@@ -1,0 +1,51 @@
+//! What CUDA, its driver and cuda-gdb print.
+
+mod progress;
+mod runtime;
+mod transcript;
+mod xid;
+
+use wavetrap_logs::{Block, Grammar, Rules};
+use wavetrap_model::{Event, Kind};
+
+pub fn grammars() -> Vec<Box<dyn Grammar>> {
+    vec![
+        Box::new(Rules(runtime::RULES)),
+        Box::new(Rules(xid::RULES)),
+        runtime::FailedCall::grammar(),
+        progress::Progress::grammar(),
+        transcript::Stop::grammar(),
+    ]
+}
+
+pub fn advice(event: &Event) -> Vec<String> {
+    let has_line = event.frames.iter().any(|frame| frame.line.is_some());
+    let has_dump = event.evidence.iter().any(|evidence| evidence.line.is_none());
+    let written = event.details.get("dump").filter(|_| !has_dump);
+    let lines = "build the kernel with -lineinfo to get source lines; optimisation can stay on";
+    let steps: &[&str] = match event.kind {
+        _ if event.hardware => &["run nvidia-bug-report.sh on that node before it is reset"],
+        Kind::OutOfMemory => &[
+            "in PyTorch, PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True helps where much is reserved but unallocated",
+        ],
+        _ if written.is_some() => {
+            return written
+                .map(|path| format!("add the dump that this run wrote: {path}"))
+                .into_iter()
+                .collect();
+        }
+        Kind::DeviceAssert if has_line && !has_dump => {
+            &["set CUDA_LAUNCH_BLOCKING=1 to make the host's stack show the launch"]
+        }
+        Kind::IllegalAddress if has_line && event.address.is_none() => {
+            &["add the node's `dmesg -T`: its Xid 31 line has the faulting page"]
+        }
+        _ if has_line || event.kind == Kind::Notice => &[],
+        _ if event.kernel.is_some() => &[lines],
+        _ => &[
+            "set CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory,skip_nonrelocated_elf_images to get a small dump that names the kernel",
+            lines,
+        ],
+    };
+    steps.iter().map(|step| (*step).to_owned()).collect()
+}

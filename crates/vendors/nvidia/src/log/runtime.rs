@@ -1,0 +1,184 @@
+//! The errors that CUDA calls return, and device asserts.
+
+use wavetrap_logs::{Block, Line, Rule, Step, gdb, number, pattern, text_of, triple};
+use wavetrap_model::{Event, Facts, Fields, Frame, Kernel, Kind, Witness};
+
+use crate::VENDOR;
+
+pub const RULES: &[Rule] = &[
+    ("], thread: [", assertion),
+    ("CUDA out of memory", out_of_memory),
+    ("libtorch_cuda.so", |_, facts| {
+        facts.vendor_hint = Some(VENDOR);
+        Some(())
+    }),
+];
+
+/// Errors that outlive the kernel that caused them: text, the two APIs' names, and kind.
+const STICKY: [(&str, &str, &str, Kind); 10] = [
+    (
+        "an illegal memory access was encountered",
+        "cudaErrorIllegalAddress",
+        "CUDA_ERROR_ILLEGAL_ADDRESS",
+        Kind::IllegalAddress,
+    ),
+    ("device-side assert triggered", "cudaErrorAssert", "CUDA_ERROR_ASSERT", Kind::DeviceAssert),
+    (
+        "uncorrectable ECC error encountered",
+        "cudaErrorECCUncorrectable",
+        "CUDA_ERROR_ECC_UNCORRECTABLE",
+        Kind::EccUncorrectable,
+    ),
+    (
+        "uncorrectable NVLink error",
+        "cudaErrorNvlinkUncorrectable",
+        "CUDA_ERROR_NVLINK_UNCORRECTABLE",
+        Kind::LinkError,
+    ),
+    (
+        "an illegal instruction was encountered",
+        "cudaErrorIllegalInstruction",
+        "CUDA_ERROR_ILLEGAL_INSTRUCTION",
+        Kind::IllegalInstruction,
+    ),
+    (
+        "misaligned address",
+        "cudaErrorMisalignedAddress",
+        "CUDA_ERROR_MISALIGNED_ADDRESS",
+        Kind::MisalignedAddress,
+    ),
+    (
+        "unspecified launch failure",
+        "cudaErrorLaunchFailure",
+        "CUDA_ERROR_LAUNCH_FAILED",
+        Kind::DeviceException,
+    ),
+    (
+        "the launch timed out and was terminated",
+        "cudaErrorLaunchTimeout",
+        "CUDA_ERROR_LAUNCH_TIMEOUT",
+        Kind::GpuHangReset,
+    ),
+    ("CUDA error: unknown error", "cudaErrorUnknown", "CUDA_ERROR_UNKNOWN", Kind::DeviceException),
+    (
+        "CUDA error: out of memory",
+        "cudaErrorMemoryAllocation",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        Kind::OutOfMemory,
+    ),
+];
+
+/// A call that returned such an error. Its place is where the error was noticed, no more.
+pub struct FailedCall(Event);
+
+impl Block for FailedCall {
+    const TRIGGERS: &'static [&'static str] = &[
+        STICKY[0].0,
+        STICKY[1].0,
+        STICKY[2].0,
+        STICKY[3].0,
+        STICKY[4].0,
+        STICKY[5].0,
+        STICKY[6].0,
+        STICKY[7].0,
+        STICKY[8].0,
+        STICKY[9].0,
+        "cudaError",
+        "CUDA_ERROR_",
+    ];
+    const PATIENCE: u64 = 2;
+
+    fn open(line: &Line<'_>) -> Option<Self> {
+        let text = line.text;
+        // HIP borrows CUDA's wording, and PyTorch's hint quotes the error's name.
+        if pattern!(r"\bHIP\b|\bhip[A-Z]|Search for `").is_match(text) {
+            return None;
+        }
+        let (words, .., kind) = STICKY.iter().find(|(words, runtime, driver, _)| {
+            [words, runtime, driver].iter().any(|name| text.contains(**name))
+        })?;
+        // Host sanitizers speak of misaligned addresses too.
+        if *kind == Kind::MisalignedAddress && !pattern!(r"(?i)cuda|gpu").is_match(text) {
+            return None;
+        }
+        let is_memory = *kind == Kind::OutOfMemory;
+        let mut event = line.event(
+            *kind,
+            if is_memory { Witness::Fault } else { Witness::Noticed },
+            Some(VENDOR),
+        );
+        event.message = Some(words.trim_start_matches("CUDA error: ").to_owned());
+        event.hardware = matches!(kind, Kind::EccUncorrectable | Kind::LinkError);
+        // Frameworks probe with allocations that may fail, and log that they did.
+        event.went_on = is_memory && !text.contains("CUDA error") && !text.contains("Error");
+        if let Some(found) = pattern!(r"amrex::Abort::([0-9]+)::").captures(text) {
+            event.process.rank = number(&found, 1);
+        }
+        let place = pattern!(r"([^\s:(]+\.(?:cu|cuh|cpp|cc|c|h|hpp|H))(?::| line |\()([0-9]+)")
+            .captures(text);
+        event.frames = place
+            .and_then(|place| Some(Frame::at(None, &place[1], number(&place, 2)?)))
+            .into_iter()
+            .collect();
+        Some(Self(event))
+    }
+
+    /// ggml gives the device and the call on a second line.
+    fn extend(&mut self, line: &Line<'_>) -> Step {
+        let call = pattern!(r"current device: ([0-9]+), in function (\S+) at (\S+):([0-9]+)");
+        let Some(found) = call.captures(line.text) else { return Step::Foreign };
+        self.0.device = Fields::new().with_known("ordinal", number::<u32>(&found, 1));
+        self.0.frames =
+            [Frame::at(Some(&found[2]), &found[3], number(&found, 4).unwrap_or(0))].into();
+        Step::Last
+    }
+
+    fn report(self, facts: &mut Facts) {
+        facts.add(self.0);
+    }
+}
+
+/// One line for each failing thread. The function may be a whole template signature.
+fn assertion(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let (place, rest) = line.text.split_once(": block: [")?;
+    let thread = pattern!(
+        r"^([0-9]+),([0-9]+),([0-9]+)\], thread: \[([0-9]+),([0-9]+),([0-9]+)\] Assertion `"
+    )
+    .captures(rest)?;
+    let condition = &rest[thread.get(0)?.end()..];
+    let condition = condition.split_once("` failed").map_or(condition, |(condition, _)| condition);
+    let place = pattern!(r"([^\s:\]]+):([0-9]+): ").captures(place).zip(Some(place));
+    let mut event = line.event(Kind::DeviceAssert, Witness::Fault, Some(VENDOR));
+    if let Some((found, whole)) = place {
+        let signature = &whole[found.get(0)?.end()..];
+        let function = gdb::function_name(signature);
+        // Triton prints `unknown`, and a lambda or a device function is not the kernel.
+        let is_named = function != "unknown" && !function.is_empty();
+        if is_named && !function.contains("operator") && !function.contains("lambda") {
+            event.kernel = Some(Kernel { symbol: function.clone(), name: function.clone() });
+            event.infer("kernel");
+        }
+        event.frames =
+            [Frame::at(Some(&*function).filter(|_| is_named), &found[1], number(&found, 2)?)]
+                .into();
+    }
+    event.message = Some(format!("Assertion `{condition}` failed."));
+    event.details.set("assertion", condition);
+    event.add_unit(
+        Fields::new().with("block", triple(&thread, 1)?).with("thread", triple(&thread, 4)?),
+    );
+    facts.add(event);
+    Some(())
+}
+
+fn out_of_memory(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let said =
+        pattern!(r"(CUDA out of memory\. Tried to allocate [0-9.]+ \w+)(?:.{1,3}GPU ([0-9]+))?");
+    let found = said.captures(line.text)?;
+    let mut event = line.event(Kind::OutOfMemory, Witness::Fault, Some(VENDOR));
+    event.message = text_of(&found, 1).map(str::to_owned);
+    event.device = Fields::new().with_known("ordinal", number::<u32>(&found, 2));
+    event.went_on = !line.text.contains("Error");
+    facts.add(event);
+    Some(())
+}
