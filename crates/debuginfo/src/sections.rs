@@ -42,6 +42,14 @@ impl Relocation {
         Self::add(site, width, self.value());
     }
 
+    /// The [`Relocate`] of a machine whose debug sections use just two types: the absolute ones of
+    /// 64 and of 32 bits.
+    pub fn absolute<const WIDE: u32, const NARROW: u32>(relocations: &[Self], site: &mut [u8]) {
+        for relocation in relocations.iter().filter(|it| it.kind == WIDE || it.kind == NARROW) {
+            relocation.store(site, if relocation.kind == WIDE { 8 } else { 4 });
+        }
+    }
+
     /// Adds to the little-endian number of `width` bytes at `site`, if all of it is there.
     pub fn add(site: &mut [u8], width: usize, value: u64) {
         let mut word = [0; 8];

@@ -1,5 +1,6 @@
 //! Host processes.
 
+mod code;
 mod dump;
 mod log;
 mod runtime;
@@ -9,7 +10,7 @@ use std::path::PathBuf;
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_model::{Event, Frame};
-use wavetrap_vendor::{Context, Opened, Vendor};
+use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = wavetrap_model::HOST;
 
@@ -30,6 +31,10 @@ impl Vendor for Host {
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {
         dump::open_all(cores, context)
+    }
+
+    fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {
+        code::open(file).into_iter().map(|code| Ok(Box::new(code) as _)).collect()
     }
 
     fn is_runtime_frame(&self, frame: &Frame) -> bool {

@@ -30,15 +30,5 @@ pub fn parse(bytes: &Bytes) -> Option<Elf> {
 
 pub fn code(elf: Elf) -> Result<PlainCode, String> {
     let label = generation(elf.header.flags & FLAGS_GENERATION)?.to_ascii_lowercase();
-    Ok(PlainCode::new(label, elf, relocate))
-}
-
-fn relocate(relocations: &[Relocation], site: &mut [u8]) {
-    for relocation in relocations {
-        match relocation.kind {
-            R_VE_REFLONG => relocation.store(site, 4),
-            R_VE_REFQUAD => relocation.store(site, 8),
-            _ => {}
-        }
-    }
+    Ok(PlainCode::new(label, elf, Relocation::absolute::<R_VE_REFQUAD, R_VE_REFLONG>))
 }

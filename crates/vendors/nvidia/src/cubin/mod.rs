@@ -8,7 +8,7 @@ use std::cell::OnceCell;
 
 use wavetrap_binary::elf::{ET_CORE, Header, Section};
 use wavetrap_binary::{Bytes, Elf, ReadAt};
-use wavetrap_debuginfo::{CodeObject, Relocation, Symbol, demangle, frame_of_symbol};
+use wavetrap_debuginfo::{CodeObject, Relocate, Relocation, Symbol, demangle, frame_of_symbol};
 use wavetrap_model::Frame;
 use wavetrap_vendor::{DeviceCode, Function, PlainCode};
 
@@ -21,6 +21,7 @@ pub const LINE_OPTION: &str = "-lineinfo";
 
 const R_CUDA_32: u32 = 1;
 const R_CUDA_64: u32 = 2;
+const RELOCATE: Relocate = Relocation::absolute::<R_CUDA_64, R_CUDA_32>;
 const SHT_RELA: u32 = 4;
 const SHT_REL: u32 = 9;
 /// In `st_other`.
@@ -40,16 +41,6 @@ pub fn is_cubin(bytes: &[u8]) -> bool {
 /// The functions' sections. Those of sm_100 and later have a second copy under another name.
 pub fn text_sections(elf: &Elf) -> impl Iterator<Item = Section> {
     elf.sections().filter(|section| elf.section_name(section).starts_with(".text."))
-}
-
-fn relocate(relocations: &[Relocation], site: &mut [u8]) {
-    for relocation in relocations {
-        match relocation.kind {
-            R_CUDA_32 => relocation.store(site, 4),
-            R_CUDA_64 => relocation.store(site, 8),
-            _ => {}
-        }
-    }
 }
 
 /// A function that is called but not inlined lies inside its kernel, as `$kernel$function`.
@@ -87,13 +78,13 @@ impl Cubin {
 
     fn lay_out(elf: Elf) -> CodeObject {
         if text_sections(&elf).all(|section| section.address == 0) {
-            return CodeObject::unlinked(elf, relocate);
+            return CodeObject::unlinked(elf, RELOCATE);
         }
         // Without their relocations, the load addresses are all that ties lines to code.
         let lines = elf.section_by_name(".debug_line");
         let can_move = lines.is_none_or(|it| relocation_tables(&elf, it.index).any(|t| t.size > 0));
         match can_move.then(|| unload::unload(&elf)).flatten() {
-            Some(unloaded) => CodeObject::unlinked(unloaded, relocate),
+            Some(unloaded) => CodeObject::unlinked(unloaded, RELOCATE),
             None => CodeObject::new(elf),
         }
     }
