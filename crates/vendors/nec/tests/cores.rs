@@ -123,6 +123,17 @@ fn a_function_with_a_frame_ignores_its_stale_link_register() {
 }
 
 #[test]
+fn a_stack_goes_on_through_a_signal_handler() {
+    let (mut core, stack) = (Core::of(4100), 0x60ff_ffe0_0000);
+    let registers = core.note(1) + 112;
+    core.0.copy_within(registers..registers + 6144, 0x40_0000 + 976);
+    let core = core.register(0x1400 + 10 * 8, 0x600f_ffe0_0000).register(0x1400 + 11 * 8, stack);
+    let target = core.stopped_at(TEXT + 0xa0, TEXT + 0xa0).open();
+    let frames = target.frames(Thread::of_unit(0));
+    assert_eq!(chain(&frames), format!("ratio kern.c:12 < sum kern.c:8 < {CALLERS}"));
+}
+
+#[test]
 fn a_program_that_differs_is_reported_and_not_used() {
     let other = InputFile { path: "kern-O2.elf".into(), ..input(fixture("kern-O0.elf")) };
     let target = Core::of(4100).open_with(vec![other]).unwrap();

@@ -126,7 +126,7 @@ mod tests {
     fn memory_instructions_are_read_as_nvdisasm_reads_them() {
         let (Some(nvcc), Some(nvdisasm)) = (tool("nvcc"), tool("nvdisasm")) else { return };
         let folder = tempdir().unwrap();
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/accesses.cu");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernels/accesses.cu");
         for sm in [75, 80, 89, 90, 100, 120] {
             let cubin = folder.path().join("accesses.cubin");
             run(Command::new(&nvcc)

@@ -1,4 +1,7 @@
 //! The program as users run it.
 
 mod host_cores;
+mod nec;
+mod nvidia;
 mod support;
+mod symbolize;

@@ -74,11 +74,13 @@ impl Dump {
         let mut faults: Vec<Fault> = Vec::new();
         let mut known = FxHashMap::default();
         for stop in self.stops() {
-            let (mut stack, lane) = (Vec::new(), self.first_lane(stop));
-            match (stop.error_pc, lane) {
-                // Every assertion fails at one PC, in the driver's code: the callers tell them apart.
-                (None, Some((warp, lane))) => self.tables.stack(warp, &lane, &mut stack),
-                (pc, _) => stack.extend(pc),
+            let mut stack = Vec::from_iter(stop.error_pc);
+            // Every assertion fails at one PC, in the driver's code: the callers tell them apart.
+            let is_assertion = stop.exception.is_some_and(|it| it.kind() == Kind::DeviceAssert);
+            if let Some((warp, lane)) = self.first_lane(stop)
+                && (is_assertion || stack.is_empty())
+            {
+                self.tables.stack(warp, &lane, &mut stack);
             }
             let key = (self.tables.sms[stop.sm].device, stop.exception, stack);
             let index = *known.entry(key).or_insert_with(|| {
@@ -185,8 +187,10 @@ impl Dump {
         };
         match (0..pcs.len()).find(|level| in_blamed_function(*level)) {
             Some(level) => {
-                let own =
-                    if blamed.is_some() { event.frames.to_vec() } else { near(lane, error_pc) };
+                let own = match blamed {
+                    Some(_) => event.frames.to_vec(),
+                    None => vec![without_code(&levels[0][0], lane, error_pc)],
+                };
                 event.frames = [own, levels[level + 1..].concat()].concat().into();
             }
             None => {
@@ -209,8 +213,8 @@ pub fn new_event(exception: Option<Exception>) -> Event {
     event
 }
 
-/// A frame with no code, whose place in its function follows from the lane's, if that is the same.
-fn near(lane: &Lane, pc: u64) -> Vec<Frame> {
+/// The frame at `pc`, taking it to be in the same function as the lane, of which there is no code.
+fn without_code(lanes_frame: &Frame, lane: &Lane, pc: u64) -> Frame {
     let function_offset = pc.checked_sub(lane.pc.wrapping_sub(lane.function_offset));
-    vec![Frame { pc: Some(pc), function_offset, inferred: pc != lane.pc, ..Frame::default() }]
+    Frame { pc: Some(pc), function_offset, inferred: pc != lane.pc, ..lanes_frame.clone() }
 }

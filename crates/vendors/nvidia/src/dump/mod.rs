@@ -16,8 +16,8 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 use wavetrap_binary::Elf;
 use wavetrap_model::{
-    Address, Argument, Event, Fault, Fields, Frame, Kernel, Kind, Missing, ProcessId, Register,
-    Target, Thread, ThreadStack, Unit, Witness,
+    Address, Argument, Event, Fault, Fields, Frame, Kernel, Missing, ProcessId, Register, Target,
+    Thread, ThreadStack, Unit,
 };
 use wavetrap_vendor::InputFile;
 
@@ -29,8 +29,8 @@ use tables::Tables;
 
 const OS_ABI: u8 = 0x33;
 const ABI_VERSION: u8 = 7;
-const TRUNCATED: &str = "it is truncated: the process was killed, or the disk filled, while the \
-    driver wrote it. CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory makes dumps small and quick";
+const TRUNCATED: &str = "it is truncated; if the original is too, let the next dump finish, or \
+    make it small with CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory";
 
 pub struct Dump {
     tables: Tables,
@@ -175,21 +175,6 @@ impl Dump {
         );
         Some(event)
     }
-
-    /// What to say of a dump in which no fault was found, unless its threads speak for themselves.
-    fn remark(&self) -> Option<Event> {
-        let predicate = if self.tables.truncated {
-            "left a truncated GPU dump, with no fault in what survives"
-        } else if self.tables.warps.rows.is_empty() {
-            "left a GPU dump with no fault and no running kernel"
-        } else {
-            return None;
-        };
-        let mut event = Event::new(Kind::Notice, Witness::Remark);
-        event.vendor = Some(VENDOR);
-        event.predicate = Some(predicate.to_owned());
-        Some(event)
-    }
 }
 
 /// The loaded cubins, and for each grid the index of its own.
@@ -256,8 +241,7 @@ impl Target for Dump {
     fn faults(&self) -> Vec<Fault> {
         let mut faults = self.group_faults();
         if faults.is_empty() {
-            let event = self.salvaged_fault().or_else(|| self.remark());
-            faults.extend(event.map(|event| Fault { event, units: Vec::new() }));
+            faults.extend(self.salvaged_fault().map(|event| Fault { event, units: Vec::new() }));
         }
         faults
     }

@@ -1,5 +1,6 @@
 //! Situations that the fixtures lack, in dumps written around freshly compiled cubins.
 
+use wavetrap_binary::{Elf, ReadAt};
 use wavetrap_model::{Address, Frame, Kind, Thread};
 use wavetrap_nvidia::Nvidia;
 use wavetrap_vendor::{Context, Vendor};
@@ -125,4 +126,33 @@ fn a_rebuilt_cubin_gives_lines_only_if_its_code_is_the_same() {
 
     let (frame, problems) = with(&[&different, &rebuilt]);
     assert_eq!((frame.to_string().as_str(), problems.as_str()), ("load_at helpers.cuh:3", ""));
+}
+
+#[test]
+fn functions_that_share_an_address_make_the_answer_a_guess() {
+    let Some(cubin) = nvcc("-arch=sm_90 -cubin -lineinfo faults.cu") else { return };
+    let mut module = load(&cubin, BASE, |name| name == "gather");
+    let (elf, entry) = (Elf::parse(cubin.into()).unwrap(), module.symbols["gather"]);
+    let other = elf.section_by_name(".text._Z4spinPVi").unwrap();
+    let address_at = elf.bytes().u64_at(40).unwrap() as usize + other.index * 64 + 16;
+    module.image[address_at..][..8].copy_from_slice(&entry.to_le_bytes());
+    let target = open(write(&[running(90, &module, "gather", vec![faulting_at(entry + 0x100)])]));
+    let event = target.faults().remove(0).event;
+    assert!(event.inferred.contains(&"kernel") && event.frames[0].inferred);
+    assert_eq!(event.access, None);
+    assert!(target.problems()[0].contains("2 functions claim"));
+}
+
+#[test]
+fn a_new_exception_code_and_a_missing_cubin_are_said_as_they_are() {
+    let warp = Warp { exception: 41, ..faulting_at(BASE + 0x40) };
+    let device = Device { sm: 90, entry: BASE, warps: vec![warp], ..Device::default() };
+    let target = open(write(&[device]));
+    let event = target.faults().remove(0).event;
+    assert_eq!(
+        (event.kind, event.detail.unwrap()),
+        (Kind::DeviceException, "CUDA exception 41".into())
+    );
+    assert_eq!((event.kernel, event.frames[0].function_offset), (None, Some(0x40)));
+    assert!(target.problems()[0].contains("holds no code"));
 }

@@ -1,7 +1,7 @@
 //! The dumps among the fixtures, whole and damaged.
 
 use wavetrap_binary::{Bytes, Elf};
-use wavetrap_model::{Access, Address, Event, Kind, Missing, Target, Thread, Witness};
+use wavetrap_model::{Access, Address, Event, Kind, Missing, Target, Thread};
 use wavetrap_testkit::{corpus, damaged};
 use wavetrap_vendor::Context;
 
@@ -102,7 +102,8 @@ fn a_hang_shows_who_spins_and_who_waits() {
         (64, "spin faults.cu:39, waiting at a block barrier"),
     ];
     assert_eq!(groups(&*target), expected.map(|(count, text)| (count, text.to_owned())));
-    assert_eq!(only_event(&*open(fixture_dump("idle"))).witness, Witness::Remark);
+    let idle = open(fixture_dump("idle"));
+    assert_eq!((idle.faults().len(), idle.unit_count(), idle.problems().len()), (0, 0, 0));
 }
 
 #[test]
@@ -146,21 +147,22 @@ fn a_truncated_dump_gives_what_survives() {
         let whole = Elf::parse(fixture_dump(name).into()).unwrap();
         let target = open(whole.bytes().slice(0, size(&whole)).unwrap());
         assert!(target.problems()[0].contains("truncated"));
-        only_event(&*target)
+        target.faults().pop().map(|fault| fault.event)
     };
     // Within the faulting warp's registers, with the index at the front.
     let event = cut("oob-headers-first", |elf| {
         elf.section_by_name(".cudbg.regs.dev0.sm124.cta0.wp1.ln3").unwrap().offset + 5
-    });
+    })
+    .unwrap();
     assert_eq!((chain(&event.frames).as_str(), event.inferred.len()), (WILD_LOAD, 0));
     assert_eq!(event.units[0].to_string(), "sm 124, warp 3, block (3,0,0), lanes 0-31");
 
     // With the index at the end, and lost.
-    let event = cut("warp-exited-others-running", |elf| elf.bytes().len() as u64 / 2);
+    let event = cut("warp-exited-others-running", |elf| elf.bytes().len() as u64 / 2).unwrap();
     assert_eq!(chain(&event.frames), "gather faults.cu:10");
     assert!(event.inferred.contains(&"pc"));
-    assert_eq!(cut("hang-r590", |elf| elf.bytes().len() as u64 / 2).witness, Witness::Remark);
-    assert_eq!(cut("oob-r580", |_| 100).witness, Witness::Remark);
+    assert_eq!(cut("hang-r590", |elf| elf.bytes().len() as u64 / 2), None);
+    assert_eq!(cut("oob-r580", |_| 100), None);
 }
 
 #[test]

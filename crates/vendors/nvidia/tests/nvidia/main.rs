@@ -47,12 +47,12 @@ fn frames_at(code: &dyn DeviceCode, symbol: &str, offset: u64) -> Vec<Frame> {
     code.frames(functions.iter().find(|it| it.symbol == symbol).expect(symbol).address + offset)
 }
 
-/// What nvcc writes, given these words. Sources are named as in the fixtures' folder.
+/// What nvcc writes, given these words. Sources are named as in `tests/kernels`.
 fn nvcc(words: &str) -> Option<Vec<u8>> {
     let folder = tempdir().unwrap();
     let output = folder.path().join("output");
     let mut command = Command::new(tool("nvcc")?);
-    run(command.current_dir(fixture("")).args(words.split(' ')).arg("-o").arg(&output));
+    run(command.current_dir(fixture("../kernels")).args(words.split(' ')).arg("-o").arg(&output));
     Some(std::fs::read(output).unwrap())
 }
 
