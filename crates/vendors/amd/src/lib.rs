@@ -1,12 +1,38 @@
 //! AMD GPUs.
 
+mod agent;
+mod bundle;
+mod chip;
+mod dump;
+mod isa;
 mod log;
+mod object;
+mod stop;
+#[cfg(test)]
+mod testing;
 
+use std::path::PathBuf;
+
+use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::Event;
-use wavetrap_vendor::Vendor;
+use wavetrap_model::{Event, Frame};
+use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "amd";
+/// The `e_machine` of its code objects and of the GPU's half of a core.
+const MACHINE: u16 = 224;
+
+/// Parts of the paths of ROCm's headers and device libraries.
+const RUNTIME_PATHS: [&str; 8] = [
+    "/opt/rocm",
+    "/include/hip/",
+    "/amd_detail/",
+    "/__clang_hip",
+    "/device-libs/",
+    "/ockl/",
+    "/ocml/",
+    "/triton/language/",
+];
 
 pub struct Amd;
 
@@ -16,10 +42,39 @@ impl Vendor for Amd {
     }
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
-        log::grammars()
+        let mut grammars = log::grammars();
+        grammars.push(Box::<agent::AgentLog>::default());
+        grammars
     }
 
     fn advice(&self, event: &Event) -> Vec<String> {
         log::advice(event)
+    }
+
+    fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {
+        dump::open_all(cores, context)
+    }
+
+    fn is_container(&self, head: &[u8]) -> bool {
+        bundle::is_bundle(head)
+    }
+
+    fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {
+        let members = bundle::members(&file.bytes).into_iter();
+        members.map(|member| Ok(Box::new(object::code(member?)) as _)).collect()
+    }
+
+    fn locate(&self, events: &mut [&mut Event], context: &Context) {
+        agent::locate(events, context);
+    }
+
+    fn is_runtime_frame(&self, frame: &Frame) -> bool {
+        let is_library = |name: &str| {
+            ["__ockl_", "__ocml_", "__assert_fail", "__assertfail"]
+                .iter()
+                .any(|it| name.starts_with(it))
+        };
+        frame.file.as_deref().is_some_and(|file| RUNTIME_PATHS.iter().any(|it| file.contains(it)))
+            || frame.function.as_deref().is_some_and(is_library)
     }
 }
