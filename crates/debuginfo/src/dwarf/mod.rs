@@ -77,13 +77,15 @@ struct Unit {
     lines: OnceLock<LineTable>,
 }
 
+type LazyUnit = (UnitHeader<Reader>, OnceLock<Option<Box<Unit>>>);
+
 pub(crate) struct DebugInfo {
     dwarf: gimli::Dwarf<Reader>,
     supplement: Option<Box<DebugInfo>>,
     /// Linkers leave the entries of discarded functions in place, at or near address 0.
     lowest_code: u64,
     /// By offset.
-    units: Vec<(UnitHeader<Reader>, OnceLock<Option<Box<Unit>>>)>,
+    units: Vec<LazyUnit>,
     listed: OnceLock<(RangeMap<usize>, Vec<bool>)>,
     /// The units that `.debug_aranges` leaves out: with clang, all of them.
     unlisted: OnceLock<RangeMap<usize>>,

@@ -176,9 +176,10 @@ impl Walk<'_> {
                 frame.cfa = Some(cfa);
                 (caller, if rules.is_signal_frame { Found::Interrupted } else { Found::Tables })
             }
-            _ => {
-                (self.guess(&frame.registers, is_interrupted).ok_or(End::NoTables)?, Found::Guessed)
-            }
+            _ => (
+                self.guess(&frame.registers, is_interrupted).ok_or_else(|| self.dead_end(frame))?,
+                Found::Guessed,
+            ),
         };
         let pc = self.strip(caller.pc().ok_or(End::Unreadable)?);
         caller.set(architecture.program_counter(), Some(pc));
@@ -192,6 +193,12 @@ impl Walk<'_> {
             }
             _ => StackFrame::new(caller, found).ok_or(End::Unreadable),
         }
+    }
+
+    fn dead_end(&self, frame: &StackFrame) -> End {
+        let is_mapped =
+            self.space.module_at(frame.pc).is_some() || self.memory.is_executable(frame.pc);
+        if is_mapped || frame.found == Found::Interrupted { End::NoTables } else { End::Corrupt }
     }
 
     /// Removes a return address's pointer authentication code.

@@ -123,10 +123,18 @@ impl Core {
             event.predicate = Some(OVERFLOWED.to_owned());
         } else if cause.code == Some(SEGV_ACCERR)
             && event.access.is_none()
-            && cause.address.is_some_and(|address| self.memory.allows(address, PF_R))
+            && cause.address.is_some_and(|address| self.is_readable(address))
         {
             event.access = Some(Access::Write);
             event.infer("access");
+        }
+    }
+
+    fn is_readable(&self, address: u64) -> bool {
+        match self.memory.segment_at(address) {
+            Some(segment) => segment.flags & PF_R != 0,
+            // gdb leaves a binary's constants out altogether.
+            None => self.space.over(&self.memory).read(address, &mut [0]).is_ok(),
         }
     }
 

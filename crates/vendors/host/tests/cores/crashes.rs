@@ -32,7 +32,7 @@ fn a_segfault_has_its_thread_address_and_line() {
 #[test]
 fn memory_comes_from_the_core_then_the_binary() {
     let Some(program) = Program::c("-g") else { return };
-    let target = open(&program.crash("constant"));
+    let target = open(&program.gcore("constant", &["run"], &[]));
     let event = fault(&*target);
     assert_eq!((event.access, &event.inferred[..]), (Some(Access::Write), &["access"][..]));
     let at = |offset| Address { space: "host", owner: Thread::default(), offset };
@@ -136,6 +136,15 @@ fn faults_with_no_address_invent_none() {
     );
     let high = event(&program, "high-bits");
     assert_eq!((high.signal, high.address), (SEGV, None));
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn an_overwritten_stack_says_so() {
+    let Some(program) = Program::c("-g -O0") else { return };
+    let event = event(&program, "smash");
+    assert_eq!(names(&event.frames), ["smash", "??"]);
+    assert!(event.notes.last().unwrap().ends_with("the rest of it is overwritten."));
 }
 
 #[test]
