@@ -6,8 +6,8 @@ import triton.language as tl  # type: ignore[import-not-found]
 
 
 # Triton reads annotations as the arguments' types, so these have none.
-@triton.jit  # type: ignore[untyped-decorator]
-def wild_load(out, table, wild):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN201
+@triton.jit
+def wild_load(out, table, wild):  # type: ignore[no-untyped-def]
     lanes = tl.arange(0, 64)
     values = tl.load(table + wild + lanes)  # blame: triton
     tl.store(out + lanes, values)

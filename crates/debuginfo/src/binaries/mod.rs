@@ -81,6 +81,11 @@ impl Binaries {
         }
     }
 
+    /// A file at hand, with whatever separate debug file belongs to it.
+    pub fn with_debug_file(&self, path: &Path, elf: Elf) -> CodeObject {
+        debug_file::attach(&self.open(path.to_owned(), elf, Vec::new())).0
+    }
+
     fn open(&self, path: PathBuf, elf: Elf, folders: Vec<PathBuf>) -> Arc<Binary> {
         Arc::new(Binary {
             path,

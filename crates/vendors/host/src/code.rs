@@ -1,6 +1,7 @@
 //! Host programs, libraries and object files, for `symbolize`.
 
 use wavetrap_binary::Elf;
+use wavetrap_debuginfo::binaries::{Binaries, Search};
 use wavetrap_debuginfo::{Relocate, Relocation};
 use wavetrap_vendor::{InputFile, PlainCode};
 
@@ -16,5 +17,11 @@ pub fn open(file: &InputFile) -> Option<PlainCode> {
         EM_AARCH64 => Relocation::absolute::<257, 258>,
         _ => return None,
     };
-    Some(PlainCode::new(crate::VENDOR, elf, relocate))
+    let mut code = PlainCode::new(crate::VENDOR, elf.clone(), relocate);
+    if code.linked && !code.object.has_lines() {
+        // No debuginfod: the question may well be about the device code inside it.
+        let binaries = Binaries::new(Search::new(Vec::new(), Vec::new(), None));
+        code.object = binaries.with_debug_file(&file.path, elf);
+    }
+    Some(code)
 }

@@ -142,3 +142,13 @@ fn host_files_have_llvm_symbolizers_lines() {
         }
     }
 }
+
+#[test]
+fn a_stripped_host_file_finds_its_debug_file() {
+    let folder = tempdir().unwrap();
+    let Some(library) = compile("gcc", "-g -O2 -shared -fPIC", C_SOURCE, &folder) else { return };
+    let split = "objcopy --only-keep-debug output output.debug && \
+                 objcopy --strip-all --add-gnu-debuglink=output.debug output";
+    run(Command::new("sh").current_dir(&folder).args(["-c", split]));
+    assert_eq!(first_chain(&library, "ratio"), "ratio:12");
+}
