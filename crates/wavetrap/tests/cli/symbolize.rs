@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
-use wavetrap_testkit::{TempDir, root, run, tempdir, tool};
+use wavetrap_testkit::{TempDir, corpus, root, run, tempdir, tool};
 
 use crate::support::wavetrap;
 
@@ -151,4 +151,12 @@ fn a_stripped_host_file_finds_its_debug_file() {
                  objcopy --strip-all --add-gnu-debuglink=output.debug output";
     run(Command::new("sh").current_dir(&folder).args(["-c", split]));
     assert_eq!(first_chain(&library, "ratio"), "ratio:12");
+}
+
+#[test]
+fn a_target_is_chosen_by_its_chip_or_its_number() {
+    let Some(bundle) = corpus("amd/made-objects/bundle-ccob2.hipfb") else { return };
+    for (target, label) in [("gfx90a", "(gfx90a:xnack-)"), ("2", "(gfx942)")] {
+        assert!(symbolize(&bundle, &format!("--target {target} put")).1.contains(label));
+    }
 }

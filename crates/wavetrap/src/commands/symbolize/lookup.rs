@@ -32,6 +32,13 @@ struct Index {
 }
 
 impl Object {
+    /// The features after a colon, as in `gfx90a:xnack-`, may be left out.
+    fn is_called(&self, target: &str) -> bool {
+        let chip = self.label.split(':').next().unwrap_or_default();
+        [&self.label, chip].iter().any(|name| name.eq_ignore_ascii_case(target))
+            || target.parse() == Ok(self.number)
+    }
+
     fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let functions = self.code.functions();
@@ -109,9 +116,7 @@ impl Objects {
         }
         if let Some(target) = target {
             let labels = some_of(objects.iter().map(|object| object.label.clone()));
-            objects.retain(|it| {
-                it.label.eq_ignore_ascii_case(target) || target.parse() == Ok(it.number)
-            });
+            objects.retain(|object| object.is_called(target));
             if objects.is_empty() {
                 return Err(format!("it has no target `{target}`, only {labels}"));
             }
