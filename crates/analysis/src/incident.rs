@@ -154,8 +154,10 @@ fn complete_failure(event: &mut Event, theirs: &Event) {
     event.access = event.access.or(theirs.access);
     event.signal = event.signal.or(theirs.signal);
     event.pc = event.pc.or(theirs.pc);
-    if event.units.is_empty() && event.frames.is_empty() {
+    let is_same_place = event.frames.is_empty() || (event.pc.is_some() && event.pc == theirs.pc);
+    if event.units.is_empty() && is_same_place {
         (event.units, event.unit_count) = (theirs.units.clone(), theirs.unit_count);
+        event.pointers.clone_from(&theirs.pointers);
     }
     if is_same_kind && theirs.witness == Witness::Fault {
         event.message = event.message.take().or(theirs.message.clone());

@@ -63,7 +63,9 @@ impl Page<'_> {
         }
         let rows = stack::rows(&event.frames, finding.source.as_ref(), style, self.around);
         self.lines.extend(rows.into_iter().map(|row| format!("  {row}")));
-        for line in [units(event), particulars(finding), arguments(event)].into_iter().flatten() {
+        for line in
+            [units(event), particulars(finding), arguments(event, style)].into_iter().flatten()
+        {
             self.indented(&line);
         }
         event.related.iter().for_each(|related| self.related(related));
@@ -305,7 +307,7 @@ fn particulars(finding: &Finding) -> Option<String> {
     Some(parts.join("; ")).filter(|line| !line.is_empty())
 }
 
-fn arguments(event: &Event) -> Option<String> {
+fn arguments(event: &Event, style: Style) -> Option<String> {
     let missing = event
         .arguments
         .iter()
@@ -316,7 +318,15 @@ fn arguments(event: &Event) -> Option<String> {
     }
     let shown = event.arguments.iter().map(|argument| {
         let value = argument.value.clone().unwrap_or_else(|_| "?".to_owned());
-        argument.name.as_ref().map_or(value.clone(), |name| format!("{name}={value}"))
+        match (&argument.name, &argument.type_name) {
+            (Some(name), _) => format!("{name}={value}"),
+            (None, Some(type_name)) => format!("({type_name}) {value}"),
+            (None, None) => value,
+        }
     });
-    Some(format!("arguments: {}", shown.collect::<Vec<_>>().join(", ")))
+    let mut shown: Vec<String> = shown.take(style.most(8)).collect();
+    if shown.len() < event.arguments.len() {
+        shown.push(format!("and {} more", event.arguments.len() - shown.len()));
+    }
+    Some(format!("arguments: {}", shown.join(", ")))
 }

@@ -63,7 +63,7 @@ impl Vendor for Ascend {
 
     fn advice(&self, event: &Event) -> Vec<String> {
         let mut steps = Vec::new();
-        if event.kind == Kind::OutOfMemory {
+        if matches!(event.kind, Kind::OutOfMemory | Kind::CommunicationError) {
             return steps;
         }
         let has_line = event.frames.iter().any(|frame| frame.line.is_some());

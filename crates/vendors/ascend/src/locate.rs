@@ -49,7 +49,7 @@ fn locate_one(event: &mut Event, objects: &[KernelObject]) -> Option<()> {
     let start = number("pc_start")?;
     let file_address = |pc: u64| entry.address.checked_add(pc)?.checked_sub(start);
     let at = |pc: u64, address: u64| object.holds(address).then_some((pc, address));
-    let stated = event.frames.last().and_then(|frame| frame.offset);
+    let stated = event.frames.first().and_then(|frame| frame.offset);
     let corrected = event.pc.and_then(|pc| at(pc, stated.or(file_address(pc))?));
     let reported = number("reported_pc").and_then(|pc| at(pc, file_address(pc)?));
     let Some((pc, address)) = corrected.or(reported) else {

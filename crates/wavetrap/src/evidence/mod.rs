@@ -246,6 +246,10 @@ impl Gathering {
         let mut claimed = HashSet::new();
         for vendor in VENDORS {
             for opened in vendor.open_dumps(&cores, &self.evidence.context) {
+                // A host core may be no more than the memory of a device's dump.
+                if opened.target.is_err() && opened.paths.iter().all(|it| claimed.contains(it)) {
+                    continue;
+                }
                 claimed.extend(opened.paths.iter().cloned());
                 let (format, problem) = match &opened.target {
                     Ok(_) => (opened.format, None),

@@ -128,7 +128,10 @@ impl Group {
             let outermost = Frame { inferred: true, ..Frame::named(&kernel.name) };
             match frames[0].function {
                 Some(_) => frames.push(outermost),
-                None => frames[0] = Frame { pc: Some(pc), ..outermost },
+                None => {
+                    let function_offset = self.first.entry.and_then(|entry| pc.checked_sub(entry));
+                    frames[0] = Frame { pc: Some(pc), function_offset, ..outermost };
+                }
             }
         }
         frames.into()
@@ -199,7 +202,8 @@ fn fault(mut groups: Vec<&Group>) -> Event {
     }
     if wave.number.is_none() {
         event.detail = None;
-        event.note("The log starts inside the last wave printed, taken to be one that faulted.");
+        event
+            .note("The last listing lacks its heading, and is taken to be of a wave that faulted.");
         return event;
     }
     event.unit_count = groups.iter().map(|group| group.waves).sum();

@@ -56,6 +56,7 @@ impl Report {
             let frame = run.map(|(_, frame)| frame.clone()).unwrap_or_default();
             event.kernel = frame.function.as_deref().map(wavetrap_debuginfo::kernel);
             event.frames = [Frame { offset: Some(offset), pc: event.pc, ..frame }].into();
+            event.note(format!("The agent found {} waves stopped by the fault.", event.unit_count));
             self.is_complete = true;
         } else {
             return self.read_listing(text)

@@ -30,6 +30,8 @@ pub struct PrintedWave {
     pub pc: Option<u64>,
     pub reasons: Reasons,
     pub kernel: Option<Kernel>,
+    /// Where its kernel starts.
+    pub entry: Option<u64>,
     dispatch: Dispatch,
     pub exec: Option<u64>,
     /// Known from the width of `exec` or of a vector register.
@@ -55,6 +57,7 @@ impl PrintedWave {
             pc: None,
             reasons: Reasons::default(),
             kernel: None,
+            entry: None,
             dispatch: Dispatch::Unstated,
             exec: None,
             lanes: None,
@@ -77,8 +80,9 @@ impl PrintedWave {
         .captures(line.text)?;
         let name = pattern!(r"^\(kernel_code_entry=0x[0-9a-f]+ <(.*)>(?:, kernargs=[^)]*)?\) $");
         let kernel = name.captures(&found[3]).map(|name| kernel(&name[1]));
+        let entry = pattern!(r"kernel_code_entry=(0x[0-9a-f]+)").captures(&found[3]);
         let dispatch = match &found[3] {
-            text if text.contains("kernel_code_entry=0x") => Dispatch::Known,
+            _ if entry.is_some() => Dispatch::Known,
             text if text.contains("kernel_code_entry=") => Dispatch::Unavailable,
             _ => Dispatch::Unstated,
         };
@@ -87,6 +91,7 @@ impl PrintedWave {
             pc: hex(&found[2]),
             reasons: found.get(4).map(|names| Reasons::parse(names.as_str())).unwrap_or_default(),
             kernel,
+            entry: entry.and_then(|entry| hex(&entry[1])),
             dispatch,
             ..Self::without_heading(line)
         })

@@ -128,7 +128,7 @@ impl CodeMap {
                 ));
             }
             None if in_memory.is_none() && search.mismatched.is_empty() => self.report(format!(
-                "it refers to {}, which was not found; for source lines, give that file too",
+                "it refers to {}, which was not found; for source lines, give that file too, built with -g",
                 uri.module()
             )),
             _ => {}
@@ -151,6 +151,10 @@ fn is_loaded(elf: &Elf, memory: &Memory, bias: u64) -> Option<bool> {
 }
 
 impl Loaded {
+    pub fn missing_file(&self) -> Option<&str> {
+        self.module.as_deref().filter(|_| self.file.is_none())
+    }
+
     /// With its address in the process.
     pub fn function_at(&self, pc: u64) -> Option<Function> {
         let offset = pc.checked_sub(self.bias)?;

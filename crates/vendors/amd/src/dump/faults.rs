@@ -7,6 +7,7 @@ use std::rc::Rc;
 use wavetrap_model::{Event, Fault, Kind, RankSet, Thread, Witness};
 
 use super::Dump;
+use super::code::Loaded;
 use super::dispatch::Dispatch;
 use super::wave::Wave;
 use crate::VENDOR;
@@ -80,6 +81,9 @@ impl Dump {
             stop::describe_spread(places.iter().map(count), &mut event);
         }
         event.frames = self.frames_from(wave, event.pc.unwrap_or(wave.pc)).into();
+        if let Some(module) = self.object_at(wave.pc).and_then(Loaded::missing_file) {
+            event.details.set("missing_code_object", module);
+        }
         if let Some(dispatch) = self.dispatch(wave) {
             describe_dispatch(&dispatch, &mut event);
         } else if wave.identity.is_none() {

@@ -32,7 +32,10 @@ pub fn advice(event: &Event) -> Vec<String> {
                 .into_iter()
                 .collect();
         }
-        _ if has_dump || !event.frames.is_empty() => &[lines],
+        // Without the code object nobody knows whether it has lines, and its reader asks for it.
+        _ if event.details.get("missing_code_object").is_some() => &[],
+        _ if has_dump && event.frames.is_empty() => &[],
+        _ if !event.frames.is_empty() => &[lines],
         _ => &[
             "set `ulimit -c unlimited` and HSA_ENABLE_DEBUG=1, and keep both the GPU core and the host core: they name the kernel and wave",
             lines,

@@ -76,8 +76,10 @@ impl Incident {
         places
     }
 
+    /// A dump names a mixed kernel without the suffix of an entry, and the two must agree.
     fn kernel(&self) -> Option<Kernel> {
-        self.task.as_ref()?.kernel.as_deref().map(kernel)
+        let symbol = self.task.as_ref()?.kernel.clone()?;
+        Some(Kernel { name: kernel(without_entry_suffix(&symbol)).name, symbol })
     }
 
     fn frame(&self, place: &Place<'_>) -> Option<Frame> {

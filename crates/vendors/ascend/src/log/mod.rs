@@ -175,7 +175,9 @@ fn explain_traps(assert: &Event, traps: &mut [Event]) -> bool {
     for trap in traps.iter_mut().filter(|trap| fits(trap) && place(trap) == nearest) {
         trap.kind = Kind::DeviceAssert;
         trap.message.clone_from(&assert.message);
-        trap.frames = assert.frames.iter().chain(trap.frames.iter()).cloned().collect();
+        let (asserted, stopped) = (&assert.frames[0], trap.frames.first().cloned());
+        let (file, line) = (asserted.file.clone(), asserted.line);
+        trap.frames = [Frame { file, line, ..stopped.unwrap_or_default() }].into();
         trap.notes.clear();
         trap.evidence.splice(..0, assert.evidence.iter().cloned());
         if !is_certain {
