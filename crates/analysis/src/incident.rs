@@ -142,6 +142,12 @@ fn complete_failure(event: &mut Event, theirs: &Event) {
     event.device.complete(&theirs.device);
     event.details.complete(&theirs.details);
     event.hardware |= theirs.hardware;
+    if theirs.kernel.is_some()
+        && theirs.kernel == event.kernel
+        && !theirs.inferred.contains(&"kernel")
+    {
+        event.inferred.retain(|field| *field != "kernel");
+    }
     event.kernel = event.kernel.take().or(theirs.kernel.clone());
     if !is_same_kind && !event.on_device() {
         return;
@@ -155,6 +161,15 @@ fn complete_failure(event: &mut Event, theirs: &Event) {
     event.signal = event.signal.or(theirs.signal);
     event.pc = event.pc.or(theirs.pc);
     let is_same_place = event.frames.is_empty() || (event.pc.is_some() && event.pc == theirs.pc);
+    let has_module = |event: &Event| event.frames.iter().any(|frame| frame.module.is_some());
+    if is_same_place
+        && !event.frames.is_empty()
+        && !has_line(&event.frames)
+        && !has_module(event)
+        && has_module(theirs)
+    {
+        event.frames = theirs.frames.clone();
+    }
     if event.units.is_empty() && is_same_place {
         (event.units, event.unit_count) = (theirs.units.clone(), theirs.unit_count);
         event.pointers.clone_from(&theirs.pointers);

@@ -68,14 +68,16 @@ impl Vendor for Ascend {
         }
         let has_line = event.frames.iter().any(|frame| frame.line.is_some());
         let has_object = event.frames.iter().any(|frame| frame.module.is_some());
-        let from_dump = event.details.get("core_index").is_some();
+        let from_dump = event.evidence.iter().any(|evidence| evidence.line.is_none());
+        // A dump without its object says so among its problems.
+        let is_asked_for = event.details.get("missing_code_object").is_some();
         if event.witness == Witness::Noticed || (event.kernel.is_none() && !from_dump) {
             let pid = event.process.pid.map_or("PID".to_owned(), |pid| pid.to_string());
             steps.push(format!(
                 "add the runtime's log, which names the kernel: \
                  ~/ascend/log/debug/plog/plog-{pid}_*.log"
             ));
-        } else if !has_line && event.pc.is_some() {
+        } else if !has_line && event.pc.is_some() && !is_asked_for {
             steps.push(match event.details.get("kernel_object").and_then(Value::text) {
                 _ if from_dump || has_object => "for source lines, build the kernel with -g".into(),
                 Some(saved) => format!("for source lines, add {saved}, built with -g"),

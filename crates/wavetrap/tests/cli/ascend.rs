@@ -132,7 +132,7 @@ fn a_log_a_dump_and_a_kernel_give_one_line_in_every_combination() {
     }
     assert_eq!(causes(&explain([&log, &core]))[0]["pids"], json!([77]));
     let alone = explain_text([&core]);
-    assert!(alone.contains("(output tensor [2, 4])") && alone.contains("0x90"), "{alone}");
+    assert!(alone.contains("(output tensor [2, 4])") && alone.contains("+0x90"), "{alone}");
     assert!(alone.contains("give the kernel's .o"), "{alone}");
     let cut = explain_text([write("cut.core", &dump()[..200])]);
     assert!(cut.contains("truncated") && cut.contains("AIV 4"), "{cut}");

@@ -64,6 +64,10 @@ impl Code {
         Self { image: region.map(|region| (region.address, region.size)), object, kernel }
     }
 
+    pub fn has_object(&self) -> bool {
+        self.object.is_some()
+    }
+
     fn offset(&self, pc: u64) -> Option<u64> {
         let (start, size) = self.image?;
         pc.checked_sub(start).filter(|offset| *offset < size)

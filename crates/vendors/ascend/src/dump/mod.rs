@@ -99,6 +99,9 @@ impl Dump {
         event.device = self.devices().remove(0);
         event.details = self.task.clone();
         event.kernel = self.contents.kernel.as_deref().map(kernel);
+        if !self.code.has_object() {
+            event.details.set("missing_code_object", "kernel image");
+        }
         for &unit in units {
             let core = &self.cores[unit];
             let in_vector_pipe =
@@ -111,6 +114,11 @@ impl Dump {
             core.stop.describe(None, &mut event);
             event.kernel = self.kernel(core);
             event.frames = self.frames(Thread::of_unit(unit)).into();
+            if let Some(offset) = event.frames.first().and_then(|frame| frame.offset)
+                && !self.code.has_object()
+            {
+                event.note(format!("The PC is at +{offset:#x} in the kernel's image."));
+            }
             event.details.set("core_index", core.id.index(self.contents.chip));
         }
         Fault { event, units: units.iter().map(|unit| (*unit, None)).collect() }
