@@ -139,7 +139,7 @@ impl AgentLog {
 
     /// People paste the end of a report. The runtime's line, straight after it, gives the reason.
     fn explain_headless(&mut self, line: &Line<'_>, facts: &mut Facts) {
-        let is_alone = self.reports.get(line.speaker).is_none();
+        let is_alone = !self.reports.contains_key(line.speaker);
         let follows = |(wave, end): &(PrintedWave, u64)| {
             is_alone && wave.process == *line.speaker && line.number <= end + 3
         };

@@ -92,7 +92,7 @@ impl Dump {
         let memory = Memory::new(halves().map(|(_, elf)| elf));
         let code = CodeMap::new(&memory, snapshot.debug_info, core.0.clone(), context);
         let mut dump = Self {
-            pid: halves().filter_map(halves::pid).last().or_else(|| code.pid(&memory)),
+            pid: halves().filter_map(halves::pid).next_back().or_else(|| code.pid(&memory)),
             memory,
             snapshot,
             waves: Vec::new(),

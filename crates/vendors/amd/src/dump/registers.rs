@@ -8,9 +8,6 @@ use crate::chip::{Family, join};
 use crate::isa::Operand;
 use crate::stop::may_be_address;
 
-/// As an operand, the number of `vcc`.
-const VCC: u32 = 106;
-
 /// Name, first slot and number of slots.
 type Slots = &'static [(&'static str, usize, usize)];
 const GFX9: Slots = &[("status", 5, 1), ("trapsts", 6, 1), ("xnack_mask", 7, 2), ("mode", 9, 1)];
@@ -53,7 +50,7 @@ impl Registers<'_> {
 
     /// The slot of `vcc`. On gfx9 it ends the slots in use, with four special ones before it.
     fn vcc_slot(self) -> u32 {
-        self.wave.record.shape.scalar_slots.min(VCC + 2).saturating_sub(2)
+        self.wave.record.shape.scalar_slots.min(Operand::VCC + 2).saturating_sub(2)
     }
 
     fn scalar_count(self) -> u32 {
@@ -70,7 +67,7 @@ impl Registers<'_> {
 
     pub fn scalar_pair(self, first: u32) -> Option<u64> {
         match first {
-            VCC => self.slot_pair(self.vcc_slot()),
+            Operand::VCC => self.slot_pair(self.vcc_slot()),
             _ => self.slot_pair(first).filter(|_| first + 1 < self.scalar_count()),
         }
     }

@@ -103,6 +103,9 @@ fn vector_counter(is_gfx9: bool, access: Access, returns: bool) -> Counter {
 }
 
 impl Operand {
+    /// The number of `vcc` among the scalar registers.
+    pub const VCC: u32 = 106;
+
     pub fn pair(vector: u32) -> Self {
         Self { vector, scalar: None, offset: 0 }
     }

@@ -93,10 +93,8 @@ fn access(mnemonic: &str, operands: &str, is_gfx9: bool) -> Option<Class> {
 fn operand(operands: &str, has_result: bool) -> Option<Operand> {
     let vector = operands.split(", ").nth(has_result.into())?;
     let offset = pattern!(r"offset:(-?\d+)").captures(operands).and_then(|it| number(&it, 1));
-    let scalar = match pattern!(r"s\[(\d+):|, (vcc)").captures(operands) {
-        Some(found) => Some(number(&found, 1).unwrap_or(106)),
-        None => None,
-    };
+    let base = pattern!(r"s\[(\d+):|, vcc").captures(operands);
+    let scalar = base.map(|found| number(&found, 1).unwrap_or(Operand::VCC));
     Some(Operand {
         vector: number(&pattern!(r"^v\[?(\d+)").captures(vector)?, 1)?,
         scalar,
