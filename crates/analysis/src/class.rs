@@ -35,6 +35,9 @@ pub fn classify(incidents: Vec<Incident>, vendors: &dyn Knowledge) -> Vec<Class>
         if let Some(host) = host_for(&class, &kept) {
             kept[host].adopt(&mut class.members);
         }
+        if let Some(whole) = cut_short_of(&class, &kept) {
+            kept[whole].members.append(&mut class.members);
+        }
         if !class.members.is_empty() {
             class.fold_unnamed();
             kept.push(class);
@@ -55,9 +58,29 @@ fn host_for(class: &Class, kept: &[Class]) -> Option<usize> {
                 .take(MOST_HOSTS)
                 .any(|member| host.could_hold(&member.event.process))
     });
+    if witness.event.witness == Witness::Context {
+        let (file, line) = witness.position;
+        let distance = |host: &Class| {
+            (host.first().position.0 != file, host.first().position.1.abs_diff(line))
+        };
+        return hosts.min_by_key(|(_, host)| distance(host)).map(|(index, _)| index);
+    }
     let (first, _) = hosts.next()?;
     let is_a_report = witness.event.witness == Witness::Fault && witness.event.on_device();
     (!is_a_report || hosts.next().is_none()).then_some(first)
+}
+
+/// A launcher ends a job while handlers are still printing. A report that was cut before its stack
+/// belongs with the one whole report of the same signal and address.
+fn cut_short_of(class: &Class, kept: &[Class]) -> Option<usize> {
+    let cut = &class.members.first()?.event;
+    cut.address
+        .filter(|_| cut.frames.is_empty() && cut.witness == Witness::Fault && !cut.on_device())?;
+    let mut wholes = kept.iter().take(MOST_HOSTS).enumerate().filter(|(_, whole)| {
+        (whole.event().kind, whole.event().signal, whole.event().address)
+            == (cut.kind, cut.signal, cut.address)
+    });
+    wholes.next().filter(|_| wholes.next().is_none()).map(|(index, _)| index)
 }
 
 impl Class {
@@ -189,6 +212,13 @@ impl Class {
             hosts,
             event,
         };
+        // The rest have no rank, so these are only the ones that some launcher happened to name.
+        if (1..finding.occurrence_count).contains(&finding.ranks.len())
+            && finding.event.witness == Witness::Fault
+            && finding.pids.len() != 1
+        {
+            finding.event.infer("ranks");
+        }
         if finding.event.inferred.contains(&"frames") && finding.source.is_some() {
             finding.event.infer("source");
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 use wavetrap_model::{Collective, Event, Facts, Finding, Kind, ProcessId, RankSet, Role, Witness};
 
 use crate::class::Class;
@@ -10,9 +10,8 @@ use crate::incident::Incident;
 use crate::roster::Roster;
 use crate::{Knowledge, signature};
 
-/// Gives global ranks to the waiters that printed only their rank in a group, where that is safe,
-/// and drops those that repeat what a named rank said.
-pub fn identify_waiters(incidents: &mut Vec<Incident>) {
+/// Gives global ranks to the waiters that printed only their rank in a group, where that is safe.
+pub fn identify_waiters(incidents: &mut [Incident]) {
     let said = |collective: &Collective| {
         (collective.group_rank, collective.sequence, collective.operation.clone())
     };
@@ -20,15 +19,20 @@ pub fn identify_waiters(incidents: &mut Vec<Incident>) {
         let events = incidents.iter().map(|incident| &incident.event);
         events.filter_map(|event| Some((event.process.rank?, event.collective.as_deref()?)))
     };
-    let repeated: FxHashSet<_> = named().map(|(_, collective)| said(collective)).collect();
+    let first_said: FxHashMap<_, u32> =
+        named().rev().map(|(rank, collective)| (said(collective), rank)).collect();
     let has_subgroups =
         named().any(|(rank, collective)| collective.group_rank.is_some_and(|own| own != rank));
-    incidents.retain(|Incident { event, .. }| {
-        let is_repeat = |collective: &Collective| {
-            collective.group_rank.is_some() && repeated.contains(&said(collective))
-        };
-        event.process.is_known() || !event.collective.as_deref().is_some_and(is_repeat)
-    });
+    // The C++ runtime prints the watchdog's words again as the process ends, with no prefix.
+    for Incident { event, .. } in incidents.iter_mut() {
+        if let (None, Some(collective)) = (event.process.rank, &event.collective)
+            && collective.group_rank.is_some()
+            && event.process.pid.is_none()
+            && let Some(rank) = first_said.get(&said(collective))
+        {
+            event.process = ProcessId::of_rank(*rank);
+        }
+    }
 
     // With one group, a group rank waits in one place.
     let mut places = BTreeMap::new();
@@ -298,6 +302,9 @@ impl Waits {
         };
         let others = peers.len() - odd.len();
         let (kind, predicate, reason) = if place(first).1 == sequence {
+            let elements = |timeout| {
+                if sizes(first) == sizes(usual) { String::new() } else { elements(timeout) }
+            };
             let (own, theirs) = (name(first) + &elements(first), name(usual) + &elements(usual));
             (
                 Kind::CollectiveMismatch,

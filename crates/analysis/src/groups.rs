@@ -71,9 +71,10 @@ fn samples(target: &dyn Target, process: &ProcessId) -> Vec<Sample> {
         kernel: target.unit(thread.unit).kernel,
         frames: target.frames(thread).into(),
         unit: target.coordinates(thread),
-        evidence: None,
+        is_main: target.is_main(thread.unit),
         state,
         count,
+        ..Sample::default()
     };
     distinct.into_iter().map(sample).collect()
 }

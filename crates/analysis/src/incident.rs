@@ -54,7 +54,7 @@ impl Incident {
     }
 
     /// Lower for the better witness, which is the one that absorbs the other.
-    pub fn directness(&self) -> (u8, bool, bool) {
+    pub fn directness(&self) -> (u8, bool, u8) {
         let event = &self.event;
         let rank = match (event.witness, event.kind) {
             (Witness::Fault, _) if event.on_device() => 0,
@@ -69,7 +69,8 @@ impl Incident {
             (Witness::Context, _) => 9,
             (Witness::Remark, _) => 10,
         };
-        (rank, self.dumped.is_none(), rank <= 6 && !has_line(&event.frames))
+        let vagueness = u8::from(!has_line(&event.frames)) + u8::from(event.frames.is_empty());
+        (rank, self.dumped.is_none(), if rank <= 6 { vagueness } else { 0 })
     }
 
     /// Takes in another witness of the same failure, in the same process.
@@ -90,6 +91,11 @@ impl Incident {
         } else if theirs.witness == Witness::Context && event.on_device() {
             event.device.complete(&theirs.device);
             event.kernel = event.kernel.take().or(theirs.kernel.clone());
+        }
+        // Flux names the rank in one line and the status in another.
+        if event.witness == Witness::Exit && event.detail.is_none() {
+            (event.kind, event.signal, event.detail) =
+                (theirs.kind, theirs.signal, theirs.detail.clone());
         }
         match (&mut event.collective, &theirs.collective) {
             (Some(mine), Some(theirs)) => crate::collective::complete(mine, theirs),

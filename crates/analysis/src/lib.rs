@@ -16,7 +16,7 @@ mod roster;
 mod signature;
 mod wording;
 
-use wavetrap_model::{Event, Facts, Finding, Frame, Report, Role, Target};
+use wavetrap_model::{Event, Facts, Finding, Frame, Kind, Report, Role, Target, Witness};
 
 use incident::Incident;
 use roster::Roster;
@@ -70,8 +70,16 @@ pub fn explain(
     }
 
     let mut findings = roles::assign(classes, facts, &roster, vendors);
-    if findings.iter().all(|finding| finding.role != Role::Cause) {
-        findings.extend(dumps::without_fault(dumps, &groups, vendors));
+    if findings
+        .iter()
+        .all(|finding| finding.role != Role::Cause && finding.event.witness != Witness::Killed)
+    {
+        // A reader's own remark on an idle dump says more than this one would.
+        let is_news = |note: &Finding| note.event.kind == Kind::Hang || findings.is_empty();
+        let note = dumps::without_fault(dumps, &groups, vendors).filter(is_news);
+        let first_remark =
+            findings.partition_point(|finding| finding.event.witness < Witness::Context);
+        findings.splice(first_remark..first_remark, note);
     }
     let next_steps = next_steps(&findings, vendors);
     Report { findings, groups, next_steps, ..Report::default() }
@@ -83,7 +91,9 @@ fn next_steps(findings: &[Finding], vendors: &dyn Knowledge) -> Vec<String> {
     let mut steps = Vec::new();
     for Finding { event, .. } in findings.iter().filter(|finding| finding.role == leading).take(8) {
         let general = wording::advice(event).into_iter();
-        for step in general.chain(event.next_steps.clone()).chain(vendors.advice(event)) {
+        let of_vendor =
+            vendors.advice(event).into_iter().filter(|_| event.witness != Witness::Remark);
+        for step in general.chain(event.next_steps.clone()).chain(of_vendor) {
             if !steps.contains(&step) {
                 steps.push(step);
             }

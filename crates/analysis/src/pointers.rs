@@ -1,5 +1,6 @@
 //! A log has the faulting page and a dump has the registers. Together they name the guilty lanes.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use wavetrap_model::{Argument, Event, Fields, RankSet, Target, Thread, Value, byte_size};
@@ -14,6 +15,7 @@ const MOST_UNITS: usize = 512;
 /// What one register holds in each lane of a unit.
 type Lanes = Vec<(Option<u32>, u64)>;
 
+/// The register of a unit that points into the page in the most lanes.
 struct Suspect {
     unit: usize,
     register: String,
@@ -22,89 +24,120 @@ struct Suspect {
     outside: Vec<u64>,
 }
 
+impl Suspect {
+    fn among(unit: usize, registers: BTreeMap<String, Lanes>, address: u64) -> Option<Self> {
+        let suspects = registers.into_iter().map(|(register, lanes)| {
+            let (inside, outside): (Lanes, Lanes) =
+                lanes.into_iter().partition(|(_, value)| value / PAGE == address / PAGE);
+            Self {
+                unit,
+                register,
+                inside,
+                outside: outside.into_iter().map(|(_, value)| value).collect(),
+            }
+        });
+        suspects
+            .filter(|suspect| !suspect.inside.is_empty())
+            .min_by_key(|suspect| Reverse(suspect.inside.len()))
+    }
+
+    fn lanes(&self) -> RankSet {
+        self.inside.iter().filter_map(|(lane, _)| *lane).collect()
+    }
+
+    fn place(&self, unit: Fields) -> Fields {
+        unit.with_known("lanes", Some(self.lanes().to_string()).filter(|lanes| !lanes.is_empty()))
+    }
+
+    fn describe(&self, event: &mut Event, thread: Option<&Value>) {
+        let (lanes, register, value) = (self.lanes(), &self.register, self.inside[0].1);
+        let holder = match (lanes.len(), thread) {
+            (0, _) => "It holds".to_owned(),
+            (1, Some(thread)) => format!("Lane {lanes}, thread {thread}, holds"),
+            (1, None) => format!("Lane {lanes} holds"),
+            _ => format!("{} hold addresses from", lanes.describe("Lane")),
+        };
+        event.infer("units");
+        // This replaces what the dump's reader could only guess of the same address.
+        event.notes.retain(|note| !note.contains(&format!("{value:#x}")));
+        event.note(format!("{holder} {value:#x} in {register}, in the page that faulted."));
+        let pointer = Fields::new().with("register", &**register).with("value", Value::Hex(value));
+        event.details.set("pointer", pointer);
+        relate_to_argument(event, value, &self.outside);
+    }
+}
+
 pub fn describe(incident: &mut Incident, dumps: &[Dump]) {
     let event = &mut incident.event;
-    let (Some(address), Some(dumped), true) = (event.address, &incident.dumped, event.on_device())
+    // Any small number lies in page 0.
+    let Some(address) = event.address.filter(|address| *address >= PAGE && event.on_device())
     else {
         return;
     };
-    let target = &*dumps[dumped.dump].target;
-    let units = dumped.units.iter().take(MOST_UNITS);
-    let suspects: Vec<Suspect> =
-        units.filter_map(|(unit, lanes)| suspect(target, *unit, *lanes, address)).collect();
-    let Some(first) = suspects.first() else {
-        return relate_to_argument(event, address, &[]);
+    let described = match &incident.dumped {
+        Some(dumped) => from_dump(event, &*dumps[dumped.dump].target, &dumped.units, address),
+        None => from_log(event, address),
     };
-    let lanes = |suspect: &Suspect| {
-        suspect.inside.iter().filter_map(|(lane, _)| *lane).collect::<RankSet>()
-    };
-    let unit_of = |suspect: &Suspect| {
-        let lanes = Some(lanes(suspect)).filter(|lanes| !lanes.is_empty());
-        target
-            .coordinates(Thread::of_unit(suspect.unit))
-            .with_known("lanes", lanes.map(|lanes| lanes.to_string()))
-    };
-    let (lane, value) = first.inside[0];
-    let thread = target.coordinates(Thread { unit: first.unit, lane }).get("thread").cloned();
-    event.units = suspects.iter().take(Event::MOST_UNITS).map(unit_of).collect();
-    if let (Some(thread), 1) = (&thread, first.inside.len()) {
-        event.units[0].set("thread", thread.clone());
+    if described.is_none() {
+        relate_to_argument(event, address, &[]);
     }
-    event.infer("units");
-    let holder = match (lanes(first), thread) {
-        (lanes, _) if lanes.is_empty() => "It".to_owned(),
-        (lanes, Some(thread)) if lanes.len() == 1 => format!("Lane {lanes}, thread {thread},"),
-        (lanes, _) => lanes.describe("Lane"),
-    };
-    note_holder(event, &holder, &first.register, value, first.inside.len());
-    relate_to_argument(event, value, &first.outside);
 }
 
-fn note_holder(event: &mut Event, holder: &str, register: &str, value: u64, lanes: usize) {
-    let holds = if lanes > 1 { "hold addresses from" } else { "holds" };
-    event.note(format!("{holder} {holds} {value:#x} in {register}, in the page that faulted."));
-    event
-        .details
-        .set("pointer", Fields::new().with("register", register).with("value", Value::Hex(value)));
-}
-
-/// The register that points into the page in the most lanes.
-fn suspect(target: &dyn Target, unit: usize, mask: Option<u64>, address: u64) -> Option<Suspect> {
-    let lanes: Vec<Option<u32>> = match mask.or(target.unit(unit).lanes) {
-        Some(mask) => RankSet::from_mask(mask).iter().map(Some).collect(),
-        None => vec![None],
-    };
-    let mut registers: BTreeMap<String, Lanes> = BTreeMap::new();
-    for lane in lanes {
-        for (register, value) in target.pointers(Thread { unit, lane }) {
-            registers.entry(register).or_default().push((lane, value));
-        }
-    }
-    best_register(unit, registers, address)
-}
-
-fn best_register(
-    unit: usize,
-    registers: impl IntoIterator<Item = (String, Lanes)>,
+fn from_dump(
+    event: &mut Event,
+    target: &dyn Target,
+    units: &[(usize, Option<u64>)],
     address: u64,
-) -> Option<Suspect> {
-    // Any small number lies in page 0.
-    if address < PAGE {
-        return None;
-    }
-    let suspects = registers.into_iter().map(|(register, lanes)| {
-        let (inside, outside): (Lanes, Lanes) =
-            lanes.into_iter().partition(|(_, value)| value / PAGE == address / PAGE);
-        Suspect {
-            unit,
-            register,
-            inside,
-            outside: outside.into_iter().map(|(_, value)| value).collect(),
+) -> Option<()> {
+    let suspect = |&(unit, mask): &(usize, Option<u64>)| {
+        let lanes: Vec<Option<u32>> = match mask.or(target.unit(unit).lanes) {
+            Some(mask) => RankSet::from_mask(mask).iter().map(Some).collect(),
+            None => vec![None],
+        };
+        let mut registers: BTreeMap<String, Lanes> = BTreeMap::new();
+        for lane in lanes {
+            for (register, value) in target.pointers(Thread { unit, lane }) {
+                registers.entry(register).or_default().push((lane, value));
+            }
         }
+        Suspect::among(unit, registers, address)
+    };
+    let suspects: Vec<Suspect> =
+        units.iter().take(MOST_UNITS).filter_map(suspect).take(Event::MOST_UNITS).collect();
+    let first = suspects.first()?;
+    let place =
+        |suspect: &Suspect| suspect.place(target.coordinates(Thread::of_unit(suspect.unit)));
+    event.units = suspects.iter().map(place).collect();
+    let lone = target.coordinates(Thread { unit: first.unit, lane: first.inside[0].0 });
+    let thread = lone.get("thread").filter(|_| first.inside.len() == 1);
+    thread.into_iter().for_each(|thread| event.units[0].set("thread", thread.clone()));
+    first.describe(event, thread);
+    Some(())
+}
+
+/// A log that prints registers has no arguments, but a scalar pair often holds a buffer's start.
+fn from_log(event: &mut Event, address: u64) -> Option<()> {
+    let of_unit = |unit: usize| event.pointers.iter().filter(move |held| held.unit == unit);
+    let suspect = (0..event.units.len()).find_map(|unit| {
+        let registers = of_unit(unit).map(|held| (held.register.clone(), held.values.clone()));
+        Suspect::among(unit, registers.collect(), address)
+    })?;
+    let page = address / PAGE * PAGE;
+    let starts = of_unit(suspect.unit).filter_map(|held| match held.values[..] {
+        [(None, start)] if start >= PAGE && (1..1 << 32).contains(&page.wrapping_sub(start)) => {
+            Some((start, held.register.clone()))
+        }
+        _ => None,
     });
-    suspects
-        .filter(|suspect| !suspect.inside.is_empty())
-        .min_by_key(|suspect| std::cmp::Reverse(suspect.inside.len()))
+    let start = starts.max();
+    let unit = event.units.remove(suspect.unit);
+    event.units.insert(0, suspect.place(unit));
+    suspect.describe(event, None);
+    if let Some((start, register)) = start {
+        let offset = byte_size(page - start);
+        event.note(format!("The page is {offset} past {start:#x} in {register}, the nearest scalar pointer below it."));
+    }
+    Some(())
 }
 
 /// The nearest buffer below a wild address need not be the one that was indexed. The lanes that

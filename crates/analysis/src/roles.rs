@@ -4,6 +4,7 @@ use wavetrap_model::{Event, Facts, Finding, Kind, RankSet, Role, Signal, Witness
 
 use crate::class::Class;
 use crate::collective::Waits;
+use crate::incident::Incident;
 use crate::roster::Roster;
 use crate::{Knowledge, wording};
 
@@ -48,6 +49,7 @@ pub fn assign(
     for end in stops.into_iter().chain(kills) {
         let is_explained = !verdict.causes.is_empty() || !waits.is_empty();
         match (is_explained, end.event().message.is_some() || end.event().kind == Kind::TimeLimit) {
+            (true, false) if end.processes().all(|process| !process.is_known()) => {}
             (true, _) => verdict.consequences.push(end),
             (false, true) => verdict.causes.push(end),
             (false, false) => verdict.notes.insert(0, end),
@@ -78,7 +80,10 @@ impl Verdict {
         for mut fault in faults {
             let is_far =
                 |time: i64| job_time.is_some_and(|end| seconds_apart(time, end) > ANOTHER_RUN);
-            if fault.members.iter().all(|member| member.event.time.is_some_and(is_far)) {
+            let is_stale = |member: &Incident| {
+                member.dumped.is_none() && member.event.time.is_some_and(is_far)
+            };
+            if fault.ranks().is_empty() && fault.members.iter().all(is_stale) {
                 let event = &mut fault.first_mut().event;
                 event.note("Its time stamp is days from the job's end, so it is taken to be of another run.");
                 self.notes.push(fault);
@@ -180,7 +185,8 @@ fn follows_from(fault: &Class, cause: &Class) -> bool {
     }
     if effect.on_device() {
         // Broken hardware fails the kernels that run on it, but not those elsewhere.
-        let is_vague = effect.witness == Witness::Noticed && effect.kind == Kind::DeviceException;
+        let is_vague = effect.witness == Witness::Noticed
+            && matches!(effect.kind, Kind::DeviceException | Kind::GpuHangReset);
         let same_device = !effect.device.contradicts(&origin.device) && !are_apart(fault, cause);
         return origin.on_device()
             && effect.vendor == origin.vendor

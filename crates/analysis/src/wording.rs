@@ -35,6 +35,9 @@ pub fn who(finding: &Finding) -> String {
         _ if count > 1 => format!("{count} processes"),
         (Some(local_rank), ..) => format!("local rank {local_rank}"),
         (None, Some(name), _) => name.clone(),
+        (None, None, Some(pid)) if finding.event.inferred.contains(&"pids") => {
+            format!("thread {pid}")
+        }
         (None, None, Some(pid)) => format!("process {pid}"),
         (None, None, None) => "a process".to_owned(),
     }
@@ -150,9 +153,11 @@ fn predicate(event: &Event, was: &str) -> String {
 fn place(event: &Event, vendors: &dyn Knowledge) -> String {
     let function = || {
         let mut users = event.frames.iter().filter(|frame| !vendors.is_runtime_frame(frame));
-        let frame =
-            users.next().or_else(|| event.frames.iter().find(|frame| frame.function.is_some()))?;
-        frame.function.as_deref().filter(|name| !name.starts_with('<'))
+        let innermost = || event.frames.iter().find_map(|frame| frame.function.as_deref());
+        users
+            .next()
+            .map_or_else(innermost, |frame| frame.function.as_deref())
+            .filter(|name| !name.starts_with('<'))
     };
     let (noun, name) = match &event.kernel {
         Some(kernel) => ("kernel ", kernel.name.as_str()),

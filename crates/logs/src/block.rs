@@ -2,7 +2,7 @@
 
 use wavetrap_model::Facts;
 
-use crate::{Grammar, Line, Records};
+use crate::{Grammar, Line, Records, Speaker};
 
 /// What a line was to an open block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,11 @@ pub trait Block: Sized + 'static {
 
     fn report(self, facts: &mut Facts);
 
+    /// Who writes its later lines, where those lack a prefix that the first one has.
+    fn writer(&self, opener: &Speaker) -> Speaker {
+        opener.clone()
+    }
+
     /// A grammar that reads such blocks.
     fn grammar() -> Box<dyn Grammar> {
         Box::new(Blocks::<Self>(Records::new(Self::PATIENCE)))
@@ -45,7 +50,8 @@ impl<B: Block> Grammar for Blocks<B> {
             Some(Step::Taken) => self.0.extend(line.speaker, line).and(None),
             Some(Step::Last) => self.0.end(line.speaker),
             _ if !B::TRIGGERS.iter().any(|trigger| line.text.contains(trigger)) => None,
-            _ => B::open(line).and_then(|block| self.0.start(line.speaker, line, block)),
+            _ => B::open(line)
+                .and_then(|block| self.0.start(&block.writer(line.speaker), line, block)),
         };
         ended.into_iter().for_each(|block| block.report(facts));
     }

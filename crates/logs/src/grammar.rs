@@ -116,6 +116,14 @@ impl<T, K: Hash + Eq + Clone> Records<T, K> {
         Some(&mut open.record)
     }
 
+    /// As [`Self::extend`], opening a record if there is none.
+    pub fn extend_or_start(&mut self, key: &K, line: &Line<'_>, new: impl FnOnce() -> T) -> &mut T {
+        let open = self.open.entry(key.clone());
+        let open = open.or_insert_with(|| Open { record: new(), started: line.number, touched: 0 });
+        open.touched = line.number;
+        &mut open.record
+    }
+
     pub fn end(&mut self, key: &K) -> Option<T> {
         self.open.remove(key).map(|open| open.record)
     }

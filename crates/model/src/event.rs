@@ -225,7 +225,7 @@ pub struct Event {
     pub notes: Vec<String>,
     /// What would make this particular failure clearer.
     pub next_steps: Vec<String>,
-    /// Seconds, comparable between lines stamped by the wall clock.
+    /// Seconds into the year, by the local clock: most stamps in logs have no year and no zone.
     pub time: Option<i64>,
     /// How often it was printed.
     pub repeats: u64,

@@ -5,12 +5,18 @@ use std::sync::LazyLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Event, Evidence, Fields, Frames, Kernel, ProcessId};
+use crate::{Event, Evidence, Fields, Frames, Kernel, ProcessId, RankSet};
 
 /// Some threads, waves or lanes of one process that have the same stack.
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
     pub process: ProcessId,
+    /// All the ranks that have this stack, where a node has merged them. `process` is the first's.
+    pub ranks: RankSet,
+    /// Which look at a live job it is from, counted from 0.
+    pub round: u32,
+    /// The main thread of a rank's main process: no helper thread, wrapper shell or data loader.
+    pub is_main: bool,
     pub vendor: Option<&'static str>,
     pub kernel: Option<Kernel>,
     /// What they are doing, where that is recorded: `waiting at a block barrier`.

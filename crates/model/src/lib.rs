@@ -24,7 +24,7 @@ pub use process::ProcessId;
 pub use ranks::RankSet;
 pub use report::{Finding, Group, Input, Occurrence, PassedOver, Report, Role};
 pub use target::{Address, Argument, Fault, Missing, Register, Target, Thread, ThreadStack, Unit};
-pub use words::{byte_size, counted, shell_word};
+pub use words::{byte_size, counted, shell_word, thousands};
 
 /// The vendor name of everything that runs on a CPU.
 pub const HOST: &str = "host";

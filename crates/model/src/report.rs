@@ -93,6 +93,6 @@ pub struct Report {
 
 impl Report {
     pub fn found_failure(&self) -> bool {
-        self.findings.iter().any(|finding| finding.event.witness != crate::Witness::Remark)
+        self.findings.iter().any(|finding| finding.event.witness < crate::Witness::Context)
     }
 }

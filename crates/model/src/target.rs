@@ -118,6 +118,11 @@ pub trait Target {
 
     fn unit(&self, unit: usize) -> Unit;
 
+    /// Whether a unit is the main thread of a host process.
+    fn is_main(&self, _unit: usize) -> bool {
+        false
+    }
+
     /// A thread's place in the vendor's axes. With a lane it adds `thread`, where that can be told.
     fn coordinates(&self, thread: Thread) -> Fields;
 

@@ -1,10 +1,15 @@
 //! Numbers and words as they are shown to people.
 
-/// `270,336 threads`, `1 thread`.
-pub fn counted(count: u64, noun: &str) -> String {
+/// `270,336`
+pub fn thousands(count: u64) -> String {
     let digits = count.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{} {noun}{}", groups.join(","), if count == 1 { "" } else { "s" })
+    groups.join(",")
+}
+
+/// `270,336 threads`, `1 thread`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
 }
 
 /// `47,616 bytes`, or `1 GiB` and `1.5 MiB` from a mebibyte up.

@@ -2,7 +2,7 @@
 
 use wavetrap_model::{
     Event, Fields, Finding, Frame, Group, HOST, Kind, RelatedStack, Report, Role, Witness,
-    byte_size, counted,
+    byte_size, counted, thousands,
 };
 
 use crate::{Style, Surroundings, printable, stack};
@@ -12,12 +12,17 @@ const WIDTH: usize = 160;
 pub fn text(report: &Report, style: Style, around: &dyn Surroundings) -> String {
     let mut page = Page { lines: Vec::new(), style, around };
     let (headline, rest) = match report.findings.split_first() {
-        Some((first, rest)) if report.found_failure() => (Some(first), rest),
+        Some((first, rest)) if report.found_failure() || first.event.kind == Kind::Hang => {
+            (Some(first), rest)
+        }
         _ => (None, &report.findings[..]),
     };
     match headline {
         Some(finding) => page.finding(finding),
-        None => page.lines.push(style.bold("no failure found")),
+        None if report.inputs.iter().all(|input| input.problems.is_empty()) => {
+            page.lines.push(style.bold("no failure found"))
+        }
+        None => page.lines.push(style.bold("no failure found in what could be read")),
     }
     for (role, title) in
         [(Role::Cause, "other causes"), (Role::Consequence, "consequences"), (Role::Note, "notes")]
@@ -62,7 +67,9 @@ impl Page<'_> {
             self.indented(&message);
         }
         let rows = stack::rows(&event.frames, finding.source.as_ref(), style, self.around);
-        self.lines.extend(rows.into_iter().map(|row| format!("  {row}")));
+        // A lone name or address is in the summary, or in the line with the PC.
+        let is_said = matches!(&event.frames[..], [only] if only.file.is_none() && only.function_offset.or(only.offset).is_none());
+        self.lines.extend(rows.into_iter().filter(|_| !is_said).map(|row| format!("  {row}")));
         for line in
             [units(event), particulars(finding), arguments(event, style)].into_iter().flatten()
         {
@@ -125,11 +132,11 @@ impl Page<'_> {
                 continue;
             }
             let is_plain = finding.role == Role::Consequence;
-            let line = finding
-                .source
-                .as_ref()
-                .and_then(Frame::short_place)
-                .map_or(String::new(), |place| format!(" at {place}"));
+            let line = finding.source.as_ref().and_then(Frame::short_place);
+            let line = line.filter(|place| !finding.summary.contains(place));
+            let line = line.map_or(String::new(), |place| {
+                if is_plain { format!("  ({place})") } else { format!(" at {place}") }
+            });
             let place = if is_plain { String::new() } else { whereabouts(finding) };
             self.indented(&format!("{}{line}{place}", finding.summary));
             let remark = words(finding).or(finding
@@ -158,8 +165,8 @@ impl Page<'_> {
             counted(total, "thread"),
             counted(groups.len() as u64, "group")
         ));
-        let most = self.style.most(if has_stack { 4 } else { 10 });
-        let digits = groups.iter().map(|group| group.count.to_string().len()).max().unwrap_or(0);
+        let most = self.style.most(if has_stack { 5 } else { 10 });
+        let digits = groups.iter().map(|group| thousands(group.count).len()).max().unwrap_or(0);
         for group in groups.iter().take(most) {
             let frame = group.source.as_ref().or_else(|| self.telling(&group.frames));
             let offset = group.frames.iter().find_map(|frame| frame.function_offset);
@@ -175,7 +182,7 @@ impl Page<'_> {
                 (!group.ranks.is_empty()).then(|| group.ranks.describe("rank")),
             ];
             let parts: Vec<String> = parts.into_iter().flatten().collect();
-            self.indented(&format!("{:>digits$}  {}", group.count, parts.join("  ")));
+            self.indented(&format!("{:>digits$}  {}", thousands(group.count), parts.join("  ")));
             if self.style.full {
                 let rows = stack::rows(&group.frames, None, self.style, self.around);
                 self.lines.extend(rows.into_iter().map(|row| format!("  {:digits$}    {row}", "")));
@@ -235,11 +242,15 @@ impl Page<'_> {
 
 /// `  (node12, device 5, H100)`. Nothing, where the occurrences do not share it.
 fn whereabouts(finding: &Finding) -> String {
+    let event = &finding.event;
     let mut parts = match &finding.hosts[..] {
         hosts if hosts.len() <= 3 => hosts.to_vec(),
         hosts => vec![counted(hosts.len() as u64, "node")],
     };
-    if let ([pid], false) = (&finding.pids[..], finding.summary.starts_with("process ")) {
+    if let ([pid], false) = (
+        &finding.pids[..],
+        finding.summary.starts_with("process ") || event.inferred.contains(&"pids"),
+    ) {
         parts.extend((finding.occurrence_count == 1).then(|| format!("pid {pid}")));
     }
     if finding.occurrences.iter().all(|occurrence| occurrence.device == finding.event.device) {
@@ -282,10 +293,11 @@ fn particulars(finding: &Finding) -> Option<String> {
         finding.summary.contains(*detail)
             || event.message.as_ref().is_some_and(|message| message.contains(*detail))
     };
-    let detail = event
-        .detail
-        .as_ref()
-        .filter(|detail| !is_said(detail) && event.witness <= Witness::Noticed);
+    let detail = event.detail.as_ref().filter(|detail| {
+        !is_said(detail)
+            && event.witness <= Witness::Noticed
+            && (event.on_device() || event.signal.is_none() || event.address.is_some())
+    });
     let noun = if event.address_is_page { "page" } else { "address" };
     let mut parts: Vec<String> = detail.cloned().into_iter().collect();
     parts.extend(

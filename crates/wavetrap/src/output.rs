@@ -38,8 +38,12 @@ impl ReportOptions {
     pub fn write(&self, report: &Report, evidence: &[PathBuf]) -> Result<ExitCode, Failure> {
         let sources = Sources::new(&self.source_map, evidence, &self.search_path);
         let mut report = report.clone();
-        let users_line = report.findings.first().and_then(|finding| finding.source.as_ref());
-        report.next_steps.extend(users_line.and_then(|frame| sources.advice(frame)));
+        let advice = report.findings.first().and_then(|finding| {
+            let written = |path: &str| std::fs::metadata(path).ok()?.modified().ok();
+            let failed_at = finding.event.evidence.first().and_then(|place| written(&place.path));
+            sources.advice(finding.source.as_ref()?, failed_at)
+        });
+        report.next_steps.extend(advice);
         let text = if self.json {
             format!("{:#}\n", wavetrap_report::json(&report, &sources))
         } else {

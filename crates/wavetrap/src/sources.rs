@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::str::FromStr;
+use std::time::{Duration, SystemTime};
 
 use wavetrap_analysis::Knowledge;
 use wavetrap_model::{Frame, shell_word};
@@ -58,14 +59,21 @@ impl Sources {
         Self { maps: maps.to_vec(), beside, allowed, files: RefCell::default() }
     }
 
-    /// The option that would show a line whose file is here, but out of bounds.
-    pub fn advice(&self, frame: &Frame) -> Option<String> {
+    /// Why a line's text is not shown, or is not to be trusted. `failed_at` is the evidence's age.
+    pub fn advice(&self, frame: &Frame, failed_at: Option<SystemTime>) -> Option<String> {
         let path = Path::new(frame.file.as_deref()?);
-        let folder = path.parent().filter(|_| path.is_file() && self.find(path).is_none())?;
-        Some(format!(
-            "to see source text, add --search-path {}",
-            shell_word(&folder.to_string_lossy())
-        ))
+        let file = path.metadata().ok().filter(fs::Metadata::is_file)?;
+        if self.find(path).is_none() {
+            let folder = shell_word(&path.parent()?.to_string_lossy());
+            return Some(format!("to see source text, add --search-path {folder}"));
+        }
+        let is_newer = file.modified().ok()? > failed_at? + Duration::from_secs(2);
+        is_newer.then(|| {
+            format!(
+                "{} changed after the failure: check that its lines are still those that ran",
+                path.display()
+            )
+        })
     }
 
     fn find(&self, recorded: &Path) -> Option<PathBuf> {

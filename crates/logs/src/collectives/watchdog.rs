@@ -2,11 +2,13 @@
 
 use wavetrap_model::{Collective, Event, Facts, Frame, Kind, RankSet, Witness};
 
-use crate::{Grammar, Line, Records, number, pattern};
+use crate::{Grammar, Line, Records, Speaker, number, pattern};
 
 pub struct Watchdog {
     /// A timeout, while a desync report or a stack trace may still follow it.
     open: Records<Timeout>,
+    /// Who last wrote a line with PyTorch's prefix.
+    last: Speaker,
 }
 
 struct Timeout {
@@ -17,7 +19,7 @@ struct Timeout {
 
 impl Default for Watchdog {
     fn default() -> Self {
-        Self { open: Records::new(24) }
+        Self { open: Records::new(24), last: Speaker::default() }
     }
 }
 
@@ -34,6 +36,9 @@ impl Grammar for Watchdog {
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
         self.open.expire(line).into_iter().for_each(|timeout| timeout.report(facts));
+        if line.speaker.rank.is_some() && *line.speaker != self.last {
+            self.last.clone_from(line.speaker);
+        }
         if let Some(timeout) = timeout(line).or_else(|| stuck(line)) {
             if let Some(earlier) = self.open.start(line.speaker, line, timeout) {
                 earlier.report(facts);
@@ -72,10 +77,10 @@ impl Watchdog {
     }
 
     fn timeout_of(&mut self, line: &Line<'_>) -> &mut Timeout {
-        if self.open.get(line.speaker).is_none() {
-            let _ = self.open.start(line.speaker, line, Timeout::new(line, "NCCL"));
-        }
-        self.open.extend(line.speaker, line).expect("just opened")
+        let goes_on = line.speaker.rank.is_none() && !line.speaker.contradicts(&self.last);
+        let writer =
+            if goes_on && self.open.get(&self.last).is_some() { &self.last } else { line.speaker };
+        self.open.extend_or_start(writer, line, || Timeout::new(line, "NCCL"))
     }
 }
 

@@ -2,8 +2,11 @@
 
 mod amd;
 mod ascend;
+mod corpus_logs;
 mod host_cores;
+mod inputs;
 mod nec;
 mod nvidia;
 mod support;
 mod symbolize;
+mod verdicts;

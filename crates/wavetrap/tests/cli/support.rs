@@ -30,3 +30,31 @@ pub fn causes(report: &Value) -> Vec<&Value> {
         .filter(|finding| finding["role"] == "cause")
         .collect()
 }
+
+/// A scratch folder of evidence.
+pub struct Job(wavetrap_testkit::TempDir);
+
+impl Job {
+    pub fn with(files: &[(&str, &str)]) -> Self {
+        let job = Self(wavetrap_testkit::tempdir().unwrap());
+        for (name, content) in files {
+            job.write(name, content.as_bytes());
+        }
+        job
+    }
+
+    pub fn path(&self) -> &std::path::Path {
+        self.0.path()
+    }
+
+    pub fn write(&self, name: &str, content: &[u8]) -> std::path::PathBuf {
+        let path = self.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn explain(&self) -> Value {
+        explain([self.path()])
+    }
+}

@@ -151,6 +151,7 @@ impl Group {
                 .map(|it| stop::wave_fields(it, self.first.identity()))
                 .unwrap_or_default(),
             evidence: Some(self.first.evidence.clone()),
+            ..Sample::default()
         };
         let masked =
             Sample { state: Some(MASKED_OFF.into()), count: self.masked_lanes, ..sample.clone() };

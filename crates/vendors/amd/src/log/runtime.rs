@@ -203,10 +203,7 @@ impl Grammar for Aborts {
 
 impl Aborts {
     fn abort_of(&mut self, line: &Line<'_>) -> &mut Abort {
-        if self.open.get(line.speaker).is_none() {
-            let _ = self.open.start(line.speaker, line, Abort::default());
-        }
-        self.open.extend(line.speaker, line).expect("just opened")
+        self.open.extend_or_start(line.speaker, line, Abort::default)
     }
 }
 

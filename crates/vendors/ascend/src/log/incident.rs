@@ -56,6 +56,7 @@ impl Incident {
             count: place.cores.len() as u64,
             unit: place.cores[0].unit(),
             evidence: Some(place.cores[0].evidence.clone()),
+            ..Sample::default()
         };
         if places.len() > 1 { places.iter().map(sample).collect() } else { Vec::new() }
     }

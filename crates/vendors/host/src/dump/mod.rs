@@ -143,6 +143,10 @@ impl Target for Core {
         Unit::default()
     }
 
+    fn is_main(&self, unit: usize) -> bool {
+        Some(self.notes.threads[unit].id) == self.notes.pid
+    }
+
     fn coordinates(&self, thread: Thread) -> Fields {
         Fields::new().with("thread", self.notes.threads[thread.unit].id)
     }

@@ -66,10 +66,7 @@ impl Grammar for Gfortran {
 
 impl Gfortran {
     fn tangle(&mut self, line: &Line<'_>) -> &mut Tangle {
-        if self.open.get(line.speaker).is_none() {
-            let _ = self.open.start(line.speaker, line, Tangle::default());
-        }
-        self.open.extend(line.speaker, line).expect("just opened")
+        self.open.extend_or_start(line.speaker, line, Tangle::default)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The signal handlers of Open MPI and UCX.
 
 use wavetrap_debuginfo::frame_of_symbol;
-use wavetrap_logs::{Block, Line, MOST_FRAMES, Step, hex, number, pattern, text_of};
+use wavetrap_logs::{Block, Line, MOST_FRAMES, Speaker, Step, hex, number, pattern, text_of};
 use wavetrap_model::{Event, Facts, Frame, Kind, Signal, base_name};
 
 use super::{glibc_frame, signalled};
@@ -49,6 +49,14 @@ impl Block for Handler {
             return Step::Foreign;
         }
         Step::Taken
+    }
+
+    fn writer(&self, opener: &Speaker) -> Speaker {
+        if self.is_ucx {
+            Speaker { host: None, pid: None, ..opener.clone() }
+        } else {
+            opener.clone()
+        }
     }
 
     fn report(self, facts: &mut Facts) {

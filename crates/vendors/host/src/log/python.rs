@@ -51,8 +51,8 @@ impl Grammar for Tracebacks {
         self.open.expire(line).into_iter().for_each(|mut traceback| traceback.report(facts));
         let is_harmless = HARMLESS.iter().any(|words| line.text.contains(words));
         let header = line.text.find(HEADER);
-        if (is_harmless || header.is_some()) && self.open.get(line.speaker).is_none() {
-            let _ = self.open.start(line.speaker, line, Traceback::default());
+        if is_harmless || header.is_some() {
+            self.open.extend_or_start(line.speaker, line, Traceback::default);
         }
         let Some(traceback) = self.open.get(line.speaker) else { return };
         let is_taken = match header {

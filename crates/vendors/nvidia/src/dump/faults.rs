@@ -109,7 +109,6 @@ impl Dump {
         event.device = self.device_fields(sm.device);
         event.message = sm.exception_text.and_then(|offset| self.tables.string(offset));
         event.details.complete(&self.dump_details(sm.device));
-        event.time = self.tables.metadata.as_ref().map(|it| it.time.into()).filter(|it| *it != 0);
         if let Some(block) = sm.target_block {
             event.note(format!("The access was aimed at block {}.", Value::from(block)));
         }

@@ -276,7 +276,6 @@ impl Lane {
 pub struct Metadata {
     pub driver: [u32; 2],
     pub cuda: [u32; 2],
-    pub time: u32,
 }
 
 impl Row for Metadata {
@@ -287,7 +286,6 @@ impl Row for Metadata {
         Some(Self {
             driver: [row.u32_at(8)?, row.u32_at(12)?],
             cuda: [row.u32_at(16)?, row.u32_at(20)?],
-            time: row.u32_at(28)?,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use wavetrap_debuginfo::frame_of_symbol;
 use wavetrap_logs::{Block, Line, MOST_FRAMES, Step, gdb, hex, number, pattern, triple};
-use wavetrap_model::{Event, Facts, Fields, Frame, Kernel, Kind, Witness};
+use wavetrap_model::{Event, Facts, Fields, Frame, Kernel, Kind, Witness, base_name};
 
 use crate::VENDOR;
 use crate::exception::Exception;
@@ -151,6 +151,9 @@ fn frames_of(text: &str) -> Vec<Frame> {
     let Some(found) = pattern!(r" in (\S+) inlined from (\S+):([0-9]+)").captures(text) else {
         return vec![outer];
     };
+    // It leaves out the caller's folder.
+    let caller_file = outer.file.as_deref().filter(|file| base_name(file) == &found[2]);
+    let caller = Frame::at(None, caller_file.unwrap_or(&found[2]), number(&found, 3).unwrap_or(0));
     let inner = Frame {
         file: outer.file,
         line: outer.line,
@@ -158,5 +161,5 @@ fn frames_of(text: &str) -> Vec<Frame> {
         inlined: true,
         ..frame_of_symbol(&found[1])
     };
-    vec![inner, Frame::at(None, &found[2], number(&found, 3).unwrap_or(0))]
+    vec![inner, caller]
 }
