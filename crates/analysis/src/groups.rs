@@ -1,70 +1,121 @@
 //! Every thread of the job, grouped by stack. Each distinct stack is symbolised once.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use wavetrap_model::{Frame, Group, HOST, ProcessId, RankSet, Sample, Target, Thread};
+use wavetrap_model::{
+    Frame, Frames, Group, HOST, ProcessId, RankSet, Sample, Target, Thread, base_name,
+};
 
 use crate::roster::Roster;
 use crate::{Dump, Knowledge};
 
-/// The largest first, and devices before hosts.
-pub fn merge(
+/// The stacks of the dumps and of the other evidence, each with all that is known of its process.
+pub fn samples(
     dumps: &[Dump],
     processes: &[ProcessId],
     logged: &[Sample],
     roster: &Roster,
-    vendors: &dyn Knowledge,
-) -> Vec<Group> {
-    let dumped =
-        dumps.iter().zip(processes).flat_map(|(dump, process)| samples(&*dump.target, process));
+) -> Vec<Sample> {
+    let dumped = dumps.iter().zip(processes).flat_map(|(dump, process)| of_dump(dump, process));
     let logged = logged.iter().cloned().map(|mut sample| {
         let path = sample.evidence.as_ref().map(|evidence| &*evidence.path);
         roster.resolve(&mut sample.process, path);
         sample
     });
-    let mut groups: Vec<Group> = Vec::new();
+    let with_rank = |mut sample: Sample| {
+        sample.ranks.extend(sample.process.rank);
+        sample
+    };
+    dumped.chain(logged).map(with_rank).collect()
+}
+
+/// The largest first, devices before hosts, and idle threads last.
+pub fn merge(samples: &[Sample], vendors: &dyn Knowledge) -> Vec<Group> {
+    let mut groups: Vec<(Group, BTreeMap<u32, u64>)> = Vec::new();
     let mut by_stack = FxHashMap::default();
-    for sample in dumped.chain(logged) {
-        let places: Vec<Frame> = sample.frames.iter().map(without_load_address).collect();
-        let key = (sample.vendor, sample.kernel.clone(), sample.state.clone(), places);
+    for sample in samples {
+        let is_host = sample.vendor == Some(HOST);
+        let place = if is_host { host_place } else { device_place };
+        let places: Vec<Place<'_>> = sample.frames.iter().map(place).collect();
+        let key = (sample.vendor, &sample.kernel, &sample.state, sample.is_main, places);
         let index = *by_stack.entry(key).or_insert(groups.len());
         if index == groups.len() {
-            groups.push(Group {
-                source: vendors.source(&sample.frames).cloned(),
-                ranks: RankSet::new(),
-                count: 0,
-                vendor: sample.vendor,
-                kernel: sample.kernel,
-                state: sample.state,
-                unit: sample.unit,
-                frames: sample.frames,
-            });
+            groups.push((new_group(sample, vendors), BTreeMap::new()));
         }
-        groups[index].ranks.extend(sample.process.rank);
-        groups[index].count += sample.count;
+        let (group, counts) = &mut groups[index];
+        group.ranks |= &sample.ranks;
+        *counts.entry(sample.round).or_default() += sample.count;
     }
-    groups.sort_by_key(|group| (group.vendor == Some(HOST), std::cmp::Reverse(group.count)));
+    let counted = groups.into_iter().map(|(group, counts)| Group {
+        count: counts.values().copied().max().unwrap_or(0),
+        rounds: counts.into_keys().collect(),
+        ..group
+    });
+    let mut groups: Vec<Group> = counted.collect();
+    groups.sort_by_key(|group| {
+        (group.is_idle, group.vendor == Some(HOST), std::cmp::Reverse(group.count))
+    });
     groups
 }
 
-/// Each process loads code somewhere else, so the PC counts only where nothing else places a frame.
-fn without_load_address(frame: &Frame) -> Frame {
-    let is_placed = frame.offset.or(frame.function_offset).is_some() || frame.function.is_some();
-    Frame { pc: frame.pc.filter(|_| !is_placed), module: None, ..frame.clone() }
+fn new_group(sample: &Sample, vendors: &dyn Knowledge) -> Group {
+    let frames: &Frames = &sample.frames;
+    let wait = vendors.wait(frames);
+    let is_users = |frame: &Frame| frame.is_known() && !vendors.is_runtime_frame(frame);
+    // A thread that is blocked in the kernel or holds the GIL is news, whoever started it.
+    let is_idle = sample.vendor == Some(HOST)
+        && !sample.is_main
+        && sample.state.is_none()
+        && !frames.iter().any(is_users);
+    Group {
+        source: vendors.source(&frames[wait.as_ref().map_or(0, |wait| wait.depth)..]).cloned(),
+        ranks: RankSet::new(),
+        count: 0,
+        rounds: RankSet::new(),
+        is_main: sample.is_main,
+        is_idle,
+        wait: wait.filter(|_| !is_idle),
+        vendor: sample.vendor,
+        kernel: sample.kernel.clone(),
+        state: sample.state.clone(),
+        unit: sample.unit.clone(),
+        frames: frames.clone(),
+    }
 }
 
-fn samples(target: &dyn Target, process: &ProcessId) -> Vec<Sample> {
+/// A frame without what differs between processes: function, file or module, line, offsets.
+pub type Place<'a> = (Option<&'a str>, Option<&'a str>, Option<u32>, [Option<u64>; 2]);
+
+/// Ranks in one line belong together, at whichever of its instructions they stand.
+pub fn host_place(frame: &Frame) -> Place<'_> {
+    let file = frame.file.as_deref().or(frame.module.as_deref()).map(base_name);
+    let offset = frame.offset.filter(|_| frame.function.is_none());
+    (frame.function.as_deref(), file, frame.line, [offset, None])
+}
+
+/// Each process loads code somewhere else, so the PC counts only where nothing else places a frame.
+fn device_place(frame: &Frame) -> Place<'_> {
+    let is_placed = frame.function_offset.is_some() || frame.function.is_some();
+    let offsets = [frame.offset.or(frame.pc.filter(|_| !is_placed)), frame.function_offset];
+    (frame.function.as_deref(), frame.file.as_deref(), frame.line, offsets)
+}
+
+fn of_dump(dump: &Dump, process: &ProcessId) -> Vec<Sample> {
+    let target: &dyn Target = &*dump.target;
     let mut distinct: Vec<(Thread, Option<String>, u64)> = Vec::new();
     let mut by_hash: FxHashMap<(u64, Option<u64>), usize> = FxHashMap::default();
     target.each_stack(&mut |stack| {
-        let key = (FxBuildHasher.hash_one((stack.pcs, stack.state)), stack.pcs.first().copied());
+        let whole = (stack.pcs, stack.state, target.is_main(stack.thread.unit));
+        let key = (FxBuildHasher.hash_one(whole), stack.pcs.first().copied());
         let index = *by_hash.entry(key).or_insert(distinct.len());
         match distinct.get_mut(index) {
             Some((_, _, count)) => *count += stack.count,
             None => distinct.push((stack.thread, stack.state.map(str::to_owned), stack.count)),
         }
     });
+    let evidence = dump.paths.first().map(|path| wavetrap_model::Evidence::file(path));
     let sample = |(thread, state, count): (Thread, _, _)| Sample {
         process: process.clone(),
         vendor: Some(target.vendor()),
@@ -72,6 +123,7 @@ fn samples(target: &dyn Target, process: &ProcessId) -> Vec<Sample> {
         frames: target.frames(thread).into(),
         unit: target.coordinates(thread),
         is_main: target.is_main(thread.unit),
+        evidence: evidence.clone(),
         state,
         count,
         ..Sample::default()

@@ -154,7 +154,8 @@ fn ends_with(failure: &Event, exit: &Event) -> bool {
     }
     match (failure.signal.filter(|_| !failure.on_device()), exit.signal) {
         (Some(own), Some(seen)) => own == seen,
-        (None, Some(seen)) => seen == Signal::ABORT && failure.witness != Witness::Exit,
+        (None, Some(_)) if failure.witness == Witness::Exit => failure.detail.is_none(),
+        (None, Some(seen)) => seen == Signal::ABORT,
         // Shells and some runtimes turn a signal into a status.
         (_, None) => {
             failure.witness != Witness::Exit

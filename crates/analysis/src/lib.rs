@@ -8,6 +8,7 @@ mod class;
 mod collective;
 mod dumps;
 mod groups;
+mod hang;
 mod incident;
 mod join;
 mod pointers;
@@ -16,7 +17,7 @@ mod roster;
 mod signature;
 mod wording;
 
-use wavetrap_model::{Event, Facts, Finding, Frame, Kind, Report, Role, Target, Witness};
+use wavetrap_model::{Event, Facts, Finding, Frame, Kind, Report, Role, Target, Wait, Witness};
 
 use incident::Incident;
 use roster::Roster;
@@ -24,6 +25,9 @@ use roster::Roster;
 /// What only a vendor knows.
 pub trait Knowledge {
     fn is_runtime_frame(&self, frame: &Frame) -> bool;
+
+    /// The call in which a stack waits for somebody else.
+    fn wait(&self, frames: &[Frame]) -> Option<Wait>;
 
     /// The settings that would make the next such failure conclusive.
     fn advice(&self, event: &Event) -> Vec<String>;
@@ -58,7 +62,9 @@ pub fn explain(
     for (process, dump) in processes.iter_mut().zip(dumps) {
         roster.resolve(process, dump.paths.first().map(String::as_str));
     }
-    let groups = groups::merge(dumps, &processes, &facts.samples, &roster, vendors);
+    let samples = groups::samples(dumps, &processes, &facts.samples, &roster);
+    let groups = groups::merge(&samples, vendors);
+    let standstill = hang::Standstill::new(&samples, facts, &roster, vendors);
 
     let mut incidents: Vec<Incident> = Incident::from_logs(events);
     incidents.extend(dumps::incidents(dumps, &processes));
@@ -69,11 +75,12 @@ pub fn explain(
         pointers::describe(class.first_mut(), dumps);
     }
 
-    let mut findings = roles::assign(classes, facts, &roster, vendors);
-    if findings
-        .iter()
-        .all(|finding| finding.role != Role::Cause && finding.event.witness != Witness::Killed)
-    {
+    let mut findings = roles::assign(classes, standstill, facts, &roster, vendors);
+    if findings.iter().all(|finding| {
+        finding.role != Role::Cause
+            && finding.event.witness != Witness::Killed
+            && finding.event.kind != Kind::Hang
+    }) {
         // A reader's own remark on an idle dump says more than this one would.
         let is_news = |note: &Finding| note.event.kind == Kind::Hang || findings.is_empty();
         let note = dumps::without_fault(dumps, &groups, vendors).filter(is_news);

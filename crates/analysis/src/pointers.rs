@@ -25,7 +25,11 @@ struct Suspect {
 }
 
 impl Suspect {
-    fn among(unit: usize, registers: BTreeMap<String, Lanes>, address: u64) -> Option<Self> {
+    fn among(
+        unit: usize,
+        registers: impl IntoIterator<Item = (String, Lanes)>,
+        address: u64,
+    ) -> Option<Self> {
         let suspects = registers.into_iter().map(|(register, lanes)| {
             let (inside, outside): (Lanes, Lanes) =
                 lanes.into_iter().partition(|(_, value)| value / PAGE == address / PAGE);
@@ -120,7 +124,7 @@ fn from_log(event: &mut Event, address: u64) -> Option<()> {
     let of_unit = |unit: usize| event.pointers.iter().filter(move |held| held.unit == unit);
     let suspect = (0..event.units.len()).find_map(|unit| {
         let registers = of_unit(unit).map(|held| (held.register.clone(), held.values.clone()));
-        Suspect::among(unit, registers.collect(), address)
+        Suspect::among(unit, registers, address)
     })?;
     let page = address / PAGE * PAGE;
     let starts = of_unit(suspect.unit).filter_map(|held| match held.values[..] {

@@ -4,6 +4,7 @@ use wavetrap_model::{Event, Facts, Finding, Kind, RankSet, Role, Signal, Witness
 
 use crate::class::Class;
 use crate::collective::Waits;
+use crate::hang::Standstill;
 use crate::incident::Incident;
 use crate::roster::Roster;
 use crate::{Knowledge, wording};
@@ -22,6 +23,7 @@ struct Verdict {
 
 pub fn assign(
     classes: Vec<Class>,
+    mut standstill: Standstill,
     facts: &Facts,
     roster: &Roster,
     vendors: &dyn Knowledge,
@@ -46,8 +48,11 @@ pub fn assign(
         waits.time().or_else(|| exits.iter().chain(&stops).find_map(|end| end.event().time));
     verdict.weigh_faults(faults, &stops, job_time);
     verdict.weigh_exits(exits, &stops, &waits);
+    // After a failure, the rank that is not waiting is only the one that failed.
+    let mut odd_ranks = standstill.take_causes();
+    odd_ranks.retain(|_| verdict.causes.is_empty());
     for end in stops.into_iter().chain(kills) {
-        let is_explained = !verdict.causes.is_empty() || !waits.is_empty();
+        let is_explained = !verdict.causes.is_empty() || !odd_ranks.is_empty() || !waits.is_empty();
         match (is_explained, end.event().message.is_some() || end.event().kind == Kind::TimeLimit) {
             (true, false) if end.processes().all(|process| !process.is_known()) => {}
             (true, _) => verdict.consequences.push(end),
@@ -60,10 +65,12 @@ pub fn assign(
         classes.into_iter().map(move |class| class.into_finding(role, vendors))
     };
     let mut findings: Vec<Finding> = finish(verdict.causes, Role::Cause).collect();
+    findings.extend(odd_ranks);
     let of_waits = waits.findings(findings.first_mut(), facts, roster, vendors);
     findings.extend(of_waits);
     findings.extend(finish(verdict.consequences, Role::Consequence));
     findings.extend(finish(verdict.notes, Role::Note));
+    standstill.add_to(&mut findings);
     if facts.dropped > 0 {
         let sentence = wording::dropped(facts.dropped);
         findings.first_mut().into_iter().for_each(|first| first.event.note(sentence.clone()));

@@ -163,13 +163,13 @@ fn place(event: &Event, vendors: &dyn Knowledge) -> String {
         Some(kernel) => ("kernel ", kernel.name.as_str()),
         None => ("", function().unwrap_or_default()),
     };
-    match name.len() {
-        0 => String::new(),
-        1..=LONGEST_NAME => format!(" in {noun}{name}"),
-        _ => {
-            let plain = crate::signature::plain_name(name);
-            format!(" in {noun}{plain}{}", if plain.len() < name.len() { "<...>" } else { "" })
-        }
+    if name.is_empty() { String::new() } else { format!(" in {noun}{}", short_name(name)) }
+}
+
+pub fn short_name(name: &str) -> String {
+    match crate::signature::plain_name(name) {
+        plain if name.len() > LONGEST_NAME && plain.len() < name.len() => plain + "<...>",
+        _ => name.to_owned(),
     }
 }
 

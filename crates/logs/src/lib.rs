@@ -15,6 +15,7 @@ mod wrap;
 
 pub use block::{Block, Step};
 pub use collectives::advice as collective_advice;
+pub use file_name::speaker as speaker_of_file;
 pub use grammar::{Grammar, Line, Records, Rule, Rules, Speaker};
 #[doc(hidden)]
 pub use regex;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Event, Evidence, Fields, Frames, Kernel, ProcessId, RankSet};
+use crate::{CollectiveTrace, Event, Evidence, Fields, Frames, Kernel, ProcessId, RankSet};
 
 /// Some threads, waves or lanes of one process that have the same stack.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +40,7 @@ pub struct Facts {
     /// Events that did not fit under [`Self::MOST_EVENTS`].
     pub dropped: u64,
     pub samples: Vec<Sample>,
+    pub traces: Vec<CollectiveTrace>,
     /// The number of ranks, where the evidence states it.
     pub job_size: Option<u32>,
     /// The log's collector left out lines, so a rank's silence means nothing.

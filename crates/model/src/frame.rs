@@ -44,6 +44,11 @@ impl Frame {
         Self { function: Some(function.to_owned()), ..Self::default() }
     }
 
+    /// Whether anything but an address is known of it.
+    pub fn is_known(&self) -> bool {
+        self.function.is_some() || self.file.is_some() || self.module.is_some()
+    }
+
     /// `file.cu:10`, without the folder.
     pub fn short_place(&self) -> Option<String> {
         let file = base_name(self.file.as_deref()?);

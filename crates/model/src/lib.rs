@@ -11,6 +11,7 @@ mod process;
 mod ranks;
 mod report;
 mod target;
+mod wait;
 mod words;
 
 pub use event::{
@@ -24,6 +25,7 @@ pub use process::ProcessId;
 pub use ranks::RankSet;
 pub use report::{Finding, Group, Input, Occurrence, PassedOver, Report, Role};
 pub use target::{Address, Argument, Fault, Missing, Register, Target, Thread, ThreadStack, Unit};
+pub use wait::{Awaited, CollectiveTrace, TracedCall, TracedGroup, Wait};
 pub use words::{byte_size, counted, shell_word, thousands};
 
 /// The vendor name of everything that runs on a CPU.

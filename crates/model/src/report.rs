@@ -1,6 +1,6 @@
 //! The analysis's answer, before any view has formatted it.
 
-use crate::{Event, Fields, Frame, Frames, Kernel, ProcessId, RankSet};
+use crate::{Event, Fields, Frame, Frames, Kernel, ProcessId, RankSet, Wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -56,8 +56,15 @@ impl Finding {
 pub struct Group {
     pub vendor: Option<&'static str>,
     pub ranks: RankSet,
-    /// Threads or lanes.
+    /// Threads or lanes, in the sample that has the most.
     pub count: u64,
+    /// The samples of a live job in which it was seen, counted from 0.
+    pub rounds: RankSet,
+    /// As in [`crate::Sample`].
+    pub is_main: bool,
+    /// A library's own thread, with no code of the user's on its stack.
+    pub is_idle: bool,
+    pub wait: Option<Wait>,
     pub kernel: Option<Kernel>,
     pub state: Option<String>,
     /// The first of them.

@@ -5,11 +5,12 @@ use wavetrap_model::{
     Argument, Collective, Fields, Finding, Frame, Group, Kernel, Occurrence, RankSet, Report, Value,
 };
 
-use crate::Surroundings;
+use crate::tree::{Node, Tree};
+use crate::{Style, Surroundings};
 
 const SCHEMA: u32 = 1;
 
-pub fn json(report: &Report, around: &dyn Surroundings) -> Json {
+pub fn json(report: &Report, style: Style, around: &dyn Surroundings) -> Json {
     let inputs = report.inputs.iter().map(
         |input| json!({"path": input.path, "format": input.format, "problems": input.problems}),
     );
@@ -17,6 +18,7 @@ pub fn json(report: &Report, around: &dyn Surroundings) -> Json {
         "schema": SCHEMA,
         "findings": list(report.findings.iter().map(|each| finding(each, around))),
         "groups": list(report.groups.iter().map(|each| group(each, around))),
+        "tree": list(Tree::whole(&report.groups, style.by, style.full).nodes.iter().map(node)),
         "inputs": list(inputs),
         "passed_over": {"files": report.passed_over.files, "bytes": report.passed_over.bytes},
         "next_steps": report.next_steps,
@@ -85,10 +87,29 @@ fn group(group: &Group, around: &dyn Surroundings) -> Json {
         "vendor": group.vendor,
         "kernel": group.kernel.as_ref().map(kernel),
         "state": group.state,
+        "main": group.is_main,
+        "idle": group.is_idle,
+        "waits_in": group.wait.as_ref().map(|wait| &wait.call),
+        "samples": ranks(&group.rounds),
         "unit": known(&group.unit),
         "source": group.source.as_ref().map(|frame| source(frame, around)),
         "frames": frames(&group.frames, around),
     })
+}
+
+fn node(node: &Node) -> Json {
+    let frame = &node.frame;
+    without_nulls(json!({
+        "parent": node.parent,
+        "function": frame.function,
+        "file": frame.file,
+        "line": frame.line,
+        "module": frame.module,
+        "offset": hex(frame.offset),
+        "ranks": ranks(&node.ranks),
+        "count": node.count,
+        "samples": ranks(&node.rounds),
+    }))
 }
 
 fn kernel(kernel: &Kernel) -> Json {

@@ -1,15 +1,20 @@
 //! The views of a report.
 
+mod dot;
 mod json;
 mod stack;
 mod style;
 mod text;
+mod tree;
+mod tree_text;
 
 use wavetrap_model::Frame;
 
+pub use dot::dot;
 pub use json::{fields_json, frame_json, json};
 pub use style::{Style, printable};
 pub use text::text;
+pub use tree::MergeBy;
 
 /// What a view needs beyond the report.
 pub trait Surroundings {

@@ -1,10 +1,13 @@
 //! Colour and length on a terminal.
 
+use crate::MergeBy;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
     pub colour: bool,
     /// Print everything, not only what fits a screen.
     pub full: bool,
+    pub by: MergeBy,
 }
 
 impl Style {

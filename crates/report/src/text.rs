@@ -1,11 +1,11 @@
 //! The report for people. The answer comes first and fits one screen, whatever the job's size.
 
 use wavetrap_model::{
-    Event, Fields, Finding, Frame, Group, HOST, Kind, RelatedStack, Report, Role, Witness,
+    Event, Fields, Finding, Frame, Group, HOST, Kind, RankSet, RelatedStack, Report, Role, Witness,
     byte_size, counted, thousands,
 };
 
-use crate::{Style, Surroundings, printable, stack};
+use crate::{Style, Surroundings, printable, stack, tree_text};
 
 const WIDTH: usize = 160;
 
@@ -29,7 +29,21 @@ pub fn text(report: &Report, style: Style, around: &dyn Surroundings) -> String 
     {
         page.others(title, &rest.iter().filter(|finding| finding.role == role).collect::<Vec<_>>());
     }
-    page.groups(&report.groups, headline.is_some_and(|finding| !finding.event.frames.is_empty()));
+    let is_failure = headline
+        .is_some_and(|first| first.event.kind != Kind::Hang && !first.event.frames.is_empty());
+    let mut ranks = RankSet::new();
+    report.groups.iter().for_each(|group| ranks |= &group.ranks);
+    let is_lone_thread = matches!(&report.groups[..], [only] if only.count == 1);
+    if !is_failure
+        && !is_lone_thread
+        && (ranks.len() > 1 || report.groups.iter().any(|group| group.is_main))
+    {
+        page.title("stacks");
+        let rows = tree_text::rows(&report.groups, style, around);
+        page.lines.extend(rows.into_iter().map(|row| format!("  {row}")));
+    } else {
+        page.groups(&report.groups, headline.is_some_and(|first| !first.event.frames.is_empty()));
+    }
     page.footer(report, headline);
     page.lines.join("\n") + "\n"
 }

@@ -1,11 +1,11 @@
 //! The options of every command that reports, and the writing of the report.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use wavetrap_model::Report;
-use wavetrap_report::Style;
+use wavetrap_report::{MergeBy, Style};
 
 use crate::Failure;
 use crate::sources::{SourceMap, Sources};
@@ -19,6 +19,14 @@ pub struct ReportOptions {
     /// Print every finding, frame and thread group, not only what fits a screen
     #[arg(long)]
     pub full: bool,
+
+    /// Merge stacks into one tree by source line, or only by function
+    #[arg(long, value_parser = ["line", "function"], default_value = "line")]
+    pub by: String,
+
+    /// Also write the merged stacks for Graphviz or STAT's viewer
+    #[arg(long, value_name = "FILE")]
+    pub dot: Option<PathBuf>,
 
     /// Exit with status 1 if a failure was found
     #[arg(long)]
@@ -44,14 +52,34 @@ impl ReportOptions {
             sources.advice(finding.source.as_ref()?, failed_at)
         });
         report.next_steps.extend(advice);
+        let by = if self.by == "function" { MergeBy::Function } else { MergeBy::Line };
+        let style = Style { colour: colour(), full: self.full, by };
+        if let Some(path) = &self.dot {
+            save(path, &wavetrap_report::dot(&report, style), &report)?;
+        }
         let text = if self.json {
-            format!("{:#}\n", wavetrap_report::json(&report, &sources))
+            format!("{:#}\n", wavetrap_report::json(&report, style, &sources))
         } else {
-            wavetrap_report::text(&report, Style { colour: colour(), full: self.full }, &sources)
+            wavetrap_report::text(&report, style, &sources)
         };
         print(&text)?;
         Ok(ExitCode::from(u8::from(self.check && report.found_failure())))
     }
+}
+
+/// Writes a view to a file, unless that file is itself evidence.
+pub fn save(path: &Path, text: &str, report: &Report) -> Result<(), Failure> {
+    let target = path.canonicalize().ok();
+    let is_it = |input: &str| target.is_some() && Path::new(input).canonicalize().ok() == target;
+    if report.inputs.iter().any(|input| is_it(&input.path)) {
+        return Err(Failure(format!(
+            "{}: this is one of the inputs; name another file",
+            path.display()
+        )));
+    }
+    std::fs::write(path, text).map_err(|error| {
+        Failure(format!("{}: cannot be written: {error}; name another file", path.display()))
+    })
 }
 
 /// Whether stdout takes colour.

@@ -2,7 +2,7 @@
 
 use wavetrap_analysis::Knowledge;
 use wavetrap_logs::LogReader;
-use wavetrap_model::{Event, Frame, HOST};
+use wavetrap_model::{Event, Frame, HOST, Kind, Wait};
 use wavetrap_vendor::Vendor;
 
 pub const VENDORS: &[&dyn Vendor] = &[
@@ -29,10 +29,17 @@ impl Knowledge for AllVendors {
         VENDORS.iter().any(|vendor| vendor.is_runtime_frame(frame))
     }
 
+    fn wait(&self, frames: &[Frame]) -> Option<Wait> {
+        VENDORS.iter().filter_map(|vendor| vendor.wait(frames)).min_by_key(|wait| wait.awaited)
+    }
+
     fn advice(&self, event: &Event) -> Vec<String> {
         let own = VENDORS.iter().filter(|vendor| vendor.name() == event.vendor.unwrap_or(HOST));
         let steps =
             own.filter(|_| event.collective.is_none()).flat_map(|vendor| vendor.advice(event));
+        if event.kind == Kind::Hang && event.collective.is_some() {
+            return Vec::new();
+        }
         steps.chain(wavetrap_logs::collective_advice(event)).collect()
     }
 }

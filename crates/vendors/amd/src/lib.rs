@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Frame};
+use wavetrap_model::{Event, Frame, Wait};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "amd";
@@ -45,6 +45,19 @@ impl Vendor for Amd {
         let mut grammars = log::grammars();
         grammars.push(Box::<agent::AgentLog>::default());
         grammars
+    }
+
+    fn wait(&self, frames: &[Frame]) -> Option<Wait> {
+        Wait::for_device(
+            frames,
+            &[
+                "hipDeviceSynchronize",
+                "hipStreamSynchronize",
+                "hipEventSynchronize",
+                "hipMemcpy",
+                "hsa_signal_wait",
+            ],
+        )
     }
 
     fn advice(&self, event: &Event) -> Vec<String> {

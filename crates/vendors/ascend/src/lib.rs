@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Frame, Kind, Target, Value, Witness, base_name};
+use wavetrap_model::{Event, Frame, Kind, Target, Value, Wait, Witness, base_name};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "ascend";
@@ -59,6 +59,18 @@ impl Vendor for Ascend {
             HEADER_FOLDERS.iter().any(|folder| file.contains(folder))
                 || base_name(file).starts_with("auto_gen_")
         })
+    }
+
+    fn wait(&self, frames: &[Frame]) -> Option<Wait> {
+        Wait::for_device(
+            frames,
+            &[
+                "aclrtSynchronizeDevice",
+                "aclrtSynchronizeStream",
+                "aclrtSynchronizeEvent",
+                "rtStreamSynchronize",
+            ],
+        )
     }
 
     fn advice(&self, event: &Event) -> Vec<String> {

@@ -4,12 +4,14 @@ mod code;
 mod dump;
 mod log;
 mod runtime;
+mod saved;
+mod wait;
 
 use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Frame};
+use wavetrap_model::{Event, Facts, Frame, Input, Wait};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = wavetrap_model::HOST;
@@ -22,7 +24,7 @@ impl Vendor for Host {
     }
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
-        log::grammars()
+        log::grammars().into_iter().chain([saved::grammar()]).collect()
     }
 
     fn advice(&self, event: &Event) -> Vec<String> {
@@ -35,6 +37,18 @@ impl Vendor for Host {
 
     fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {
         code::open(file).into_iter().map(|code| Ok(Box::new(code) as _)).collect()
+    }
+
+    fn is_document(&self, head: &[u8]) -> bool {
+        saved::is_document(head)
+    }
+
+    fn read_document(&self, path: &str, content: &[u8], facts: &mut Facts) -> Option<Input> {
+        saved::read_document(path, content, facts)
+    }
+
+    fn wait(&self, frames: &[Frame]) -> Option<Wait> {
+        wait::find(frames)
     }
 
     fn is_runtime_frame(&self, frame: &Frame) -> bool {

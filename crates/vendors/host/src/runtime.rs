@@ -190,6 +190,26 @@ const SOURCE_STARTS: &[&str] = &[
     "library/alloc/",
     "<frozen ",
     "<built-in",
+    // py-spy prints a package's files without the folder that it is installed in.
+    "torch/",
+    "torch_npu/",
+    "deepspeed/",
+    "mpi4py/",
+    "numpy/",
+    "jax/",
+    "ray/",
+    "asyncio/",
+    "concurrent/futures/",
+    "multiprocessing/",
+    "threading.py",
+    "queue.py",
+    "selectors.py",
+    "socket.py",
+    "socketserver.py",
+    "subprocess.py",
+    "runpy.py",
+    "contextlib.py",
+    "tqdm/",
 ];
 
 /// Whole names, or with `*` prefixes.
@@ -208,6 +228,34 @@ const FUNCTIONS: &[&str] = &[
     "killpg",
     "tgkill",
     "syscall",
+    "sleep",
+    "usleep",
+    "nanosleep",
+    "clock_nanosleep",
+    "pause",
+    "poll",
+    "ppoll",
+    "select",
+    "epoll_wait",
+    "epoll_pwait",
+    "sched_yield",
+    "wait4",
+    "waitpid",
+    "sem_wait",
+    "read",
+    "write",
+    "recv",
+    "recvmsg",
+    "accept",
+    "accept4",
+    "ioctl",
+    "__sleep",
+    "__nanosleep",
+    "__clock_nanosleep",
+    "__poll",
+    "__select",
+    "__sched_yield",
+    "event_base_loop",
     "malloc",
     "calloc",
     "realloc",
@@ -306,6 +354,7 @@ fn is_runtime_module(path: &str) -> bool {
         .and_then(|name| name.split('.').next());
     library.is_some_and(|library| is_listed(library, LIBRARIES))
         || name == "python"
+        || path.starts_with("mpi4py")
         || MODULES.iter().any(|start| name.starts_with(start))
         || PYTHON_PATHS.iter().any(|part| path.contains(part))
 }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Frame, base_name};
+use wavetrap_model::{Event, Frame, Wait, base_name};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nec";
@@ -25,6 +25,10 @@ impl Vendor for Nec {
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         log::grammars()
+    }
+
+    fn wait(&self, frames: &[Frame]) -> Option<Wait> {
+        Wait::for_device(frames, &["veo_call_wait_result", "veo_call_sync"])
     }
 
     fn advice(&self, event: &Event) -> Vec<String> {

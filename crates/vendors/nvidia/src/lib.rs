@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Frame};
+use wavetrap_model::{Event, Frame, Wait};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nvidia";
@@ -47,6 +47,22 @@ impl Vendor for Nvidia {
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         log::grammars()
+    }
+
+    fn wait(&self, frames: &[Frame]) -> Option<Wait> {
+        Wait::for_device(
+            frames,
+            &[
+                "cudaDeviceSynchronize",
+                "cudaStreamSynchronize",
+                "cudaEventSynchronize",
+                "cudaMemcpy",
+                "cuCtxSynchronize",
+                "cuStreamSynchronize",
+                "cuEventSynchronize",
+                "cuMemcpy",
+            ],
+        )
     }
 
     fn advice(&self, event: &Event) -> Vec<String> {

@@ -21,8 +21,7 @@ use sniff::{Content, Stream};
 pub const STDIN: &str = "-";
 const UNKNOWN: &str = "unknown";
 const CODE: &str = "code_object";
-const LOOKED_FOR: &str =
-    "a text log, a 64-bit ELF core or device dump, or a code object, plain or in gzip or zstd";
+const LOOKED_FOR: &str = "a text log, saved stacks, a flight-recorder dump, a 64-bit ELF core or device dump, or a code object, plain or in gzip or zstd";
 
 /// Everything that was read of a job.
 pub struct Evidence {
@@ -183,7 +182,7 @@ impl Gathering {
         let is_wanted = match content {
             _ if found == Found::Named => true,
             Content::Text => !folder::is_other_text(path, stream.head()),
-            Content::Core => true,
+            Content::Core | Content::Document => true,
             // Unpacking a folder's every archive of code would cost more than it could give.
             Content::Code => !stream.is_compressed,
             Content::Empty | Content::Unknown => false,
@@ -204,7 +203,7 @@ impl Gathering {
                 Some(format!("not recognised: looked for {LOOKED_FOR}; unpack an archive first")),
             ),
             Content::Text => self.log(path, stream, found),
-            Content::Core | Content::Code => {
+            Content::Core | Content::Code | Content::Document => {
                 let (bytes, damage) = match file.filter(|_| !stream.is_compressed) {
                     Some(file) => (Bytes::map_file(file)?, None),
                     None => spool(stream.reader())?,
@@ -233,6 +232,12 @@ impl Gathering {
     fn binary(&mut self, path: &Path, bytes: Bytes, content: Content, found: Found) {
         if let (Content::Core, Ok(elf)) = (content, Elf::parse(bytes.clone())) {
             return self.cores.push((path.to_owned(), elf));
+        }
+        if content == Content::Document {
+            let (name, facts) = (shown(path), &mut self.evidence.facts);
+            let input =
+                VENDORS.iter().find_map(|vendor| vendor.read_document(&name, &bytes, facts));
+            return self.evidence.inputs.extend(input);
         }
         self.evidence.context.objects.push(InputFile { path: path.to_owned(), bytes });
         match found {

@@ -15,6 +15,7 @@ pub enum Content {
     Text,
     Core,
     Code,
+    Document,
     Unknown,
 }
 
@@ -55,6 +56,9 @@ impl<'a> Stream<'a> {
             Some(header) if header.file_type == ET_CORE => Content::Core,
             Some(_) => Content::Code,
             None if VENDORS.iter().any(|vendor| vendor.is_container(&self.head)) => Content::Code,
+            None if VENDORS.iter().any(|vendor| vendor.is_document(&self.head)) => {
+                Content::Document
+            }
             None if wavetrap_logs::is_text(&self.head) => Content::Text,
             None => Content::Unknown,
         }

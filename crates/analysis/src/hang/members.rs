@@ -1,0 +1,98 @@
+//! Sets of processes. Those without a rank get numbers above all ranks, so one algebra serves.
+
+use rustc_hash::FxHashMap;
+use wavetrap_model::{Event, Evidence, Finding, ProcessId, RankSet, Role, Sample, thousands};
+
+use crate::Knowledge;
+use crate::class::Class;
+use crate::incident::Incident;
+use crate::roster::Roster;
+
+const FIRST_UNRANKED: u32 = RankSet::MAX_RANK + 1;
+
+pub struct Members<'a> {
+    roster: &'a Roster,
+    pub vendors: &'a dyn Knowledge,
+    unranked: Vec<ProcessId>,
+    numbers: FxHashMap<(ProcessId, Option<Evidence>), u32>,
+}
+
+impl<'a> Members<'a> {
+    pub fn new(roster: &'a Roster, vendors: &'a dyn Knowledge) -> Self {
+        Self { roster, vendors, unranked: Vec::new(), numbers: FxHashMap::default() }
+    }
+
+    pub fn of(&mut self, sample: &Sample) -> RankSet {
+        if !sample.ranks.is_empty() {
+            return sample.ranks.clone();
+        }
+        // In containers every process may have the same pid, and only its file tells it apart.
+        let origin = sample.evidence.clone().map(|evidence| Evidence {
+            line: evidence.line.filter(|_| !sample.process.is_known()),
+            ..evidence
+        });
+        let next = FIRST_UNRANKED + self.unranked.len() as u32;
+        let number = *self.numbers.entry((sample.process.clone(), origin)).or_insert(next);
+        if number == next {
+            self.unranked.push(sample.process.clone());
+        }
+        RankSet::from(number..=number)
+    }
+
+    pub fn ranks(set: &RankSet) -> RankSet {
+        set & &RankSet::from(0..=RankSet::MAX_RANK)
+    }
+
+    fn process(&self, number: u32) -> ProcessId {
+        match number.checked_sub(FIRST_UNRANKED) {
+            Some(index) => self.unranked[index as usize].clone(),
+            None => {
+                let mut process = ProcessId::of_rank(number);
+                self.roster.resolve(&mut process, None);
+                process
+            }
+        }
+    }
+
+    /// `ranks 0-3`, `process 4242`, `7 processes`.
+    pub fn who(&self, set: &RankSet) -> String {
+        match set.last() {
+            Some(..FIRST_UNRANKED) => set.describe("rank"),
+            Some(only) if set.len() == 1 => match self.process(only).pid {
+                Some(pid) => format!("process {pid}"),
+                None => "a process".to_owned(),
+            },
+            _ => format!("{} processes", thousands(set.len())),
+        }
+    }
+
+    /// The subject with its verb: `rank 1 waits`, `ranks 0-3 wait`.
+    pub fn does(&self, set: &RankSet, one: &str, several: &str) -> String {
+        format!("{} {}", self.who(set), if set.len() == 1 { one } else { several })
+    }
+
+    /// A finding that points at `set`.
+    pub fn finding(&self, role: Role, set: &RankSet, event: Event, summary: String) -> Finding {
+        let incident = |process| Incident::new(Event { process, ..event.clone() }, (0, 0));
+        let listed = set.iter().take(Finding::MOST_OCCURRENCES).map(|number| self.process(number));
+        let mut listed: Vec<Incident> = listed.map(incident).collect();
+        if listed.is_empty() {
+            listed.push(incident(ProcessId::default()));
+        }
+        let mut finding = Class::of(listed).into_finding(role, self.vendors);
+        finding.event.notes = event.notes;
+        finding.event.inferred = event.inferred;
+        if set.len() > Finding::MOST_OCCURRENCES as u64 {
+            // Those of the first few would pass for all.
+            (finding.pids, finding.hosts) = (Vec::new(), Vec::new());
+        }
+        Finding { summary, ranks: Self::ranks(set), occurrence_count: set.len(), ..finding }
+    }
+
+    /// A finding about ranks that only wait.
+    pub fn waiting(&self, role: Role, set: &RankSet, event: Event, summary: String) -> Finding {
+        let mut finding = self.finding(role, set, event, summary);
+        finding.waiting_ranks = std::mem::take(&mut finding.ranks);
+        finding
+    }
+}

@@ -1,0 +1,87 @@
+//! A job that stands still: who waits, and for whom.
+
+mod members;
+mod places;
+mod recorder;
+mod stacks;
+
+use wavetrap_model::{Facts, Finding, RankSet, Role, Sample};
+
+use crate::Knowledge;
+use crate::roster::Roster;
+use members::Members;
+
+/// What stacks and records of collectives say by themselves. Other evidence may outrank it.
+pub struct Standstill(Vec<Finding>);
+
+impl Standstill {
+    pub fn new(
+        samples: &[Sample],
+        facts: &Facts,
+        roster: &Roster,
+        vendors: &dyn Knowledge,
+    ) -> Self {
+        let mut members = Members::new(roster, vendors);
+        let mut recorded = recorder::findings(&facts.traces, &members);
+        let seen = stacks::findings(samples, facts, &mut members);
+        if !has_cause(&recorded) {
+            let (first, second) =
+                if has_cause(&seen) { (seen, recorded) } else { (recorded, seen) };
+            return Self(first.into_iter().chain(second).collect());
+        }
+        // The records know best who is late, and the stacks what keeps it.
+        for mut odd in seen.into_iter().filter(|finding| finding.role == Role::Cause) {
+            let same = recorded
+                .iter_mut()
+                .find(|late| late.role == Role::Cause && late.ranks == odd.ranks);
+            match same {
+                Some(late) => {
+                    late.event.note(format!("By the stacks, {}.", odd.summary));
+                    late.event.evidence.splice(..0, odd.event.evidence);
+                    (late.event.frames, late.source) = (odd.event.frames, odd.source);
+                    late.signature = odd.signature;
+                }
+                None => {
+                    odd.role = Role::Note;
+                    recorded.push(odd);
+                }
+            }
+        }
+        Self(recorded)
+    }
+
+    pub fn take_causes(&mut self) -> Vec<Finding> {
+        self.0.extract_if(.., |finding| finding.role == Role::Cause).collect()
+    }
+
+    /// The rest, given the job's findings so far. Ranks that are accounted for are not told again.
+    pub fn add_to(self, findings: &mut Vec<Finding>) {
+        let is_explained = has_cause(findings);
+        let mut told = RankSet::new();
+        for finding in findings.iter().filter(|finding| finding.role == Role::Consequence) {
+            told |= &finding.waiting_ranks;
+        }
+        for mut finding in self.0 {
+            let waiting = &finding.waiting_ranks;
+            let is_told = !waiting.is_empty() && (waiting - &told).is_empty();
+            match findings.first_mut().filter(|_| is_explained) {
+                Some(_) if is_told => continue,
+                Some(cause) if !waiting.is_empty() || finding.role == Role::Consequence => {
+                    cause.waiting_ranks |= &(waiting - &cause.ranks);
+                    finding.role = Role::Consequence;
+                }
+                Some(_) if finding.ranks.is_empty() => continue,
+                _ => finding.role = Role::Note,
+            }
+            let at = findings.partition_point(|other| {
+                other.role < finding.role
+                    || other.role == finding.role && other.event.witness <= finding.event.witness
+            });
+            findings.insert(at, finding);
+        }
+    }
+}
+
+fn has_cause(findings: &[Finding]) -> bool {
+    findings.iter().any(|finding| finding.role == Role::Cause)
+}

@@ -1,0 +1,143 @@
+//! Where in the user's code each rank stands. Inside a library, ranks that spin differ by chance.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use wavetrap_model::{Awaited, Frame, HOST, RankSet, Sample, Wait};
+
+use super::members::Members;
+use crate::Knowledge;
+use crate::groups::host_place;
+
+pub struct Place<'a> {
+    /// The first that was seen here.
+    pub sample: &'a Sample,
+    pub wait: Option<Wait>,
+    /// The user's frames, outermost first.
+    pub path: Vec<&'a Frame>,
+    /// Who was here in any round.
+    pub members: RankSet,
+}
+
+impl Place<'_> {
+    pub fn awaits(&self, awaited: Awaited) -> bool {
+        self.wait.as_ref().is_some_and(|wait| wait.awaited == awaited)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.awaits(Awaited::Ranks) || self.awaits(Awaited::Device)
+    }
+
+    /// The frames from the waiting call outwards.
+    pub fn frames(&self) -> &[Frame] {
+        &self.sample.frames[self.wait.as_ref().map_or(0, |wait| wait.depth)..]
+    }
+
+    /// `in MPI_Barrier at ring.c:19`, `in load_batch at data.py:4`.
+    pub fn describe(&self, vendors: &dyn Knowledge) -> String {
+        let frames = self.frames();
+        let named = frames.iter().find(|frame| frame.function.is_some());
+        let frame = self.path.last().copied().or(named);
+        let name = (self.wait.as_ref().map(|wait| wait.call.clone()))
+            .or_else(|| Some(format!("kernel {}", self.sample.kernel.as_ref()?.name)))
+            .or_else(|| Some(crate::wording::short_name(frame?.function.as_deref()?)));
+        let line = vendors.source(frames).filter(|frame| !vendors.is_runtime_frame(frame));
+        match (name, line.and_then(Frame::short_place)) {
+            (Some(name), Some(line)) => format!("in {name} at {line}"),
+            (Some(name), None) => format!("in {name}"),
+            (None, Some(line)) => format!("at {line}"),
+            (None, None) => "in code that has no symbols".to_owned(),
+        }
+    }
+
+    /// Which comes first in the source, in the function where the two stacks part.
+    pub fn source_order(&self, other: &Self) -> Option<Ordering> {
+        let pairs = self.path.iter().zip(&other.path);
+        let (mine, theirs) =
+            pairs.into_iter().find(|(mine, theirs)| host_place(mine) != host_place(theirs))?;
+        let is_same_function = mine.function == theirs.function && mine.file == theirs.file;
+        is_same_function.then_some(mine.line?.cmp(&theirs.line?))
+    }
+}
+
+pub struct Places<'a> {
+    pub places: Vec<Place<'a>>,
+    pub everyone: RankSet,
+    /// Those that were seen at more than one place.
+    pub moved: RankSet,
+    pub rounds: usize,
+}
+
+impl<'a> Places<'a> {
+    pub fn new(samples: &'a [Sample], members: &mut Members<'_>) -> Self {
+        let vendors = members.vendors;
+        let mut places: Vec<Place<'a>> = Vec::new();
+        let mut by_path = FxHashMap::default();
+        let mut placed: BTreeMap<u32, RankSet> = BTreeMap::new();
+        for sample in telling(samples, vendors) {
+            let placed = placed.entry(sample.round).or_default();
+            let set =
+                members.of(sample).iter().filter(|member| !placed.contains(*member)).collect();
+            *placed |= &set;
+            let wait = vendors.wait(&sample.frames);
+            let outer = sample.frames[wait.as_ref().map_or(0, |wait| wait.depth)..].iter().rev();
+            let path: Vec<&Frame> = outer
+                .filter(|frame| frame.is_known() && !vendors.is_runtime_frame(frame))
+                .collect();
+            // A program that lies wholly in installed packages has no frames of the user's.
+            let keys = match &path[..] {
+                [] if wait.is_none() => sample.frames.iter().map(host_place).collect(),
+                path => path.iter().copied().map(host_place).collect::<Vec<_>>(),
+            };
+            let key = (keys, wait.as_ref().map(|wait| wait.call.clone()), &sample.kernel);
+            let index = *by_path.entry(key).or_insert(places.len());
+            if index == places.len() {
+                places.push(Place { sample, wait, path, members: RankSet::new() });
+            }
+            places[index].members |= &set;
+        }
+        places.retain(|place| !place.members.is_empty());
+        places.sort_by_key(|place| (place.members.len(), place.members.first()));
+        let (mut everyone, mut moved) = (RankSet::new(), RankSet::new());
+        for place in &places {
+            moved |= &(&place.members & &everyone);
+            everyone |= &place.members;
+        }
+        Self { places, everyone, moved, rounds: placed.len() }
+    }
+
+    pub fn members(&self, wanted: impl Fn(&Place<'a>) -> bool) -> RankSet {
+        let mut set = RankSet::new();
+        self.places.iter().filter(|place| wanted(place)).for_each(|place| set |= &place.members);
+        set
+    }
+
+    /// The place that holds more than half of the job.
+    pub fn usual(&self) -> Option<&Place<'a>> {
+        self.places.last().filter(|place| 2 * place.members.len() > self.everyone.len())
+    }
+}
+
+/// The stacks that may stand for a rank, the best first.
+fn telling<'a>(samples: &'a [Sample], vendors: &dyn Knowledge) -> Vec<&'a Sample> {
+    let waits = |sample: &&Sample| {
+        vendors.wait(&sample.frames).is_some_and(|wait| wait.awaited == Awaited::Ranks)
+    };
+    let (hosts, mut devices): (Vec<&Sample>, Vec<&Sample>) =
+        samples.iter().partition(|sample| sample.vendor == Some(HOST));
+    let (mains, helpers): (Vec<&Sample>, Vec<&Sample>) =
+        hosts.into_iter().partition(|sample| sample.is_main);
+    devices.sort_by_cached_key(|sample| (waits(sample), std::cmp::Reverse(sample.count)));
+    // A thread that serves requests sits in MPI for ever, so it counts only if no main thread does.
+    let mut chosen = Vec::new();
+    if !mains.iter().any(waits) {
+        let is_users = |frame: &Frame| frame.is_known() && !vendors.is_runtime_frame(frame);
+        let own = helpers.into_iter().filter(|sample| sample.frames.iter().any(is_users));
+        chosen.extend(own.filter(waits));
+    }
+    let (first, second) =
+        if devices.iter().any(waits) { (devices, mains) } else { (mains, devices) };
+    chosen.extend(first.into_iter().chain(second));
+    chosen
+}
