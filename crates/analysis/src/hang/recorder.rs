@@ -21,6 +21,7 @@ struct Blocked<'a> {
 }
 
 pub fn findings(traces: &[CollectiveTrace], members: &Members<'_>) -> Vec<Finding> {
+    let traces = &with_failures_unfinished(traces);
     let mut job = Job { traces: BTreeMap::new(), groups: BTreeMap::new(), members };
     job.traces.extend(traces.iter().map(|trace| (trace.rank, trace)));
     for group in job.traces.values().flat_map(|trace| &trace.groups) {
@@ -29,6 +30,37 @@ pub fn findings(traces: &[CollectiveTrace], members: &Members<'_>) -> Vec<Findin
         *completed = group.completed.max(*completed);
     }
     job.verdict()
+}
+
+/// A call that ends in a timeout is recorded as finished. It gives itself away by being a rank's
+/// last, when another member never entered it.
+fn with_failures_unfinished(traces: &[CollectiveTrace]) -> Vec<CollectiveTrace> {
+    let mut slowest: BTreeMap<&str, u64> = BTreeMap::new();
+    for group in traces.iter().flat_map(|trace| &trace.groups) {
+        if let Some(enqueued) = group.enqueued {
+            slowest
+                .entry(&group.name)
+                .and_modify(|known| *known = enqueued.min(*known))
+                .or_insert(enqueued);
+        }
+    }
+    let corrected = |trace: &CollectiveTrace| {
+        let mut trace = trace.clone();
+        // One with a root can finish on some ranks before the others have come.
+        let last = trace.calls.last_mut().filter(|call| {
+            let needs_all = call.operation.contains("all") || call.operation == "barrier";
+            needs_all
+                && call.is_done
+                && slowest.get(&*call.group).copied() == call.sequence.checked_sub(1)
+        });
+        if let Some(call) = last {
+            call.is_done = false;
+            let own = trace.groups.iter_mut().filter(|group| group.name == call.group);
+            own.for_each(|group| group.completed = call.sequence.checked_sub(1));
+        }
+        trace
+    };
+    traces.iter().map(corrected).collect()
 }
 
 struct Job<'a> {
@@ -105,7 +137,7 @@ impl<'a> Job<'a> {
         })
     }
 
-    /// How many collectives the others have finished since one that is unfinished here, with that one.
+    /// By how many collectives the other members have gone past one that is unfinished here.
     fn lag(&self, call: &TracedCall) -> u64 {
         let completed = self.groups.get(&*call.group).and_then(|(_, completed)| *completed);
         let completed = completed.filter(|_| !call.is_pairwise);

@@ -115,7 +115,7 @@ fn groups(dump: &Value, entries: &[Value]) -> Vec<TracedGroup> {
         let counted = |name: &str| counter(&status?[name]);
         let last_entry = collectives().filter_map(sequence).max();
         let unfinished = collectives().filter(|entry| !is_done(entry)).filter_map(sequence).min();
-        // gloo counts a call as completed when it takes it up.
+        // Calls can finish out of order, and then the counter passes over one that has not.
         let is_sound = |completed: &u64| {
             (last_entry.is_none() || last_entry == counted("last_enqueued_collective"))
                 && unfinished.is_none_or(|first| *completed < first)
