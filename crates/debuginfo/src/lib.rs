@@ -6,6 +6,7 @@ mod dwarf;
 mod object;
 mod parameters;
 pub mod process;
+pub mod python;
 mod ranges;
 mod sections;
 mod symbols;

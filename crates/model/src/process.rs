@@ -73,6 +73,17 @@ impl ProcessId {
         }
     }
 
+    /// How far inside other launchers the one is that [`Self::from_environment`] believes.
+    pub fn launcher_depth<'a>(variable: impl Fn(&str) -> Option<&'a str>) -> Option<usize> {
+        let is_number = |name| variable(name).is_some_and(|it| it.trim().parse::<u32>().is_ok());
+        LAUNCHERS.iter().rev().rposition(|[rank, ..]| is_number(rank))
+    }
+
+    /// The names of all the variables that give a process its place in a job.
+    pub fn rank_variables() -> impl Iterator<Item = &'static str> {
+        LAUNCHERS.into_iter().flatten()
+    }
+
     /// The number of ranks, by the launcher that [`Self::from_environment`] believes.
     pub fn job_size<'a>(variable: impl Fn(&str) -> Option<&'a str>) -> Option<u32> {
         let number = |name: &str| variable(name)?.trim().parse().ok();

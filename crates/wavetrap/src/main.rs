@@ -21,6 +21,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Explain(commands::explain::Arguments),
+    Stacks(commands::stacks::Arguments),
     Symbolize(commands::symbolize::Arguments),
 }
 
@@ -32,6 +33,7 @@ pub struct Failure(pub String);
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Explain(arguments) => commands::explain::run(&arguments),
+        Command::Stacks(arguments) => commands::stacks::run(&arguments),
         Command::Symbolize(arguments) => commands::symbolize::run(&arguments),
     };
     outcome.unwrap_or_else(|Failure(message)| {

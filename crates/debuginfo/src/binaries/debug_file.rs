@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use wavetrap_binary::{Elf, ReadAt};
 
-use super::Binary;
 use super::search::{File, SYSTEM_DEBUG_FOLDER, open, under};
+use super::{Binary, hex};
 use crate::sections::Sections;
 use crate::{CodeObject, build_id};
 
@@ -45,11 +45,20 @@ impl Finder<'_> {
         let id = build_id(elf);
         let has_symbols = |(_, elf): &File| elf.section_by_name(".symtab").is_some();
         let local = id.and_then(|id| search.by_build_id(id).find(has_lines));
+        let local = local.or_else(|| self.in_own_root(id?));
         let found = local.or_else(|| self.linked()).or_else(|| self.fetch(id?));
         if found.is_some() {
             self.problems.clear();
         }
         found.or_else(|| search.by_build_id(id?).find(has_symbols))
+    }
+
+    /// A container has debug packages of its own.
+    fn in_own_root(&self, id: &[u8]) -> Option<File> {
+        let (first, rest) = id.split_at_checked(1)?;
+        let link = format!("{SYSTEM_DEBUG_FOLDER}/.build-id/{}/{}.debug", hex(first), hex(rest));
+        let file = open(under(self.binary.folders.first()?, Path::new(&link)))?;
+        Some(file).filter(|file| build_id(&file.1) == Some(id) && has_lines(file))
     }
 
     fn linked(&mut self) -> Option<File> {

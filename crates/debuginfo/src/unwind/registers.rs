@@ -61,6 +61,12 @@ impl Architecture {
         }
     }
 
+    /// The thread pointer, where it is among those words.
+    pub fn thread_pointer(self, words: &[u8]) -> Option<u64> {
+        const FS_BASE: usize = 21;
+        self.either(words.u64_at(FS_BASE * 8), None).filter(|pointer| *pointer != 0)
+    }
+
     pub fn stack_pointer(self) -> u16 {
         self.either(7, 31)
     }

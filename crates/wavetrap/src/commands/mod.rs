@@ -1,4 +1,5 @@
 //! One module for each subcommand.
 
 pub mod explain;
+pub mod stacks;
 pub mod symbolize;

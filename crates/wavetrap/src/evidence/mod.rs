@@ -54,6 +54,12 @@ impl Evidence {
         Ok(evidence)
     }
 
+    /// What was seen of a running job.
+    pub fn live(facts: Facts, input: Input) -> Self {
+        let (context, passed_over) = (Context::default(), PassedOver::default());
+        Self { facts, dumps: Vec::new(), context, inputs: vec![input], passed_over }
+    }
+
     pub fn explain(mut self) -> Report {
         let mut events = self.facts.take_events();
         for vendor in VENDORS {

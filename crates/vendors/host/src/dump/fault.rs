@@ -60,7 +60,7 @@ impl Core {
         event.signal = Some(Signal(cause.signal));
         event.pc = stack.first().map(|frame| frame.pc);
         (event.address, event.access) = (cause.address, cause.access);
-        event.frames = self.space.frames(stack).into();
+        event.frames = self.woven(unit, stack).frames.into();
         event.add_unit(self.coordinates(Thread::of_unit(unit)));
         if let Some(command) = &self.notes.command {
             event.details.set("command", command.as_str());

@@ -6,6 +6,7 @@ mod fault;
 mod memory;
 mod modules;
 mod notes;
+mod python;
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -50,6 +51,7 @@ struct Core {
     space: AddressSpace,
     stacks: Vec<OnceCell<Stack>>,
     process: OnceCell<ProcessId>,
+    python: OnceCell<Option<Result<python::Python, String>>>,
     problems: Vec<String>,
 }
 
@@ -87,7 +89,8 @@ impl Core {
         let mut space = AddressSpace::new(binaries.clone(), machine, folder.to_owned(), modules);
         space.signature_mask |= notes.signature_mask.unwrap_or(0);
         let stacks = notes.threads.iter().map(|_| OnceCell::new()).collect();
-        Ok(Self { architecture, notes, memory, space, stacks, process: OnceCell::new(), problems })
+        let (process, python) = (OnceCell::new(), OnceCell::new());
+        Ok(Self { architecture, notes, memory, space, stacks, process, python, problems })
     }
 
     fn stack(&self, unit: usize) -> &Stack {
@@ -96,17 +99,19 @@ impl Core {
         })
     }
 
+    fn executable(&self) -> Option<&Module> {
+        self.space.module_at(self.notes.auxiliary_value(AT_ENTRY)?)
+    }
+
     /// The values of a pointer of the C library's. The executable may have its own copy.
     fn library_variables(&self, name: &'static str) -> impl Iterator<Item = u64> {
-        let executable =
-            self.notes.auxiliary_value(AT_ENTRY).and_then(|at| self.space.module_at(at));
         let is_c_library = |module: &&Module| {
             ["libc.so", "libc-2", "ld-musl"]
                 .iter()
                 .any(|name| base_name(&module.path).starts_with(name))
         };
         let modules =
-            executable.into_iter().chain(self.space.modules().iter().filter(is_c_library));
+            self.executable().into_iter().chain(self.space.modules().iter().filter(is_c_library));
         modules.filter_map(move |module| {
             let linked = self.space.binary(module)?.variable(name)?;
             self.memory.word(module.bias().wrapping_add(linked))
@@ -157,13 +162,19 @@ impl Target for Core {
 
     fn each_stack(&self, visit: &mut dyn FnMut(ThreadStack<'_>)) {
         for unit in 0..self.unit_count() {
-            let pcs: Vec<u64> = self.stack(unit).frames.iter().map(|frame| frame.pc).collect();
-            visit(ThreadStack { thread: Thread::of_unit(unit), count: 1, pcs: &pcs, state: None });
+            let stack = &self.stack(unit).frames;
+            let mut pcs: Vec<u64> = stack.iter().map(|frame| frame.pc).collect();
+            // Threads in different Python functions have the same native stack.
+            let state = self.calls(unit).and_then(|(_, calls)| {
+                pcs.extend(calls.key());
+                self.woven(unit, stack).gil
+            });
+            visit(ThreadStack { thread: Thread::of_unit(unit), count: 1, pcs: &pcs, state });
         }
     }
 
     fn frames(&self, thread: Thread) -> Vec<Frame> {
-        self.space.frames(&self.stack(thread.unit).frames)
+        self.woven(thread.unit, &self.stack(thread.unit).frames).frames
     }
 
     fn registers(&self, thread: Thread) -> Vec<Register> {
@@ -179,6 +190,7 @@ impl Target for Core {
     }
 
     fn problems(&self) -> Vec<String> {
-        self.problems.iter().cloned().chain(self.space.problems()).collect()
+        let python = self.python.get().and_then(|found| found.as_ref()?.as_ref().err());
+        self.problems.iter().chain(python).cloned().chain(self.space.problems()).collect()
     }
 }

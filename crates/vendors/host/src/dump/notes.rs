@@ -11,6 +11,7 @@ const NT_PRSTATUS: u32 = 1;
 const NT_FPREGSET: u32 = 2;
 const NT_PRPSINFO: u32 = 3;
 const NT_AUXV: u32 = 6;
+const NT_ARM_TLS: u32 = 0x401;
 const NT_ARM_PAC_MASK: u32 = 0x406;
 const NT_SIGINFO: u32 = 0x5349_4749;
 const NT_FILE: u32 = 0x4649_4c45;
@@ -47,6 +48,8 @@ pub struct HostThread {
     pub info: Option<SignalInfo>,
     general: Vec<u8>,
     floating: Vec<u8>,
+    /// aarch64's thread pointer, which is in a note of its own.
+    tls: Option<u64>,
 }
 
 impl HostThread {
@@ -57,7 +60,12 @@ impl HostThread {
             info: None,
             general: status.get(112..)?.to_vec(),
             floating: Vec::new(),
+            tls: None,
         })
+    }
+
+    pub fn thread_pointer(&self, architecture: Architecture) -> Option<u64> {
+        architecture.thread_pointer(&self.general).or(self.tls)
     }
 
     pub fn registers(&self, architecture: Architecture) -> Registers {
@@ -117,6 +125,7 @@ impl Notes {
                 }
                 (b"CORE", NT_AUXV, _) => notes.auxiliary = note.data.to_vec(),
                 (b"CORE", NT_FILE, _) => notes.mappings = mappings(note.data).unwrap_or_default(),
+                (b"LINUX", NT_ARM_TLS, Some(thread)) => thread.tls = note.data.u64_at(0),
                 (b"LINUX", NT_ARM_PAC_MASK, _) => notes.signature_mask = note.data.u64_at(8),
                 (b"GDB", ..) => notes.by_debugger = true,
                 _ => {}
