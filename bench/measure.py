@@ -17,6 +17,7 @@ class Run:
     seconds: float
     mebibytes: float
     output: str
+    cpu_seconds: float
 
 
 def once(command: Sequence[str | Path]) -> Run:
@@ -24,14 +25,15 @@ def once(command: Sequence[str | Path]) -> Run:
     with tempfile.NamedTemporaryFile("r") as usage:
         start = time.perf_counter()
         done = subprocess.run(
-            ["time", "-f", "%M", "-o", usage.name, *command],
+            ["time", "-f", "%U %S %M", "-o", usage.name, *command],
             capture_output=True,
             text=True,
             errors="replace",
             check=False,
         )
         seconds = time.perf_counter() - start
-        return Run(seconds, int(usage.read().split()[-1]) / 1024, done.stdout)
+        user, system, kibibytes = map(float, usage.read().split()[-3:])
+        return Run(seconds, kibibytes / 1024, done.stdout, user + system)
 
 
 def best(command: Sequence[str | Path], runs: int = 3) -> Run:

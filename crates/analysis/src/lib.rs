@@ -14,6 +14,7 @@ mod join;
 mod pointers;
 mod roles;
 mod roster;
+mod sanitizers;
 mod signature;
 mod wording;
 
@@ -21,6 +22,7 @@ use wavetrap_model::{Event, Facts, Finding, Frame, Kind, Report, Role, Target, W
 
 use incident::Incident;
 use roster::Roster;
+pub use signature::is_current as is_current_signature;
 
 /// What only a vendor knows.
 pub trait Knowledge {
@@ -52,7 +54,7 @@ pub struct Dump {
 
 /// The findings, groups and next steps for a job. `events` are those taken out of `facts`.
 pub fn explain(
-    events: Vec<Event>,
+    mut events: Vec<Event>,
     facts: &Facts,
     dumps: &[Dump],
     vendors: &dyn Knowledge,
@@ -66,6 +68,7 @@ pub fn explain(
     let groups = groups::merge(&samples, vendors);
     let standstill = hang::Standstill::new(&samples, facts, &roster, vendors);
 
+    let mut bugs = sanitizers::Bugs::take(&mut events, &roster, vendors);
     let mut incidents: Vec<Incident> = Incident::from_logs(events);
     incidents.extend(dumps::incidents(dumps, &processes));
     incidents.iter_mut().for_each(|incident| roster.place(&mut incident.event));
@@ -74,8 +77,10 @@ pub fn explain(
     for class in &mut classes {
         pointers::describe(class.first_mut(), dumps);
     }
+    classes.extend(bugs.classes());
 
     let mut findings = roles::assign(classes, standstill, facts, &roster, vendors);
+    bugs.insert(&mut findings, vendors);
     if findings.iter().all(|finding| {
         finding.role != Role::Cause
             && finding.event.witness != Witness::Killed
@@ -98,8 +103,8 @@ fn next_steps(findings: &[Finding], vendors: &dyn Knowledge) -> Vec<String> {
     let mut steps = Vec::new();
     for Finding { event, .. } in findings.iter().filter(|finding| finding.role == leading).take(8) {
         let general = wording::advice(event).into_iter();
-        let of_vendor =
-            vendors.advice(event).into_iter().filter(|_| event.witness != Witness::Remark);
+        let wants_dump = event.witness != Witness::Remark && event.tally.is_none();
+        let of_vendor = vendors.advice(event).into_iter().filter(|_| wants_dump);
         for step in general.chain(event.next_steps.clone()).chain(of_vendor) {
             if !steps.contains(&step) {
                 steps.push(step);

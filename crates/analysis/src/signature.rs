@@ -1,7 +1,7 @@
 //! What makes two failures the same bug, on any run, rank or node.
 
 use sha2::{Digest, Sha256};
-use wavetrap_model::{Event, Frame, Kind, Witness, base_name};
+use wavetrap_model::{Event, Frame, Kind, Nature, Tally, Witness, base_name};
 
 use crate::Knowledge;
 
@@ -12,6 +12,11 @@ pub fn of(event: &Event, vendors: &dyn Knowledge) -> String {
     let digest = Sha256::digest(recipe(event, vendors));
     let digits: String = digest[..5].iter().map(|byte| format!("{byte:02x}")).collect();
     format!("{VERSION}-{digits}")
+}
+
+/// Whether a stored signature was made by this recipe.
+pub fn is_current(signature: &str) -> bool {
+    signature.split_once('-').is_some_and(|(version, _)| version == VERSION.to_string())
 }
 
 /// The kind and the place. Only where there is no place do the failure's words count.
@@ -27,26 +32,69 @@ pub fn recipe(event: &Event, vendors: &dyn Knowledge) -> String {
         return parts.join("\n");
     }
     parts.extend(event.kernel.as_ref().map(|kernel| plain_name(&kernel.name)));
+    if let Some(tally) = &event.tally {
+        parts.extend(of_sanitizer(event, tally, vendors));
+        return parts.join("\n");
+    }
     let mut users = event.frames.iter().filter(|frame| !vendors.is_runtime_frame(frame));
-    let places: Vec<String> = match event.kind {
-        Kind::Sanitizer => users.take(8).map(place).collect(),
-        // Interleaved stacks cannot be trusted down to the line.
-        _ if event.inferred.contains(&"frames") && !event.on_device() => {
-            users.find_map(|frame| frame.function.clone()).into_iter().collect()
-        }
-        _ => vendors.source(&event.frames).or(users.next()).map(place).into_iter().collect(),
+    // Interleaved stacks cannot be trusted down to the line.
+    let places: Vec<String> = if event.inferred.contains(&"frames") && !event.on_device() {
+        users.find_map(|frame| frame.function.clone()).into_iter().collect()
+    } else {
+        vendors.source(&event.frames).or(users.next()).map(place).into_iter().collect()
     };
-    if places.is_empty() || matches!(event.kind, Kind::Exception | Kind::Sanitizer) {
+    if places.is_empty() || event.kind == Kind::Exception {
         parts.extend(event.detail.clone());
     }
-    if event.kind == Kind::Sanitizer {
-        parts.extend(event.access.map(|access| access.name().to_owned()));
-    } else if places.is_empty() {
+    if places.is_empty() {
         let words = [&event.message, &event.predicate].into_iter().flatten();
         parts.extend(words.map(|words| without_numbers(words)));
     }
     parts.extend(places);
     parts.join("\n")
+}
+
+/// The tool, its name for the bug, the kind of access, and the user's frames.
+fn of_sanitizer(event: &Event, tally: &Tally, vendors: &dyn Knowledge) -> Vec<String> {
+    // Without a line, only its offset tells one of a kernel's accesses from the next.
+    let place = |frame: &Frame| match frame.function_offset.or(frame.offset) {
+        Some(offset) if event.kernel.is_some() && frame.line.is_none() => {
+            format!("{}+{offset:x}", place(frame))
+        }
+        _ => place(frame),
+    };
+    let stack = |frames: &[Frame]| {
+        let placed = frames.iter().filter(|frame| is_placed(frame));
+        let has_users = placed.clone().any(|frame| !vendors.is_runtime_frame(frame));
+        let telling = placed.filter(|frame| !has_users || !vendors.is_runtime_frame(frame));
+        telling.take(8).map(place).collect::<Vec<_>>().join(" ")
+    };
+    let mut parts = vec![stack(&event.frames)];
+    match tally.nature {
+        // Either access may come first, and a block may be leaked directly or through another.
+        Nature::Race => {
+            let other = event.related.iter().find(|stack| stack.label == "other_access_at");
+            parts.extend(other.map(|other| stack(&other.frames)));
+            parts.sort();
+            parts.push("race".to_owned());
+        }
+        Nature::Leak => parts.push("leak".to_owned()),
+        Nature::Unchecked => parts.extend(event.predicate.clone()),
+        _ => {
+            parts.extend(event.detail.clone());
+            parts.extend(event.access.map(|access| access.name().to_owned()));
+        }
+    }
+    if event.frames.is_empty() {
+        parts.extend(event.pc.map(|pc| format!("{:x}", pc & 0xfff)));
+    }
+    parts.push(tally.tool.to_owned());
+    parts
+}
+
+/// A library that was unloaded leaves frames with nothing but an address.
+pub fn is_placed(frame: &Frame) -> bool {
+    frame.function.is_some() || frame.file.is_some() || frame.module.is_some()
 }
 
 /// A name without its template arguments, which each tool spells its own way.

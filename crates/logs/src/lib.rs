@@ -7,6 +7,7 @@ pub mod gdb;
 mod grammar;
 mod launchers;
 mod prefix;
+pub mod sanitizers;
 mod scan;
 mod text;
 mod time;
@@ -45,9 +46,13 @@ pub fn number<T: std::str::FromStr>(found: &regex::Captures<'_>, group: usize) -
     found.get(group)?.as_str().trim().parse().ok()
 }
 
-/// The grammars of launchers and collective libraries.
+/// The grammars of launchers, collective libraries and sanitizers.
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
-    launchers::grammars().into_iter().chain(collectives::grammars()).collect()
+    launchers::grammars()
+        .into_iter()
+        .chain(collectives::grammars())
+        .chain(sanitizers::grammars())
+        .collect()
 }
 
 /// A captured group's text, if it matched.

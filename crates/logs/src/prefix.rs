@@ -152,7 +152,7 @@ fn task_label<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
 fn hydra_label<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let (task, rest) = leading_number(&text[1..]).filter(|_| origin.speaker.pid.is_none())?;
     let rest = after_space(rest.strip_prefix(']')?)?;
-    let is_other = rest.starts_with("0x")
+    let is_other = rest.starts_with("0x") && !pattern!(r"^\w+ is ").is_match(rest)
         || rest.starts_with("finished collective")
         || pattern!(r"^ +(?:[-+] +)?[0-9]{3,} [a-zA-Z]").is_match(rest);
     if is_other || origin.speaker.task.is_some() {

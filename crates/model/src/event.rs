@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Argument, Fields, Frames, HOST, Kind, ProcessId, RankSet};
+use crate::{Argument, Fields, Frames, HOST, Kind, ProcessId, RankSet, Tally};
 
 /// How the source of an event stood to the failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -213,6 +213,8 @@ pub struct Event {
     pub frames: Frames,
     pub related: Vec<RelatedStack>,
     pub collective: Option<Box<Collective>>,
+    /// Marks a sanitizer's report. Equal ones are summed in it, whichever process they are from.
+    pub tally: Option<Box<Tally>>,
     /// The evidence points at the hardware, not at the program.
     pub hardware: bool,
     /// The process seems to have carried on afterwards, as after an exception that it caught.
@@ -259,6 +261,7 @@ impl Event {
             frames: Frames::default(),
             related: Vec::new(),
             collective: None,
+            tally: None,
             hardware: false,
             went_on: false,
             inferred: Vec::new(),

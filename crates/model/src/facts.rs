@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{CollectiveTrace, Event, Evidence, Fields, Frames, Kernel, ProcessId, RankSet};
+use crate::{
+    CollectiveTrace, Event, Evidence, Fields, Frames, Kernel, ProcessId, RankSet, Sighting,
+};
 
 /// Some threads, waves or lanes of one process that have the same stack.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +41,8 @@ pub struct Facts {
     largest_group: (u32, FxHashSet<ProcessId>),
     /// Events that did not fit under [`Self::MOST_EVENTS`].
     pub dropped: u64,
+    /// How many sanitizer reports were read.
+    pub reports: u64,
     pub samples: Vec<Sample>,
     pub traces: Vec<CollectiveTrace>,
     /// The number of ranks, where the evidence states it.
@@ -59,6 +63,13 @@ impl Facts {
 
     /// Adds an event. One that differs from an earlier one only in its units or time joins that.
     pub fn add(&mut self, mut event: Event) {
+        if let Some(tally) = &mut event.tally {
+            let sighting =
+                Sighting { reports: 1, device: event.device.clone(), address: event.address };
+            tally.sight(event.process.clone(), sighting);
+            self.identify(&event.process, &Fields::new());
+            self.reports += 1;
+        }
         let key = Self::key(&event);
         if let Some(&index) = self.event_index.get(&key) {
             return Self::repeat(&mut self.events[index], event);
@@ -117,6 +128,14 @@ impl Facts {
 
     fn key(event: &Event) -> u64 {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        if let Some(tally) = &event.tally {
+            // The low bits of a PC are the same in every process.
+            let pc = event.pc.map(|pc| pc & 0xfff);
+            return HASHER.hash_one((
+                (tally.tool, tally.nature, tally.incomplete, event.vendor, &event.kernel, pc),
+                (&event.detail, &event.predicate, event.access, &event.frames, &event.related),
+            ));
+        }
         let path = event.evidence.first().map(|evidence| &evidence.path);
         HASHER.hash_one((
             (event.kind, event.witness, event.vendor, &event.process, &event.device, path),
@@ -125,8 +144,13 @@ impl Facts {
         ))
     }
 
-    fn repeat(first: &mut Event, again: Event) {
+    /// Adds to `first` what another telling of it holds.
+    pub fn repeat(first: &mut Event, again: Event) {
         first.repeats += again.repeats;
+        if let (Some(tally), Some(more)) = (&mut first.tally, again.tally) {
+            tally.add(*more);
+            again.inferred.iter().for_each(|field| first.infer(field));
+        }
         let same_units = again.units.iter().all(|unit| first.units.contains(unit));
         if !same_units {
             first.unit_count += again.unit_count.saturating_sub(again.units.len() as u64);

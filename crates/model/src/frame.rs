@@ -20,6 +20,8 @@ pub struct Frame {
     pub inlined: bool,
     /// The library or code object.
     pub module: Option<String>,
+    /// In hex, where a log gives that of `module`.
+    pub build_id: Option<Arc<str>>,
     /// The address within `module` as it was linked: the same on every run.
     pub offset: Option<u64>,
     /// The distance from the start of the function's symbol.

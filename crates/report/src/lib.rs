@@ -2,6 +2,7 @@
 
 mod dot;
 mod json;
+mod sarif;
 mod stack;
 mod style;
 mod text;
@@ -12,6 +13,7 @@ use wavetrap_model::Frame;
 
 pub use dot::dot;
 pub use json::{fields_json, frame_json, json};
+pub use sarif::sarif;
 pub use style::{Style, printable};
 pub use text::text;
 pub use tree::MergeBy;

@@ -89,7 +89,10 @@ impl Page<'_> {
         {
             self.indented(&line);
         }
-        event.related.iter().for_each(|related| self.related(related));
+        // A sanitizer's notes name its other places.
+        let is_news =
+            |it: &&RelatedStack| style.full || event.tally.is_none() || it.label == "launched_at";
+        event.related.iter().filter(is_news).for_each(|related| self.related(related));
         event.notes.iter().take(style.most(5)).for_each(|note| self.indented(note));
         if !event.inferred.is_empty() {
             let fields = event.inferred.join(", ").replace('_', " ");
@@ -309,6 +312,7 @@ fn particulars(finding: &Finding) -> Option<String> {
     };
     let detail = event.detail.as_ref().filter(|detail| {
         !is_said(detail)
+            && event.tally.is_none()
             && event.witness <= Witness::Noticed
             && (event.on_device() || event.signal.is_none() || event.address.is_some())
     });

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod accepted;
 mod commands;
 mod evidence;
 mod output;

@@ -8,6 +8,7 @@ use wavetrap_model::Report;
 use wavetrap_report::{MergeBy, Style};
 
 use crate::Failure;
+use crate::accepted::AcceptedOptions;
 use crate::sources::{SourceMap, Sources};
 
 #[derive(clap::Args)]
@@ -28,9 +29,16 @@ pub struct ReportOptions {
     #[arg(long, value_name = "FILE")]
     pub dot: Option<PathBuf>,
 
+    /// Also write the causes as SARIF, for code scanning
+    #[arg(long, value_name = "FILE")]
+    pub sarif: Option<PathBuf>,
+
     /// Exit with status 1 if a failure was found
     #[arg(long)]
     pub check: bool,
+
+    #[command(flatten)]
+    pub accepted: AcceptedOptions,
 
     /// Read source files that were built under OLD from NEW
     #[arg(long, value_name = "OLD=NEW")]
@@ -46,6 +54,8 @@ impl ReportOptions {
     pub fn write(&self, report: &Report, evidence: &[PathBuf]) -> Result<ExitCode, Failure> {
         let sources = Sources::new(&self.source_map, evidence, &self.search_path);
         let mut report = report.clone();
+        self.dot.iter().chain(&self.sarif).try_for_each(|path| self.accepted.protect(path))?;
+        self.accepted.apply(&mut report)?;
         let advice = report.findings.first().and_then(|finding| {
             let written = |path: &str| std::fs::metadata(path).ok()?.modified().ok();
             let failed_at = finding.event.evidence.first().and_then(|place| written(&place.path));
@@ -56,6 +66,10 @@ impl ReportOptions {
         let style = Style { colour: colour(), full: self.full, by };
         if let Some(path) = &self.dot {
             save(path, &wavetrap_report::dot(&report, style), &report)?;
+        }
+        if let Some(path) = &self.sarif {
+            let root = std::env::current_dir().unwrap_or_default();
+            save(path, &format!("{:#}\n", wavetrap_report::sarif(&report, &root)), &report)?;
         }
         let text = if self.json {
             format!("{:#}\n", wavetrap_report::json(&report, style, &sources))

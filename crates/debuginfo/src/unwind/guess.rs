@@ -63,15 +63,22 @@ impl Walk<'_> {
         let Some(before) = before.filter(|_| self.space.is_code(address, self.memory)) else {
             return false;
         };
-        match architecture {
-            Architecture::X86_64 => {
-                let code = before.to_le_bytes();
+        architecture.ends_in_call(before.to_le_bytes())
+    }
+}
+
+impl Architecture {
+    /// Whether the last instruction in these bytes looks like a call.
+    pub fn ends_in_call(self, code: [u8; 8]) -> bool {
+        let word = u64::from_le_bytes(code);
+        match self {
+            Self::X86_64 => {
                 let indirect =
                     |size: usize| code[8 - size] == 0xff && code[9 - size] & 0x38 == 0x10;
                 code[3] == 0xe8 || [2, 3, 4, 6, 7].into_iter().any(indirect)
             }
             // `bl`, or `blr` with or without authentication.
-            Architecture::Aarch64 => before >> 58 == 0x25 || before >> 48 & 0xfeff == 0xd63f,
+            Self::Aarch64 => word >> 58 == 0x25 || word >> 48 & 0xfeff == 0xd63f,
         }
     }
 }

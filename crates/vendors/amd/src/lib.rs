@@ -23,7 +23,12 @@ const VENDOR: &str = "amd";
 const MACHINE: u16 = 224;
 
 /// Parts of the paths of ROCm's headers and device libraries.
-const RUNTIME_PATHS: [&str; 8] = [
+const RUNTIME_PATHS: &[&str] = &[
+    "/hipamd/src/",
+    "/rocclr/",
+    "/hsa-runtime/",
+    "/libomptarget/",
+    "/llvm-project/offload/",
     "/opt/rocm",
     "/include/hip/",
     "/amd_detail/",
@@ -89,5 +94,10 @@ impl Vendor for Amd {
         };
         frame.file.as_deref().is_some_and(|file| RUNTIME_PATHS.iter().any(|it| file.contains(it)))
             || frame.function.as_deref().is_some_and(is_library)
+            || frame.module.as_deref().is_some_and(|module| {
+                ["libamdhip64.", "libhsa-runtime64.", "libamd_comgr."]
+                    .iter()
+                    .any(|it| module.contains(it))
+            })
     }
 }

@@ -6,11 +6,12 @@ mod dump;
 mod locate;
 mod log;
 mod object;
+mod sanitizer;
 
 use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
-use wavetrap_logs::Grammar;
+use wavetrap_logs::{Block, Grammar};
 use wavetrap_model::{Event, Frame, Kind, Target, Value, Wait, Witness, base_name};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
@@ -30,7 +31,7 @@ impl Vendor for Ascend {
     }
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
-        vec![Box::<log::RuntimeLog>::default()]
+        vec![Box::<log::RuntimeLog>::default(), sanitizer::Report::grammar()]
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

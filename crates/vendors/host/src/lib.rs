@@ -2,6 +2,7 @@
 
 mod code;
 mod dump;
+mod locate;
 mod log;
 mod runtime;
 mod saved;
@@ -51,7 +52,11 @@ impl Vendor for Host {
         wait::find(frames)
     }
 
+    fn locate(&self, events: &mut [&mut Event], context: &Context) {
+        locate::locate(events, context);
+    }
+
     fn is_runtime_frame(&self, frame: &Frame) -> bool {
-        runtime::is_runtime_frame(frame)
+        runtime::is_runtime_frame(frame) || locate::is_interceptor(frame)
     }
 }

@@ -89,6 +89,7 @@ impl Vendor for Nvidia {
     fn is_runtime_frame(&self, frame: &Frame) -> bool {
         let (file, function) = (frame.file.as_deref(), frame.function.as_deref());
         frame.module.as_deref() == Some(DRIVER_MODULE)
+            || log::sanitizer::is_runtime(frame)
             || file.is_some_and(|file| RUNTIME_PATHS.iter().any(|part| file.contains(part)))
             || function.is_some_and(|name| RUNTIME_FUNCTIONS.iter().any(|it| name.starts_with(it)))
     }

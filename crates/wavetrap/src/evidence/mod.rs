@@ -63,8 +63,12 @@ impl Evidence {
     pub fn explain(mut self) -> Report {
         let mut events = self.facts.take_events();
         for vendor in VENDORS {
-            let mut own: Vec<&mut Event> =
-                events.iter_mut().filter(|event| event.vendor == Some(vendor.name())).collect();
+            // A sanitizer's report has all that is known of the device, and stacks of the host.
+            let is_own = |event: &&mut Event| {
+                event.tally.as_ref().map_or(event.vendor, |_| Some(wavetrap_model::HOST))
+                    == Some(vendor.name())
+            };
+            let mut own: Vec<&mut Event> = events.iter_mut().filter(is_own).collect();
             if !own.is_empty() {
                 vendor.locate(&mut own, &self.context);
             }
@@ -225,7 +229,7 @@ impl Gathering {
 
     fn log(&mut self, path: &Path, stream: Stream<'_>, found: Found) {
         let facts = &mut self.evidence.facts;
-        let told = |facts: &Facts| (facts.events().len(), facts.samples.len());
+        let told = |facts: &Facts| (facts.events().len(), facts.samples.len(), facts.reports);
         let before = told(facts);
         let outcome = self.logs.read(&shown(path), stream.reader().by_ref(), facts);
         if found == Found::Named || told(facts) != before || folder::is_named_like_a_log(path) {

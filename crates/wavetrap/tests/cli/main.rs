@@ -7,6 +7,7 @@ mod host_cores;
 mod inputs;
 mod nec;
 mod nvidia;
+mod sanitizers;
 mod saved_stacks;
 mod support;
 mod symbolize;

@@ -2,6 +2,7 @@
 
 mod driver;
 mod runtime;
+mod sanitizer;
 mod transcript;
 
 use wavetrap_logs::{Block, Grammar, Rules};
@@ -13,6 +14,7 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
         Box::new(runtime::Aborts::default()),
         Box::new(driver::PageFaults::default()),
         Box::new(Rules(driver::RULES)),
+        Box::new(Rules(sanitizer::RULES)),
         transcript::Stop::grammar(),
         transcript::Listing::grammar(),
     ]

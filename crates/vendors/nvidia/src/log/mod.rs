@@ -2,6 +2,7 @@
 
 mod progress;
 mod runtime;
+pub mod sanitizer;
 mod transcript;
 mod xid;
 
@@ -14,6 +15,8 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
         Box::new(Rules(xid::RULES)),
         runtime::FailedCall::grammar(),
         progress::Progress::grammar(),
+        Box::<sanitizer::Sanitizer>::default(),
+        sanitizer::Xml::grammar(),
         transcript::Stop::grammar(),
     ]
 }

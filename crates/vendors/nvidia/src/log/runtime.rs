@@ -68,6 +68,14 @@ const STICKY: [(&str, &str, &str, Kind); 10] = [
     ),
 ];
 
+/// Whether a text names one of those errors.
+pub fn is_sticky(text: &str) -> bool {
+    let mut sticky = STICKY.iter().filter(|row| row.3 != Kind::OutOfMemory);
+    sticky.any(|(words, runtime, driver, _)| {
+        [words, runtime, driver].iter().any(|it| text.contains(**it))
+    })
+}
+
 /// A call that returned such an error. Its place is where the error was noticed, no more.
 pub struct FailedCall(Event);
 
@@ -91,7 +99,8 @@ impl Block for FailedCall {
     fn open(line: &Line<'_>) -> Option<Self> {
         let text = line.text;
         // HIP borrows CUDA's wording, and PyTorch's hint quotes the error's name.
-        if pattern!(r"\bHIP\b|\bhip[A-Z]|Search for `").is_match(text) {
+        // compute-sanitizer's lines have a reader of their own.
+        if pattern!(r"\bHIP\b|\bhip[A-Z]|Search for `|={9} ").is_match(text) {
             return None;
         }
         let (words, .., kind) = STICKY.iter().find(|(words, runtime, driver, _)| {

@@ -1,0 +1,99 @@
+//! The bugs that a project has accepted, so that only others fail its CI.
+
+mod baseline;
+mod suppressions;
+
+use std::path::{Path, PathBuf};
+
+use wavetrap_model::{Finding, Nature, Report, Role, Witness};
+
+use crate::Failure;
+use suppressions::Rule;
+
+#[derive(clap::Args)]
+pub struct AcceptedOptions {
+    /// Set aside the sanitizer bugs that match a rule in this file, such as `leak:libfoo.so`
+    #[arg(long, value_name = "FILE")]
+    suppressions: Vec<PathBuf>,
+
+    /// Set aside the causes that are also in this earlier `--json` report
+    #[arg(long, value_name = "FILE")]
+    baseline: Vec<PathBuf>,
+}
+
+impl AcceptedOptions {
+    /// Refuses an output that would replace one of these files.
+    pub fn protect(&self, output: &Path) -> Result<(), Failure> {
+        let target = output.canonicalize().ok();
+        let mut files = self.suppressions.iter().chain(&self.baseline);
+        if files.any(|file| target.is_some() && file.canonicalize().ok() == target) {
+            return Err(Failure(format!(
+                "{}: this is one of the inputs; name another file",
+                output.display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Turns the accepted causes into notes.
+    pub fn apply(&self, report: &mut Report) -> Result<(), Failure> {
+        let (mut rules, mut known) = (Vec::new(), std::collections::HashSet::new());
+        for path in &self.suppressions {
+            rules.extend(suppressions::parse(path, &read(path)?)?);
+        }
+        for path in &self.baseline {
+            known.extend(baseline::signatures(path, &read(path)?)?);
+        }
+        let mut has_accepted = false;
+        for finding in report.findings.iter_mut().filter(|finding| may_be_accepted(finding)) {
+            let rule: Option<&Rule> = rules.iter().find(|rule| rule.matches(finding));
+            let label = if let Some(rule) = rule {
+                finding.event.details.set("suppressed_by", rule.text.as_str());
+                "suppressed"
+            } else if known.contains(&finding.signature) {
+                finding.event.details.set("known", true);
+                "known"
+            } else {
+                continue;
+            };
+            finding.summary = format!("{label}: {}", finding.summary);
+            (finding.role, finding.event.witness) = (Role::Note, Witness::Remark);
+            has_accepted = true;
+        }
+        if has_accepted && report.findings.iter().all(|finding| finding.role != Role::Cause) {
+            for rest in report.findings.iter_mut().filter(|it| it.role == Role::Consequence) {
+                rest.event.witness = Witness::Remark;
+            }
+            let unchecked = report.findings.iter().filter(|finding| is_unchecked(finding));
+            report.next_steps = unchecked.flat_map(|it| it.event.next_steps.clone()).collect();
+        }
+        if has_accepted {
+            report.findings.sort_by_key(|it| (it.event.witness >= Witness::Context, it.role));
+        }
+        Ok(())
+    }
+}
+
+fn is_unchecked(finding: &Finding) -> bool {
+    finding.event.tally.as_ref().is_some_and(|tally| tally.nature == Nature::Unchecked)
+}
+
+/// A run that was not checked never passes. Nor does a failure of no known place, since its
+/// signature is that of every other such failure.
+fn may_be_accepted(finding: &Finding) -> bool {
+    let event = &finding.event;
+    let is_placed = !event.frames.is_empty() || event.kernel.is_some();
+    let is_lost = event.detail.as_deref() == Some("lost-report");
+    finding.role == Role::Cause
+        && !is_unchecked(finding)
+        && (is_placed || event.tally.is_some() && !is_lost)
+}
+
+fn read(path: &Path) -> Result<String, Failure> {
+    let fail = |cause: String| Failure(format!("{}: {cause}", path.display()));
+    let bytes = std::fs::read(path)
+        .map_err(|error| fail(format!("cannot be read: {error}; check the path")))?;
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| fail("this is not UTF-8 text; save it as that".to_owned()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -1,0 +1,143 @@
+//! Real jobs under Open MPI, with gcc's and clang's sanitizers.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+use wavetrap_testkit::{root, run, tool};
+
+use super::{at, bugs, noise, range, related};
+use crate::support::{Job, causes, explain};
+
+const FILE: &str = "planted.c";
+
+fn source(name: &str) -> PathBuf {
+    root().join("crates/wavetrap/tests/sanitizers").join(name)
+}
+
+fn line(comment: &str) -> u32 {
+    let mut lines = include_str!("../../sanitizers/planted.c").lines();
+    lines.position(|line| line.ends_with(&format!("// {comment}"))).unwrap() as u32 + 1
+}
+
+struct Program {
+    folder: Job,
+    sanitizer: &'static str,
+}
+
+impl Program {
+    fn build(compiler: &str, sanitizer: &'static str) -> Option<Self> {
+        let (compiler, mpicc, folder) = (tool(compiler)?, tool("mpicc")?, Job::with(&[]));
+        let checks = if sanitizer == "address" { "address,undefined" } else { sanitizer };
+        let mut build = Command::new(mpicc);
+        build.current_dir(folder.path()).env("OMPI_CC", compiler).arg(source(FILE));
+        build.args(["-g", "-pthread", "-o", "planted", &format!("-fsanitize={checks}")]);
+        run(build.args((sanitizer == "memory").then_some("-fsanitize-memory-track-origins")));
+        let mut shim = Command::new("cc");
+        shim.current_dir(folder.path()).arg(source("loopback.c"));
+        run(shim.args(["-shared", "-fPIC", "-o", "loopback.so"]));
+        Some(Self { folder, sanitizer })
+    }
+
+    /// Runs the job, and gives the path of its log.
+    fn launch(&self, flags: &[&str], options: &str) -> PathBuf {
+        let mut mpirun = Command::new("mpirun");
+        mpirun.current_dir(self.folder.path()).env_remove("DEBUGINFOD_URLS");
+        mpirun.env("LD_PRELOAD", self.folder.path().join("loopback.so"));
+        // Open MPI jobs that start together race to make the same folder.
+        mpirun.env("TMPDIR", self.folder.path());
+        for (name, value) in [
+            ("pml", "ob1"),
+            ("btl", "self,vader"),
+            ("mpi_yield_when_idle", "1"),
+            ("oob_tcp_if_include", "lo"),
+            ("oob_tcp_disable_ipv6_family", "1"),
+            ("orte_abort_on_non_zero_status", "0"),
+        ] {
+            mpirun.args(["--mca", name, value]);
+        }
+        mpirun.args(["--allow-run-as-root", "--oversubscribe", "--timeout", "240", "-n", "6"]);
+        mpirun.args(flags).args(["env", "-u", "LD_PRELOAD", &format!("ASAN_OPTIONS={options}")]);
+        let output = mpirun.args(["./planted", self.sanitizer]).output().unwrap();
+        self.folder.write("job.log", &[output.stdout, output.stderr].concat())
+    }
+
+    /// Checks a run with tags and one without, and gives the report of the first.
+    fn gives(&self, planted: &[(&str, &str, &str)]) -> Value {
+        let [tagged, _] = [true, false].map(|has_tags| {
+            let log = self.launch(if has_tags { &["--tag-output"] } else { &[] }, "");
+            let (report, log) = (explain([&log]), std::fs::read_to_string(log).unwrap());
+            assert_eq!(bugs(&report), expected(planted, has_tags), "{log}");
+            report
+        });
+        tagged
+    }
+}
+
+fn expected(planted: &[(&str, &str, &str)], has_ranks: bool) -> Vec<String> {
+    let describe = |(ranks, bug, comment): &(&str, &str, &str)| {
+        let ranks = if has_ranks { format!("{ranks} ") } else { String::new() };
+        format!("{ranks}{bug} {FILE}:{}", line(comment))
+    };
+    let mut bugs: Vec<String> = planted.iter().map(describe).collect();
+    bugs.sort();
+    bugs
+}
+
+const OF_ADDRESSES: [(&str, &str, &str); 5] = [
+    ("0-1", "heap-buffer-overflow write", "overflow"),
+    ("2", "heap-use-after-free read", "stale read"),
+    ("3", "double-free", "second free"),
+    ("4-5", "signed-integer-overflow", "wrap"),
+    ("4-5", "direct-leak", "leak"),
+];
+
+fn finds_bad_addresses(compiler: &str) -> Option<Program> {
+    let program = Program::build(compiler, "address")?;
+    let report = program.gives(&OF_ADDRESSES);
+    let bug = |comment| at(&report, FILE, &line(comment).to_string());
+    assert_eq!(range(bug("overflow"), "region_size"), Some((80, 88)));
+    assert_eq!(related(bug("overflow"), "allocated_at", FILE), Some(line("overflow's block")));
+    assert_eq!(related(bug("stale read"), "freed_at", FILE), Some(line("stale free")));
+    assert_eq!(related(bug("stale read"), "allocated_at", FILE), Some(line("stale block")));
+    assert_eq!(range(bug("leak"), "leaked_bytes"), Some((400, 500)));
+    assert_eq!(noise(&report).len(), 1, "Open MPI's own leaks");
+    Some(program)
+}
+
+#[test]
+fn gcc_finds_bad_addresses_leaks_and_undefined_behaviour() {
+    finds_bad_addresses("gcc");
+}
+
+#[test]
+fn clang_does_too_and_its_offsets_become_lines_while_the_program_is_there() {
+    let Some(program) = finds_bad_addresses("clang-19") else { return };
+    let log = program.launch(&["--xml"], "symbolize=0");
+    assert_eq!(bugs(&explain([&log])), expected(&OF_ADDRESSES, true));
+
+    // Another program under the same name must lend no lines.
+    let mut rebuild = Command::new("mpicc");
+    rebuild.current_dir(program.folder.path()).arg(source(FILE));
+    run(rebuild.args(["-g", "-o", "planted"]));
+    let report = explain([&log]);
+    assert_eq!(causes(&report).len(), OF_ADDRESSES.len());
+    assert!(causes(&report)[0]["source"].is_null());
+    assert!(report.to_string().contains("its build id is not the log's"));
+}
+
+#[test]
+fn both_compilers_find_a_race() {
+    for compiler in ["gcc", "clang-19"] {
+        let Some(program) = Program::build(compiler, "thread") else { return };
+        let report = program.gives(&[("1,4", "data-race write", "race")]);
+        assert_eq!(causes(&report)[0]["details"]["variable"], "hits");
+    }
+}
+
+#[test]
+fn clang_finds_an_uninitialised_value() {
+    let Some(program) = Program::build("clang-19", "memory") else { return };
+    let report = program.gives(&[("4-5", "use-of-uninitialized-value", "garbage")]);
+    assert_eq!(related(causes(&report)[0], "allocated_at", FILE), Some(line("garbage block")));
+}
