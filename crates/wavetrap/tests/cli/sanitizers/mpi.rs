@@ -51,7 +51,6 @@ impl Program {
             ("btl", "self,vader"),
             ("mpi_yield_when_idle", "1"),
             ("oob_tcp_if_include", "lo"),
-            ("oob_tcp_disable_ipv6_family", "1"),
             ("orte_abort_on_non_zero_status", "0"),
         ] {
             mpirun.args(["--mca", name, value]);
