@@ -34,6 +34,8 @@ pub struct Mix {
     open: Vec<Box<Report>>,
     /// How many processes are listing their leaks, and which, if there is no doubt.
     leaking: (usize, Option<ProcessId>),
+    /// Several processes' reports have been open at once, so a line may be of one that is closed.
+    was_crowded: bool,
 }
 
 impl Mix {
@@ -77,6 +79,14 @@ impl Mix {
         if self.open.len() >= MOST_OPEN {
             self.open.remove(0).finish(false, facts);
         }
+        let is_others = |old: &Report| {
+            old.event
+                .process
+                .pid
+                .zip(report.event.process.pid)
+                .is_some_and(|(one, other)| one != other)
+        };
+        self.was_crowded = self.was_crowded || self.open.iter().any(|old| is_others(old));
         self.open.push(report);
     }
 
@@ -130,18 +140,20 @@ impl Mix {
         let fit = |report: &Report| (report.next_frame == Some(frame.number), report.fit(&frame));
         let candidates = self.open.iter().enumerate().filter(|(_, report)| could_be(report));
         let fits: Vec<_> = candidates.map(|(index, report)| (fit(report), index)).collect();
-        let Some(&(best, mut index)) = fits.iter().max() else {
+        let Some(&(best, index)) = fits.iter().max() else {
             // A stack with an unknown heading must not pass for more of the one before it.
             self.open.last_mut()?.next_frame = None;
             return None;
         };
-        if frame.number == 0 && best.1 < 0 && self.open.len() > 1 {
-            // The heading went to the wrong report, or this is a stack of none of them.
-            let label = self.open[index].awaited.filter(|label| *label != MAIN)?;
-            let owner = self.open.iter().rposition(|it| it.expects(label) && it.fit(&frame) > 0);
-            if let Some(owner) = owner {
-                self.open[owner].awaited = self.open[index].awaited.take();
-                index = owner;
+        if frame.number == 0 && best.1 <= 0 && self.open.len() > 1 {
+            if let Some(owner) = self.move_heading(&frame) {
+                self.touch(owner).add_frame(frame);
+                return Some(());
+            }
+            // Then it is a stack of none of them.
+            if best.1 < 0 && self.open[index].awaited == Some(MAIN) {
+                self.open.iter_mut().for_each(|report| report.next_frame = None);
+                return None;
             }
         }
         let rivals: Vec<usize> = fits.iter().filter(|it| it.0 == best).map(|it| it.1).collect();
@@ -150,6 +162,15 @@ impl Mix {
         }
         self.touch(index).add_frame(frame);
         Some(())
+    }
+
+    /// Takes a heading that went to the wrong report, and gives it to the one that `frame` suits.
+    fn move_heading(&mut self, frame: &Numbered) -> Option<usize> {
+        let owner = self.open.iter().rposition(|it| it.awaited.is_none() && it.fit(frame) > 0)?;
+        let is_owed = |label| label != MAIN && self.open[owner].expects(label);
+        let holder = self.open.iter().rposition(|it| it.awaited.is_some_and(is_owed))?;
+        self.open[owner].awaited = self.open[holder].awaited.take();
+        Some(owner)
     }
 
     /// Each of these reports may be given another's stack.
@@ -197,7 +218,8 @@ impl Mix {
             self.close_all(|it| it.is_of(LEAK_TOOL) && (is_last || it.is_whole()), false, facts);
             return Some(());
         }
-        let is_alone = self.open.iter().filter(|report| report.is_of(tool)).count() == 1;
+        let is_alone =
+            !self.was_crowded && self.open.iter().filter(|report| report.is_of(tool)).count() == 1;
         let report = self.pick(|report| {
             let is_ready = report.is_whole() && report.has(MAIN) || report.is_scrambled;
             report.is_of(tool) && (is_alone || is_ready)
@@ -258,17 +280,17 @@ impl Mix {
         kinds.iter().find(|kind| words.eq_ignore_ascii_case(kind))?;
         let (size, rest) = rest.split_once(' ')?;
         let address = rest.strip_prefix("at ").and_then(|rest| hex(rest.split(' ').next()?));
-        let report = self.pick(|Report { event, awaited, .. }| {
+        let report = self.pick(|report @ Report { event, .. }| {
             let is_its_address = match event.on_device() {
                 true => address.is_none(),
                 false => address.is_some() && event.address.is_none_or(|own| Some(own) == address),
             };
-            event.access.is_none() && *awaited == Some(MAIN) && is_its_address
+            report.expects_access() && is_its_address
         });
         // The header of a range has its first bad byte, and this line may have its start.
         let report = match report {
             Some(report) => report,
-            None => self.pick(|it| it.event.access.is_none() && it.awaited == Some(MAIN))?,
+            None => self.pick(Report::expects_access)?,
         };
         report.set_access(words, size.parse().ok());
         report.event.address = report.event.address.or(address);

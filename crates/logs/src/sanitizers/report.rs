@@ -73,10 +73,26 @@ impl Report {
         self.stacks.iter().any(|(known, _)| *known == label)
     }
 
+    fn has_one_stack(&self) -> bool {
+        self.is(Nature::Leak) || header::is_undefined_behaviour(&self.event)
+    }
+
+    fn is_of_free(&self) -> bool {
+        let name = self.name();
+        ["double-free", "bad-free"].contains(&name) || name.ends_with("-mismatch")
+    }
+
+    /// Whether `READ of size 4` could be its next line.
+    pub fn expects_access(&self) -> bool {
+        let is_next = self.event.access.is_none() && self.awaited == Some(MAIN);
+        is_next && !self.has_one_stack() && !self.is_of_free()
+    }
+
     /// Whether the heading of such a stack could be its next line.
     pub fn expects(&self, label: &str) -> bool {
         let was_freed = self.name().ends_with("after-free") || self.name() == "double-free";
         self.awaited.is_none()
+            && !self.has_one_stack()
             && match label {
                 UNUSED => true,
                 _ if self.has(label) => false,
@@ -115,6 +131,22 @@ impl Report {
                 -1
             };
         }
+        if starts_main
+            && self.event.pc.is_none()
+            && let Some(function) = &frame.frame.function
+        {
+            // With no PC to go by, a stack must at least start in the right kind of function.
+            let frees =
+                pattern!(r"^(?:_+interceptor_)?(?:c?free$|operator delete)").is_match(function);
+            if header::is_undefined_behaviour(&self.event) && !self.event.frames.is_empty()
+                || frees && self.is(Nature::Leak)
+            {
+                return -1;
+            }
+            if self.is_of_free() {
+                return if frees { 1 } else { -1 };
+            }
+        }
         let Some(pc) = frame.pc else { return 0 };
         match self.event.pc.filter(|_| starts_main) {
             // A stack gives the address of the call, and the header the one after it.
@@ -133,6 +165,7 @@ impl Report {
         }
         self.next_frame = Some(number.saturating_add(1));
         self.is_lds |= pc == Some(LDS_MARK);
+        let starts_in_allocator = self.is(Nature::Leak) || self.is_of_free();
         let Some((label, frames)) = self.stacks.last_mut() else { return };
         if let Some(pc) =
             pc.filter(|pc| self.pcs.iter().all(|known| known.abs_diff(*pc) > NEAR / 2))
@@ -140,10 +173,7 @@ impl Report {
         {
             self.pcs.push(pc);
         }
-        let is_allocator = *label != MAIN && *label != OTHER_ACCESS
-            || self.event.detail.as_deref().is_some_and(|name| {
-                name.ends_with("-leak") || ["double-free", "bad-free"].contains(&name)
-            });
+        let is_allocator = *label != MAIN && *label != OTHER_ACCESS || starts_in_allocator;
         // Clang links its `malloc` into the program. Without a name it would pass for the user's.
         let is_interceptor = number == 0 && is_allocator && frame.function.is_none();
         if frames.len() < MOST_FRAMES && *label != UNUSED && !is_interceptor {

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 use wavetrap_testkit::{root, run, tool};
 
-use super::{at, bugs, noise, range, related};
+use super::{at, bugs, noise, of_log, range, related};
 use crate::support::{Job, causes, explain};
 
 const FILE: &str = "planted.c";
@@ -66,11 +66,49 @@ impl Program {
         let [tagged, _] = [true, false].map(|has_tags| {
             let log = self.launch(if has_tags { &["--tag-output"] } else { &[] }, "");
             let (report, log) = (explain([&log]), std::fs::read_to_string(log).unwrap());
-            assert_eq!(bugs(&report), expected(planted, has_tags), "{log}");
+            assert_eq!(found(&report), expected(planted, has_tags), "{log}");
+            for (seed, mixed) in
+                (0..if has_tags { 8 } else { 0 }).map(|seed| (seed, shuffled(&log, seed)))
+            {
+                assert_eq!(
+                    found(&of_log(&mixed)),
+                    expected(planted, false),
+                    "seed {seed}\n{mixed}"
+                );
+            }
             report
         });
         tagged
     }
+}
+
+/// A tagged log without its tags, and its ranks' writes in another order. A stack is one write.
+fn shuffled(log: &str, seed: u64) -> String {
+    let mut ranks = vec![Vec::<String>::new(); 6];
+    let tag = wavetrap_logs::pattern!(r"\[[0-9]+,([0-9])\]<std...>:");
+    for (found, text) in tag.captures_iter(log).zip(tag.split(log).skip(1)) {
+        let writes = &mut ranks[found[1].parse::<usize>().unwrap()];
+        let is_more = text.trim_start().starts_with('#') && !text.trim_start().starts_with("#0 ");
+        match writes.last_mut().filter(|last| is_more || !last.ends_with('\n')) {
+            Some(last) => last.push_str(text),
+            None => writes.push(text.to_owned()),
+        }
+    }
+    let mut ranks: Vec<_> = ranks.into_iter().map(Vec::into_iter).collect();
+    let (mut state, mut mixed) = (seed, String::new());
+    while !ranks.is_empty() {
+        state =
+            state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        let index = (state >> 33) as usize % ranks.len();
+        mixed.extend(ranks[index].by_ref().take(1 + (state >> 60) as usize));
+        ranks.retain(|writes| writes.len() > 0);
+    }
+    mixed
+}
+
+/// Where two processes' races are printed at once, the kind of access cannot be told.
+fn found(report: &Value) -> Vec<String> {
+    bugs(report).iter().map(|bug| bug.replace("data-race write", "data-race")).collect()
 }
 
 fn expected(planted: &[(&str, &str, &str)], has_ranks: bool) -> Vec<String> {
@@ -129,7 +167,7 @@ fn clang_does_too_and_its_offsets_become_lines_while_the_program_is_there() {
 fn both_compilers_find_a_race() {
     for compiler in ["gcc", "clang-19"] {
         let Some(program) = Program::build(compiler, "thread") else { return };
-        let report = program.gives(&[("1,4", "data-race write", "race")]);
+        let report = program.gives(&[("1,4", "data-race", "race")]);
         assert_eq!(causes(&report)[0]["details"]["variable"], "hits");
     }
 }
