@@ -4,10 +4,11 @@
 //! then describes the handler's signal, and the first one must be read from the stack.
 
 use wavetrap_debuginfo::unwind::{Architecture, Memory, Registers, SignalFrame, Stack};
-use wavetrap_model::Access;
+use wavetrap_model::{Access, Frame};
 
 use super::Core;
 use super::notes::SignalInfo;
+use crate::runtime::is_runtime_frame;
 
 pub const SIGQUIT: u32 = 3;
 pub const SIGILL: u32 = 4;
@@ -31,6 +32,8 @@ pub struct Cause {
     pub access: Option<Access>,
     /// Another process, if one sent it.
     pub sender: Option<u32>,
+    /// The thread did not raise it, though who did may be unknown.
+    pub was_passed_on: bool,
     /// The index of the frame that it interrupted.
     pub depth: usize,
     /// A handler ran first.
@@ -74,6 +77,7 @@ impl Core {
         let raised = raised.map(|raised| raised.signal);
         (suspects.find_map(|unit| handled(unit, raised)))
             .or_else(|| Some((0, self.after_handler_returned(raised?)?)))
+            .or_else(|| Some((0, self.passed_on(raised?)?)))
             .or(last.map(|last| (0, last)))
     }
 
@@ -127,6 +131,36 @@ impl Core {
             is_fault(raised).then(|| SignalFrame::left_below(&registers, &self.memory))??;
         let cause = self.recorded(frame, &registers, Some(raised))?;
         Some(Cause { was_handled: true, ..cause })
+    }
+
+    /// `kill -ABRT` is how cores of a hung job are taken, and a handler that raises the signal
+    /// again makes it look like the process's own `abort`.
+    fn passed_on(&self, raised: u32) -> Option<Cause> {
+        let frames = &self.stack(0).frames;
+        let running = frames.iter().enumerate().find_map(|(at, it)| Some((it.signal?, at + 1)));
+        let returned = || SignalFrame::left_below(&frames.first()?.registers, &self.memory);
+        let (frame, depth) =
+            (raised == SIGABRT).then(|| running.or_else(|| Some((returned()?, 0))))??;
+        let mut bytes = [0; 24];
+        self.memory.read(frame.info(), &mut bytes).ok()?;
+        let info = SignalInfo::parse(&bytes).filter(|info| info.number == SIGABRT);
+        let sender = info.and_then(|info| info.sender());
+        let only_raises = |frame: &Frame| {
+            is_runtime_frame(frame)
+                && !frame.function.as_deref().is_some_and(|it| it.ends_with("abort"))
+        };
+        let is_from_outside = match sender {
+            Some(_) => sender != self.notes.pid,
+            // The handler may be of another signal, such as a watchdog's alarm.
+            None => self.space.frames(&frames[..depth]).iter().all(only_raises),
+        };
+        let is_own = self.raising(0, &frames.get(depth)?.registers).is_some();
+        let cause = Cause { signal: SIGABRT, sender, depth, ..Cause::default() };
+        (is_from_outside && !is_own).then_some(Cause {
+            was_passed_on: true,
+            was_handled: true,
+            ..cause
+        })
     }
 
     /// The signal, if a thread was interrupted in the `tgkill` that sent itself a fatal one.

@@ -51,7 +51,7 @@ impl Core {
         let (unit, cause) = self.cause()?;
         let stack = &self.stack(unit).frames;
         let stack = stack.get(cause.depth..).unwrap_or_default();
-        let is_sent = cause.sender.is_some() || cause.signal == SIGQUIT;
+        let is_sent = cause.sender.is_some() || cause.was_passed_on || cause.signal == SIGQUIT;
         let mut event = match is_sent {
             true => Event::new(Kind::Killed, Witness::Killed),
             false => Event::new(Signal(cause.signal).kind(), Witness::Fault),
@@ -93,6 +93,12 @@ impl Core {
             Some(sender) => {
                 event.details.set("sender_pid", sender);
                 event.note(format!("Process {sender} sent it {signal}."));
+            }
+            None if cause.was_passed_on => {
+                event.infer("kind");
+                event.note(format!(
+                    "A handler passed on a {signal} that this thread had not raised."
+                ));
             }
             None => {}
         }
