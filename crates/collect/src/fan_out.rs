@@ -1,6 +1,7 @@
 //! Running the commands that reach other nodes, and reading their output until time is up.
 
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, SyncSender};
 use std::thread;
@@ -33,6 +34,7 @@ pub fn fan_out(
     let (start, (sender, receiver)) = (Instant::now(), mpsc::sync_channel::<Output>(64));
     let (mut running, mut failures) = (Vec::new(), Vec::new());
     for (name, mut command) in commands {
+        end_with_this_thread(&mut command);
         match command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
             Ok(mut child) => {
                 let open_streams =
@@ -85,6 +87,18 @@ pub fn fan_out(
         failures.push(format!("{name} {what}{said}{}", complaints.join(" / ")));
     }
     failures
+}
+
+/// So that collectors do not go on sampling for a front end that was killed.
+#[allow(unsafe_code)]
+fn end_with_this_thread(command: &mut Command) {
+    // SAFETY: one system call that takes no pointer is safe between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM as libc::c_ulong);
+            Ok(())
+        });
+    }
 }
 
 /// Returns whether the stream is being read.

@@ -1,9 +1,12 @@
 //! What the tests of every crate share: the corpus, outside tools and scratch folders.
 
+mod cluster;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use cluster::{Cluster, Launched, eventually};
 pub use tempfile::{TempDir, tempdir};
 
 /// The root of the repository.

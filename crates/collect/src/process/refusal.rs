@@ -62,11 +62,17 @@ fn cause(circumstances: &Circumstances) -> String {
             "kernel.yama.ptrace_scope is {scope}; run as root, or after `sudo sysctl \
              kernel.yama.ptrace_scope=0`; {IN_CONTAINER}"
         ),
+        Circumstances { has_capability: false, .. } => format!(
+            "we lack CAP_SYS_PTRACE, which is needed if it is not dumpable or has other groups or \
+             capabilities; run as root; {IN_CONTAINER}"
+        ),
         Circumstances { has_seccomp: true, .. } => {
-            format!("a seccomp filter or missing capability forbids it; {IN_CONTAINER}")
+            "a seccomp filter forbids it; in a container, start it with --security-opt \
+             seccomp=unconfined"
+                .to_owned()
         }
-        _ => "it has other groups, capabilities or another user namespace than we do, or SELinux \
-              or AppArmor forbids it; run as root, outside any container"
+        _ => "it is outside our user namespace, or SELinux or AppArmor forbids it; run as root, \
+              outside any container"
             .to_owned(),
     }
 }
