@@ -1,0 +1,104 @@
+//! Feeds a [`Run`] from a log, and reads what the host program prints when a simulation fails.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use wavetrap_binary::Compression;
+use wavetrap_logs::{Grammar, Line, LogReader, Rule, Rules, Speaker};
+use wavetrap_model::Facts;
+
+use super::{RUN_START, Run, stamped};
+use crate::explain;
+
+/// After this many lines of something else, only triggers are looked for again.
+const PATIENCE: u32 = 64;
+
+const HOST_LINES: &[Rule] = &[
+    ("could be a kernel stall", |line, facts| {
+        facts.add(explain::host_stall(line));
+        Some(())
+    }),
+    ("Stopping due to fatal error: P", |line, facts| {
+        let (_, quoted) = line.text.split_once("Stopping due to fatal error: ")?;
+        stamped(line.text).is_none().then_some(())?;
+        facts.add(explain::host_fault(line, quoted)?);
+        Some(())
+    }),
+];
+
+pub fn grammars() -> Vec<Box<dyn Grammar>> {
+    vec![Box::new(SimLog::default()), Box::new(Rules(HOST_LINES))]
+}
+
+#[derive(Default)]
+struct SimLog {
+    run: Run,
+    patience: u32,
+    origin: Option<(Arc<str>, Speaker)>,
+    /// Where to leave the run, if it is not to be reported here.
+    keep: Option<Rc<RefCell<Run>>>,
+}
+
+impl Grammar for SimLog {
+    fn triggers(&self) -> Vec<&'static str> {
+        // All but the first are for excerpts. Once it has a line, it is given those that follow.
+        vec![
+            RUN_START,
+            "@0 Create from",
+            "Stopping due to ",
+            "No data movement in the last",
+            "(hwtile) ",
+            ", Msg: ERROR",
+            ", Msg: instruction",
+            "ut_instr[",
+            "[IS OP] 0x",
+            "[IS OP] | ",
+        ]
+    }
+
+    fn read(&mut self, line: &Line<'_>, _: &mut Facts) {
+        let Some((cycle, text)) = stamped(line.text) else {
+            self.patience = self.patience.saturating_sub(1);
+            return;
+        };
+        self.patience = PATIENCE;
+        self.origin.get_or_insert_with(|| (line.path.clone(), line.speaker.clone()));
+        self.run.read(cycle, text, line.number);
+    }
+
+    fn is_reading(&self) -> bool {
+        self.patience > 0
+    }
+
+    fn finish(&mut self, facts: &mut Facts) {
+        let run = std::mem::take(&mut self.run);
+        if let Some(keep) = &self.keep {
+            keep.replace(run);
+        } else if let Some((path, speaker)) = self.origin.take()
+            && let Some(mut event) = explain::of_log(&run, &path)
+        {
+            event.process = speaker;
+            facts.add(event);
+        }
+    }
+}
+
+/// The last run in a file, which may be compressed. If the file breaks off, the error is beside it.
+pub fn read(path: &Path) -> io::Result<(Run, Option<io::Error>)> {
+    let mut file = BufReader::new(File::open(path)?);
+    let text = match Compression::of(file.fill_buf()?) {
+        Some(compression) => compression.decode(file)?,
+        None => Box::new(file),
+    };
+    let run = Rc::new(RefCell::default());
+    let keep = run.clone();
+    let reader = LogReader::new(Box::new(move || {
+        vec![Box::new(SimLog { keep: Some(keep.clone()), ..SimLog::default() })]
+    }));
+    let damage = reader.read(&path.to_string_lossy(), text, &mut Facts::default()).err();
+    Ok((run.take(), damage))
+}
