@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use wavetrap_binary::{Bytes, Elf, ReadAt};
 use wavetrap_model::{Frame, counted};
 
+use crate::Problem;
 use crate::fabric::{Fabric, Pe, Rect, describe};
 use crate::program::{self, Program};
 use crate::route::{ROUTABLE_COLORS, Route, Routes};
@@ -20,7 +21,7 @@ pub struct Layout {
     /// The rectangle of the user's program, without the halos around it.
     pub user_area: Option<Rect>,
     /// Files that were left out or that disagree, each with the reason.
-    pub problems: Vec<String>,
+    pub problems: Vec<Problem>,
     /// Two files claim one PE, so it is not known which of them ran.
     pub is_ambiguous: bool,
     programs: Vec<Program>,
@@ -36,13 +37,13 @@ fn folder_name(path: &Path, levels_up: usize) -> Option<&str> {
 impl Layout {
     /// Reads files in the order in which they are loaded. Of files for several fabrics, those for
     /// `preferred` are kept. The error holds what was wrong with each file.
-    pub fn read(paths: &[PathBuf], preferred: Option<Fabric>) -> Result<Self, Vec<String>> {
+    pub fn read(paths: &[PathBuf], preferred: Option<Fabric>) -> Result<Self, Vec<Problem>> {
         let (mut files, mut problems) = (Vec::new(), Vec::new());
         for path in paths {
             let parsed = Bytes::open(path).map_err(|error| format!("cannot be read: {error}"));
             match parsed.and_then(|bytes| checked(&bytes)) {
                 Ok(elf) => files.push((path.clone(), elf)),
-                Err(cause) => problems.push(format!("{}: {cause}", path.display())),
+                Err(cause) => problems.push(Problem::new(path, cause)),
             }
         }
         let Some(mut layout) = Self::of(files, preferred) else { return Err(problems) };
@@ -65,12 +66,12 @@ impl Layout {
             fabrics.max_by_key(|(it, files)| (Some(**it) == preferred, newest(files)))?;
         let files = by_fabric.remove(&fabric)?;
         let stale = by_fabric.iter().map(|(other, files)| {
-            format!(
-                "{}: compiled for a {other} fabric, not {fabric}, so it is left from another build \
-                 ({} in all); delete the folder and compile again",
-                files[0].0.display(),
+            let text = format!(
+                "compiled for a {other} fabric, not {fabric}, so it is left from another build ({} \
+                 in all); delete the folder and compile again",
                 counted(files.len() as u64, "such file")
-            )
+            );
+            Problem::new(&files[0].0, text)
         });
         let mut layout = Self {
             fabric,
@@ -105,13 +106,13 @@ impl Layout {
         }
         if let Some(&(pe, old)) = shared.first() {
             self.is_ambiguous = true;
-            self.problems.push(format!(
-                "{}: {} is also for {pe}, so one of them is left from another build (this holds \
-                 for {}); delete the folder and compile again",
-                self.programs[self.placed[&pe]].path.display(),
+            let text = format!(
+                "{} is also for {pe}, so one of them is left from another build (this holds for \
+                 {}); delete the folder and compile again",
                 self.programs[old].path.display(),
                 describe(shared.iter().map(|(pe, _)| *pe)),
-            ));
+            );
+            self.problems.push(Problem::new(&self.programs[self.placed[&pe]].path, text));
         }
         let users = self.placed.iter().filter(|(_, index)| !self.programs[**index].is_halo);
         self.user_area = Rect::around(users.map(|(pe, _)| *pe));
@@ -119,11 +120,9 @@ impl Layout {
 
     fn reroute(&mut self, path: &Path, elf: &Elf) {
         if !program::is_wse2(elf) {
-            return self.problems.push(format!(
-                "{}: only WSE-2's route registers are understood, so the routes between the host \
-                 and the halos are not shown",
-                path.display()
-            ));
+            let text = "only WSE-2's route registers are understood, so the routes between the \
+                host and the halos are not shown";
+            return self.problems.push(Problem::new(path, text));
         }
         for segment in elf.segments() {
             let Some(rect) = program::placement(&segment, self.fabric) else { continue };

@@ -11,6 +11,7 @@ use wavetrap_binary::{Bytes, Elf, ReadAt, elf};
 use wavetrap_debuginfo::{CodeObject, Symbol};
 use wavetrap_model::Frame;
 
+use crate::Problem;
 use crate::fabric::{Fabric, Pe, Rect, Side};
 use crate::route::{ROUTABLE_COLORS, Route, Routes, Switch};
 
@@ -139,14 +140,10 @@ impl Program {
     }
 
     /// What cannot be told from this file, and why.
-    pub fn problem(&self) -> Option<String> {
-        self.description().is_none().then(|| {
-            format!(
-                "{}: .pe_debug_info is missing or damaged, so its source file and the names of its \
-                 colors are unknown; compile again, without --g0",
-                self.path.display()
-            )
-        })
+    pub fn problem(&self) -> Option<Problem> {
+        let text = ".pe_debug_info is missing or damaged, so its source file and the names of its \
+            colors are unknown; compile again, without --g0";
+        self.description().is_none().then(|| Problem::new(&self.path, text))
     }
 
     /// The main source file, as it was given to the compiler.

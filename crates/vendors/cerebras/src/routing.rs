@@ -23,7 +23,8 @@ impl LooseEnd {
             false => "to a neighbour that does not listen at load",
         };
         let pes = describe(self.pes.iter().copied());
-        let count = if self.pes.len() > 2 { format!("{} PEs, ", self.pes.len()) } else { "".into() };
+        let count =
+            if self.pes.len() > 2 { format!("{} PEs, ", self.pes.len()) } else { "".into() };
         format!("color {} is sent {} {end}, by {count}{pes}", self.color, self.side.name())
     }
 }

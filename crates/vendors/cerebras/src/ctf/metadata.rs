@@ -264,7 +264,8 @@ impl<'a> Parser<'a> {
         if !["integer", "string"].contains(&kind) || structure.fields.len() == MOST_FIELDS {
             return Err(unexpected(kind));
         }
-        let block = if self.0.first() == Some(&"{") { self.entries(false)? } else { Block::default() };
+        let block =
+            if self.0.first() == Some(&"{") { self.entries(false)? } else { Block::default() };
         block.check_byte_order()?;
         let name = self.next()?;
         let count = if kind == "integer" && self.skip("[") { self.number_before("]")? } else { 1 };

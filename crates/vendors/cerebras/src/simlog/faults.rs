@@ -144,7 +144,8 @@ impl Faults {
             let known = listed.iter().find(|(known, it)| (*known, it.side) == (color, side));
             Arrival { side, ident: known.and_then(|(_, it)| it.ident) }
         };
-        site.arrivals = found[2].split([' ', ',']).filter_map(Side::from_name).map(arrival).collect();
+        site.arrivals =
+            found[2].split([' ', ',']).filter_map(Side::from_name).map(arrival).collect();
         Some(color)
     }
 

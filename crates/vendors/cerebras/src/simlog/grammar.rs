@@ -1,18 +1,16 @@
 //! Feeds a [`Run`] from a log, and reads what the host program prints when a simulation fails.
 
 use std::cell::RefCell;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use wavetrap_binary::Compression;
 use wavetrap_logs::{Grammar, Line, LogReader, Rule, Rules, Speaker};
 use wavetrap_model::Facts;
 
 use super::{RUN_START, Run, stamped};
-use crate::explain;
+use crate::{artifacts, explain};
 
 /// After this many lines of something else, only triggers are looked for again.
 const PATIENCE: u32 = 64;
@@ -87,13 +85,9 @@ impl Grammar for SimLog {
     }
 }
 
-/// The last run in a file, which may be compressed. If the file breaks off, the error is beside it.
+/// The last run in a file. If the file breaks off, the error is beside it.
 pub fn read(path: &Path) -> io::Result<(Run, Option<io::Error>)> {
-    let mut file = BufReader::new(File::open(path)?);
-    let text = match Compression::of(file.fill_buf()?) {
-        Some(compression) => compression.decode(file)?,
-        None => Box::new(file),
-    };
+    let text = artifacts::open(path)?;
     let run = Rc::new(RefCell::default());
     let keep = run.clone();
     let reader = LogReader::new(Box::new(move || {

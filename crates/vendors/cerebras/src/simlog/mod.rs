@@ -4,7 +4,7 @@ pub mod faults;
 mod grammar;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use wavetrap_logs::{number, pattern};
 
@@ -21,6 +21,18 @@ pub enum Ending {
     Signal(u32),
     /// With what the stop line quotes, which need not be the cause.
     Fatal(Option<String>),
+}
+
+impl Ending {
+    /// The name in JSON.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Host => "host",
+            Self::Signal(_) => "signal",
+            Self::Fatal(_) => "fatal",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +74,12 @@ pub fn stamped(line: &str) -> Option<(u64, &str)> {
 }
 
 impl Run {
+    /// The compiler's output that was loaded, where the log says.
+    pub fn build_folder(&self) -> Option<&Path> {
+        let programs = self.elf_folders.iter().filter(|folder| folder.ends_with("bin"));
+        programs.min_by_key(|folder| folder.as_os_str().len())?.parent()
+    }
+
     pub fn read(&mut self, cycle: u64, text: &str, line: u64) {
         if cycle == 0 && text.starts_with("GITREV=") {
             let has_earlier = self.first_line != 0;
@@ -97,7 +115,7 @@ impl Run {
         } else if let Some(key) = text.strip_prefix("Invocation key is:") {
             self.key = Some(key.trim().to_owned());
         } else if let Some(path) = text.strip_prefix("Reading ELF file ") {
-            let folder = std::path::Path::new(path).parent();
+            let folder = Path::new(path).parent();
             self.elf_folders.extend(folder.filter(|_| self.elf_folders.len() < 16).map(Into::into));
         } else if let Some(flags) = text.strip_prefix("SimTraceCtf, flags:") {
             self.knows_switches |= flags.contains("switch_positions");

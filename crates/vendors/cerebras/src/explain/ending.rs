@@ -1,0 +1,170 @@
+//! A run that logged no error: how it ended, and whether that looks like a stall.
+
+use std::sync::Arc;
+
+use wavetrap_model::{Event, Fields, Kind, Signal, Value, Witness, counted, thousands};
+
+use super::{Beside, pes_value, unit};
+use crate::Problem;
+use crate::program::users_frame;
+use crate::simlog::{Ending, Run};
+use crate::trace::stops::{self, Group, Stops};
+
+/// Healthy runs have about ten records of back-pressure for each instruction; stalls, thousands.
+const STALLED_RATIO: u64 = 1000;
+const MOST_GROUPS: usize = 3;
+
+pub fn event(
+    run: &Run,
+    path: &Arc<str>,
+    beside: Beside<'_>,
+    problems: &mut Vec<Problem>,
+) -> Option<Event> {
+    let line = run.stop.as_ref().map_or(run.first_line, |stop| stop.line);
+    let new = |kind, witness, sentence: String| Event {
+        predicate: Some(sentence),
+        ..super::event(kind, witness, path, line)
+    };
+    let Some(stop) = &run.stop else {
+        let sentence = "The simulator's log has no ending: it was killed, or is still running";
+        let mut event = new(Kind::Notice, Witness::Killed, sentence.into());
+        add_stops(&mut event, beside, problems);
+        return run.has_start.then_some(event);
+    };
+    let at = format!("at cycle {}", stop.cycle);
+    let counts = run.stall_records.zip(run.dispatches);
+    let stalls = counts.filter(|(stalls, dispatches)| *stalls / STALLED_RATIO > *dispatches);
+    let mut event = match stop.ending {
+        Ending::Idle => {
+            let sentence =
+                format!("The simulation went idle {at} with no error, which is its normal end");
+            new(Kind::Notice, Witness::Remark, sentence)
+        }
+        Ending::Host => new(
+            Kind::Notice,
+            Witness::Remark,
+            format!("The host stopped the simulation {at}, with no error"),
+        ),
+        Ending::Signal(number) => {
+            let signal = Signal(number);
+            let sentence = format!(
+                "The simulator was stopped by signal {number} ({signal}) {at}, with no error"
+            );
+            Event { signal: Some(signal), ..new(Kind::Killed, Witness::Killed, sentence) }
+        }
+        Ending::Fatal(_) if stalls.is_some() => {
+            let sentence =
+                format!("The simulation probably stalled: it was stopped {at} with no message");
+            Event { inferred: vec!["kind"], ..new(Kind::Hang, Witness::Fault, sentence) }
+        }
+        Ending::Fatal(_) => {
+            let sentence =
+                format!("The simulator stopped {at} with a fatal error, and gave no message");
+            new(Kind::DeviceException, Witness::Fault, sentence)
+        }
+    };
+    if let Some((stalls, dispatches)) = stalls {
+        event.note(format!(
+            "It traced {} stall records against {}.",
+            thousands(stalls),
+            counted(dispatches, "instruction")
+        ));
+    }
+    if let Some((instruction, wavelet)) = run.quiet_cycles.filter(|_| stop.ending != Ending::Idle) {
+        event.note(format!(
+            "No instruction had run for {instruction} cycles, and no wavelet had landed for {wavelet}."
+        ));
+    }
+    if event.witness != Witness::Remark {
+        add_stops(&mut event, beside, problems);
+    } else if let Some(stops) = read_stops(beside).and_then(Result::ok) {
+        let waiting =
+            stops.groups.iter().filter(|it| !it.is_halo && it.stops[0].is_in_task == Some(true));
+        // In a trace that lacks its end, every PE seems to have stopped halfway.
+        let count: usize = waiting.filter(|_| stops.is_whole).map(|group| group.stops.len()).sum();
+        if count > 0 {
+            let pes = counted(count as u64, "PE");
+            event.predicate = Some(format!(
+                "The simulation may have stalled: it ended {at} with {pes} inside a task"
+            ));
+            event.kind = Kind::Hang;
+            event.infer("kind");
+            describe_stops(&mut event, &stops, beside);
+        } else {
+            let step = beside.command("stops", "");
+            event.next_steps.extend(step.map(|step| format!("if results are missing: {step}")));
+        }
+        problems.extend(stops.problems);
+    } else if stop.ending == Ending::Idle && run.earlier_runs == 0 {
+        event.note("A program that waits for ever ends the same way; only a trace would tell.");
+    }
+    Some(event)
+}
+
+fn read_stops(beside: Beside<'_>) -> Option<Result<Stops, Problem>> {
+    let simulation = beside.simulation?;
+    Some(stops::read(simulation, simulation.fabric()?.area(), None))
+}
+
+/// Says where the PEs stopped, or what it would take to tell.
+pub fn add_stops(event: &mut Event, beside: Beside<'_>, problems: &mut Vec<Problem>) {
+    match read_stops(beside) {
+        Some(Ok(stops)) if !stops.groups.is_empty() => {
+            describe_stops(event, &stops, beside);
+            problems.extend(stops.problems);
+        }
+        outcome => {
+            let has_folder = beside.simulation.is_some_and(|it| it.streams.is_some());
+            problems.extend(outcome.and_then(Result::err).filter(|_| has_folder));
+            event
+                .note("The log names no PE, and there is no trace to show where each one stopped.");
+            event
+                .next_steps
+                .push("keep the run's simfab_traces and ELF files beside sim.log".into());
+        }
+    }
+}
+
+fn describe_stops(event: &mut Event, stops: &Stops, beside: Beside<'_>) {
+    let Some(leading) = stops.groups.first() else { return };
+    let first = &leading.stops[0];
+    event.units = leading.stops.iter().take(Event::MOST_UNITS).map(|stop| unit(stop.pe)).collect();
+    event.unit_count = leading.stops.len() as u64;
+    (event.pc, event.frames) = (Some(first.last.pc.into()), first.frames.clone().into());
+    event.infer("units");
+    if !event.frames.is_empty() {
+        event.infer("source");
+    }
+    let mut notes: Vec<String> =
+        stops.groups.iter().take(MOST_GROUPS).map(|it| stops.sentence(it)).collect();
+    let rest: usize = stops.groups.iter().skip(MOST_GROUPS).map(|group| group.stops.len()).sum();
+    let caveats = [
+        Some("Inferred from the end of the trace: a PE that stopped may only be waiting for another.".into()),
+        (!stops.is_whole).then(|| "The trace is incomplete, so they may have got further.".into()),
+        (rest > 0).then(|| format!("{} stopped elsewhere.", counted(rest as u64, "more PE"))),
+        stops.never_ran_sentence(),
+    ];
+    notes.push(caveats.into_iter().flatten().collect::<Vec<String>>().join(" "));
+    event.notes.splice(..0, notes);
+    let offset = beside.layout.and_then(|layout| layout.offset_note(Some(first.pe)));
+    event.notes.extend(offset.map(|note| format!("These {note}.")));
+    event.details.set("stops", stops.groups.iter().take(64).map(details).collect::<Vec<_>>());
+    event.next_steps.splice(..0, beside.command("stops", ""));
+}
+
+fn details(group: &Group) -> Fields {
+    let first = &group.stops[0];
+    let frame = users_frame(&first.frames);
+    let received = first.received.map(|wavelet| {
+        let fields = Fields::new().with("cycle", wavelet.cycle).with("color", wavelet.color);
+        fields.with_known("from", wavelet.link.map(|side| side.name()))
+    });
+    Fields::new()
+        .with("pes", pes_value(group.stops.iter().map(|stop| stop.pe)))
+        .with("cycle", first.last.cycle)
+        .with("pc", Value::Hex(first.last.pc.into()))
+        .with_known("file", frame.and_then(|frame| frame.file.clone()))
+        .with_known("line", frame.and_then(|frame| frame.line))
+        .with_known("in_task", first.is_in_task)
+        .with_known("received", received)
+}
