@@ -138,7 +138,11 @@ impl Scan<'_> {
     }
 
     fn physical_line(&mut self, bytes: &[u8]) {
-        let decoded = text::decode(bytes);
+        let mut decoded = text::decode(bytes);
+        // Web pages and mail keep a report's indentation with no-break spaces.
+        if !decoded.is_ascii() && decoded.contains('\u{a0}') {
+            decoded = decoded.replace('\u{a0}', " ").into();
+        }
         let line = decoded.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']);
         match &mut self.layout {
             Layout::Plain => self.line(line, self.number),

@@ -48,6 +48,12 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Whether a suppression or a baseline has set it aside.
+    pub fn is_accepted(&self) -> bool {
+        ["suppressed_by", "known"].iter().any(|name| self.event.details.get(name).is_some())
+    }
+
+
     pub const MOST_OCCURRENCES: usize = 256;
 }
 

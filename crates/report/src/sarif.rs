@@ -39,8 +39,7 @@ fn is_unchecked(finding: &Finding) -> bool {
 }
 
 fn is_result(finding: &Finding) -> bool {
-    let has = |name| finding.event.details.get(name).is_some();
-    finding.role == Role::Cause || has("suppressed_by") || has("known")
+    finding.role == Role::Cause || finding.is_accepted()
 }
 
 fn rule(finding: &Finding) -> String {

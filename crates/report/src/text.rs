@@ -19,6 +19,9 @@ pub fn text(report: &Report, style: Style, around: &dyn Surroundings) -> String 
     };
     match headline {
         Some(finding) => page.finding(finding),
+        None if report.findings.iter().any(Finding::is_accepted) => {
+            page.lines.push(style.bold("no new failure found"))
+        }
         None if report.inputs.iter().all(|input| input.problems.is_empty()) => {
             page.lines.push(style.bold("no failure found"))
         }

@@ -33,6 +33,11 @@ fn each_launchers_tag_gives_the_same_bugs() {
 }
 
 #[test]
+fn a_report_pasted_from_a_web_page_is_read() {
+    assert_eq!(bugs(&of_log(&LOG.replace(' ', "\u{a0}"))), bugs(&of_log(LOG)));
+}
+
+#[test]
 fn damage_never_stops_the_reader() {
     let job = Job::with(&[]);
     let whole = [0..LOG.len(), 14..400];
