@@ -53,7 +53,6 @@ impl Finding {
         ["suppressed_by", "known"].iter().any(|name| self.event.details.get(name).is_some())
     }
 
-
     pub const MOST_OCCURRENCES: usize = 256;
 }
 

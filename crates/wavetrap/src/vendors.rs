@@ -43,3 +43,19 @@ impl Knowledge for AllVendors {
         steps.chain(wavetrap_logs::collective_advice(event)).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The shortest of them sets the stride at which every log is searched.
+    #[test]
+    fn no_further_trigger_is_short() {
+        let grammars = VENDORS.iter().flat_map(|it| it.grammars()).chain(wavetrap_logs::grammars());
+        // These lines have no longer text that is always there.
+        let allowed = ["hipError", ": pc=0x", "EZ9999", "[PID: ", "At line "];
+        let triggers = grammars.flat_map(|it| it.triggers());
+        let short: Vec<_> = triggers.filter(|it| it.len() < 9 && !allowed.contains(it)).collect();
+        assert!(short.is_empty(), "{short:?}");
+    }
+}

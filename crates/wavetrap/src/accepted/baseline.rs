@@ -18,7 +18,11 @@ pub fn signatures(path: &Path, text: &str) -> Result<Vec<String>, Failure> {
         (Some(schema), Some(_)) => {
             return Err(fail(format!("its schema is {schema}, and this release reads 1")));
         }
-        _ => return Err(fail("it needs a whole number as `schema`, and a list as `findings`".to_owned())),
+        _ => {
+            return Err(fail(
+                "it needs a whole number as `schema`, and a list as `findings`".to_owned(),
+            ));
+        }
     };
     // A report that was made with a baseline lists the old bugs as notes.
     let is_bug = |finding: &&Value| {
