@@ -89,7 +89,8 @@ impl Tree {
 
     /// `roots` and their descendants.
     pub fn below(&self, roots: &[u32]) -> Vec<u32> {
-        let roots: FxHashSet<u32> = roots.iter().copied().collect();
+        // Pid 0 is no process, but it is the parent of them all.
+        let roots: FxHashSet<u32> = roots.iter().copied().filter(|pid| *pid != 0).collect();
         let parent = |pid: &u32| Some(self.0.get(pid)?.parent);
         let is_below = |pid: &u32| lineage(*pid, parent).any(|above| roots.contains(&above));
         self.0.keys().copied().filter(is_below).collect()

@@ -125,6 +125,10 @@ impl Merge {
             });
         }
         self.identify(&mut facts);
+        // Each is shown after the job's name.
+        let name = format!("{}: ", job.name);
+        let problems =
+            problems.iter().map(|it| it.strip_prefix(&name).unwrap_or(it).to_owned()).collect();
         Ok(Snapshot { facts, input: Input { path: job.name.clone(), format: "live", problems } })
     }
 

@@ -16,6 +16,8 @@ use crate::procfs::Stat;
 
 const NT_PRSTATUS: usize = 1;
 const NT_ARM_TLS: usize = 0x401;
+/// A running thread stops within this time. If we slept, it would wait for us to get a core back.
+const SPIN: Duration = Duration::from_micros(100);
 /// A thread must be given a core before it can stop.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// One that has gone to sleep in the kernel may never stop.
@@ -81,7 +83,9 @@ pub fn stop(thread: u32, folder: &str) -> Result<Stopped, NotStopped> {
         {
             return Err(NotStopped::Late);
         }
-        thread::sleep((waited / 4).min(Duration::from_micros(250)));
+        if waited > SPIN {
+            thread::sleep((waited / 4).min(Duration::from_micros(250)));
+        }
     }
 }
 

@@ -89,7 +89,20 @@ pub fn weave(
         frames.extend((!is_dropped).then_some(frame));
     }
     frames.extend(python.map(|(frame, _)| frame));
+    drop_inherited(&mut frames);
     Woven { frames, gil }
+}
+
+/// A forked worker, such as a data loader's, still has the stack on which its parent started it.
+/// That would pass for a place where the rank is now.
+fn drop_inherited(frames: &mut Vec<Frame>) {
+    let is_start = |frame: &Frame| {
+        let file = frame.file.as_deref().unwrap_or_default();
+        name(frame) == "_bootstrap" && file.ends_with("multiprocessing/process.py")
+    };
+    if let Some(start) = frames.iter().position(is_start) {
+        frames.truncate(start + 1);
+    }
 }
 
 fn name(frame: &Frame) -> &str {

@@ -81,9 +81,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         return report.write(&Evidence::gather(targets, &report.search_path)?.explain(), targets);
     }
     let job = arguments.job(&pids, &options).map_err(Failure)?;
-    let collector = || arguments.collector(&job, &options);
+    let collector = || collector(arguments.collector.as_deref(), &job, &options);
     let snapshot = wavetrap_collect::snapshot(&job, &options, collector).map_err(Failure)?;
-    report.write(&Evidence::live(snapshot.facts, snapshot.input).explain(), &[])
+    let mut verdict = Evidence::live(snapshot.facts, snapshot.input).explain();
+    if *samples == 1 {
+        verdict.next_steps.push("to tell stuck from slow, add --samples 5".to_owned());
+    }
+    report.write(&verdict, &[])
 }
 
 /// A number is a pid, unless only a file has it.
@@ -104,22 +108,22 @@ impl Arguments {
             (None, via) => Ok(Job::local(pids).via(via)),
         }
     }
+}
 
-    /// This command, as each node runs it.
-    fn collector(&self, job: &Job, options: &Options) -> Vec<String> {
-        let own = || Some(std::env::current_exe().ok()?.to_str()?.to_owned());
-        let program = self.collector.clone().or_else(own).unwrap_or_else(|| "wavetrap".into());
-        let mut words = vec![
-            program,
-            "stacks".to_owned(),
-            format!("--collect={}", job.selection),
-            format!("--samples={}", options.samples),
-            format!("--interval={}", options.interval.as_secs_f64()),
-            // Less than ours, so that a node has time to say what it could not read.
-            format!("--timeout={}", options.timeout.as_secs_f64() * 0.75),
-        ];
-        let folders = options.search_path.iter().filter_map(|it| std::path::absolute(it).ok());
-        words.extend(folders.map(|folder| format!("--search-path={}", folder.display())));
-        words
-    }
+/// This command, as each node runs it. `program` is where wavetrap is there, if not as here.
+pub fn collector(program: Option<&str>, job: &Job, options: &Options) -> Vec<String> {
+    let own = || Some(std::env::current_exe().ok()?.to_str()?.to_owned());
+    let program = program.map(str::to_owned).or_else(own).unwrap_or_else(|| "wavetrap".into());
+    let mut words = vec![
+        program,
+        "stacks".to_owned(),
+        format!("--collect={}", job.selection),
+        format!("--samples={}", options.samples),
+        format!("--interval={}", options.interval.as_secs_f64()),
+        // Less than ours, so that a node has time to say what it could not read.
+        format!("--timeout={}", options.timeout.as_secs_f64() * 0.75),
+    ];
+    let folders = options.search_path.iter().filter_map(|it| std::path::absolute(it).ok());
+    words.extend(folders.map(|folder| format!("--search-path={}", folder.display())));
+    words
 }

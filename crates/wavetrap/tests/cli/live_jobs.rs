@@ -145,6 +145,16 @@ fn command_prefixes_that_label_fail_or_never_answer() {
 }
 
 #[test]
+fn samples_over_time_tell_a_job_that_moves() {
+    let Some(cluster) = with_subject() else { return };
+    let [one, other] =
+        [0, 1].map(|it| started(&cluster, &format!("RANK={it} ./subject working")).pid);
+    let report = report(&cluster, &format!("{one} {other} --samples 40 --interval 0.01 --check"));
+    let summary = report["findings"][0]["summary"].as_str().unwrap();
+    assert!(summary.starts_with("the job is moving"), "{summary}");
+}
+
+#[test]
 fn a_rank_that_exits_between_samples_is_listed() {
     let Some(cluster) = with_subject() else { return };
     let stays = started(&cluster, "RANK=0 ./subject").pid;

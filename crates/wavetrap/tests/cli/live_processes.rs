@@ -116,6 +116,27 @@ fn binaries_that_only_a_container_has_or_that_were_deleted() {
 }
 
 #[test]
+fn pid_0_does_not_stand_for_every_process() {
+    let Some(cluster) = Cluster::bare() else { return };
+    assert!(refusal(&mut stacks(&cluster, "0")).contains("pid 0: no such process"));
+}
+
+#[test]
+fn a_forked_worker_is_not_where_its_parent_started_it() {
+    let (Some(cluster), Some(python)) = (Cluster::bare(), tool("/usr/bin/python3")) else { return };
+    let script = "import multiprocessing as m, time; \
+        m.get_context('fork').Process(target=time.sleep, args=[999]).start(); print('ready 0')";
+    let rank = started(&cluster, &format!("RANK=0 {} -uc \"{script}\"", python.display()));
+    settled(&cluster, &rank.pid.to_string(), |report| {
+        let mut groups = report["groups"].as_array().unwrap().iter();
+        groups.any(|group| {
+            let outermost = group["frames"].as_array().unwrap().last().unwrap();
+            group["idle"] == true && group["ranks"] == "0" && outermost["function"] == "_bootstrap"
+        })
+    });
+}
+
+#[test]
 fn a_refusal_names_its_cause_and_the_fix() {
     let Some(cluster) = with_subject() else { return };
     let traced = started(&cluster, "sh -c './subject traced; true'").pid;
@@ -152,7 +173,8 @@ fn check_python(python: &Path) {
         let expected =
             expected.map(|(name, mark)| (name.into(), marked("threads.py", mark).into()));
         assert_eq!(own, expected, "{python:?}: {main:#}");
-        assert_eq!(main["state"], "holding the GIL", "{python:?}");
+        let has_gil = !python.ends_with("cpython-3.14t");
+        assert_eq!(main["state"].as_str(), has_gil.then_some("holding the GIL"), "{python:?}");
         let position = |text| frames.iter().position(|it| it.to_string().contains(text)).unwrap();
         assert!(position("ffi_call") < position("größe_大"), "{python:?}: {main:#}");
         let mut groups = report["groups"].as_array().unwrap().iter();

@@ -83,6 +83,10 @@ int main(int argc, char **argv) {
     pthread_create(&thread, NULL, idle, NULL);
     ready();
     if (!strcmp(mode, "uninterruptible")) uninterruptible();
+    while (!strcmp(mode, "working")) {
+        usleep(17000);
+        usleep(13000);
+    }
     if (!strcmp(mode, "epoll")) return epoll_wait(epoll_create1(0), &event, 1, -1);
     if (!strcmp(mode, "headless")) pthread_exit(NULL);
     idle(NULL);
