@@ -4,7 +4,6 @@ import ctypes
 import os
 import threading
 import time
-from typing import Iterator
 
 
 def waits_for_work(started: threading.Event) -> None:
@@ -18,8 +17,8 @@ def größe_大(_: int) -> int:
     return libc.sleep(1000)  # innermost
 
 
-def batches() -> Iterator[int]:
-    yield sorted([1], key=größe_大)[0]  # generator
+def batches():
+    yield min([1], key=größe_大)  # generator
 
 
 class Trainer:
