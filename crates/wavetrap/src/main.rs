@@ -24,6 +24,7 @@ enum Command {
     Explain(commands::explain::Arguments),
     Stacks(commands::stacks::Arguments),
     Symbolize(commands::symbolize::Arguments),
+    Wse(commands::wse::Arguments),
 }
 
 /// Why no report could be made: the file, the cause and the next step.
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         Command::Explain(arguments) => commands::explain::run(&arguments),
         Command::Stacks(arguments) => commands::stacks::run(&arguments),
         Command::Symbolize(arguments) => commands::symbolize::run(&arguments),
+        Command::Wse(arguments) => commands::wse::run(&arguments),
     };
     outcome.unwrap_or_else(|Failure(message)| {
         for line in message.lines() {

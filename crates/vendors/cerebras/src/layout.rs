@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashMap;
 use wavetrap_binary::{Bytes, Elf, ReadAt};
 use wavetrap_model::{Frame, counted};
 
@@ -204,6 +205,28 @@ impl Layout {
             "coordinates are the fabric's: the program is on {area}, and {pe} is its PE ({},{})",
             own.x, own.y
         ))
+    }
+}
+
+/// The user's line at each address, looked up once for each program.
+pub struct Places<'a> {
+    layout: Option<&'a Layout>,
+    known: FxHashMap<(usize, u32), Option<Frame>>,
+}
+
+impl<'a> Places<'a> {
+    pub fn new(layout: Option<&'a Layout>) -> Self {
+        Self { layout, known: FxHashMap::default() }
+    }
+
+    /// Only the function, in code that has no lines.
+    pub fn at(&mut self, pe: Pe, pc: u32) -> Option<&Frame> {
+        let layout = self.layout?;
+        let look_up = || {
+            let frames = layout.frames(pe, pc);
+            program::users_frame(&frames).or(frames.last()).cloned()
+        };
+        self.known.entry((layout.program_index(pe)?, pc)).or_insert_with(look_up).as_ref()
     }
 }
 

@@ -249,6 +249,12 @@ impl Simulation {
         of_log.or_else(of_trace).or_else(|| Some(self.layout.as_ref()?.fabric))
     }
 
+    pub fn known_fabric(&self) -> Result<Fabric, Problem> {
+        let text = "the size of the fabric is unknown, so PEs cannot be told apart; add the run's \
+            global_simdata.json, sim.log or ELF files";
+        self.fabric().ok_or_else(|| Problem::new(&self.folder, text))
+    }
+
     /// The programs in the folder, whether or not they are those that ran.
     pub fn compiled(&self) -> Option<&Layout> {
         self.layout.as_ref()

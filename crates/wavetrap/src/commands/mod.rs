@@ -3,3 +3,4 @@
 pub mod explain;
 pub mod stacks;
 pub mod symbolize;
+pub mod wse;

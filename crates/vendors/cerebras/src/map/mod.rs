@@ -8,7 +8,7 @@ use crate::layout::Layout;
 use crate::route::Route;
 
 pub use svg::svg;
-pub use text::text;
+pub use text::{LEGEND, text};
 
 /// The part of `area` that is worth drawing: the smallest rectangle around the color's routes.
 pub fn extent(layout: &Layout, color: u8, area: Rect) -> Option<Rect> {

@@ -6,7 +6,7 @@ use crate::layout::Layout;
 
 /// A wider fabric is drawn in bands, one below the other.
 const BAND: u32 = 18;
-const LEGEND: &str = "S sends   R receives   B both   + forwards   . no route\n\
+pub const LEGEND: &str = "S sends   R receives   B both   + forwards   . no route\n\
     ~ or : needs a switch to advance   x nothing receives it\n";
 
 /// Each PE takes five columns and two lines.
@@ -51,7 +51,7 @@ pub fn text(layout: &Layout, color: u8, area: Rect) -> String {
         }
     }
     let lines = lines.iter().map(|line| format!("{}\n", line.trim_end()));
-    lines.collect::<String>() + LEGEND
+    lines.collect::<String>()
 }
 
 fn horizontal(westward: Option<Link>, eastward: Option<Link>) -> String {

@@ -91,11 +91,7 @@ impl<'a> Trace<'a> {
         wanted: Wanted,
         origin: Option<Origin>,
     ) -> Result<Self, Problem> {
-        let Some(fabric) = simulation.fabric() else {
-            let text = "the size of the fabric is unknown, so PEs cannot be told apart; add the \
-                run's global_simdata.json, sim.log or ELF files";
-            return Err(Problem::new(&simulation.folder, text));
-        };
+        let fabric = simulation.known_fabric()?;
         let flag = if wanted == Wanted::Wavelets { "landing" } else { "inst_trace" };
         let or_lines =
             format!("run with SINGULARITYENV_SIMFABRIC_DEBUG={flag} to trace into sim.log");
@@ -124,10 +120,6 @@ impl<'a> Trace<'a> {
             })?,
         };
         Ok(Self { simulation, source, fabric, area, wanted })
-    }
-
-    pub fn origin(&self) -> Origin {
-        if matches!(self.source, Source::Ctf(_)) { Origin::Ctf } else { Origin::Log }
     }
 
     /// Each PE's records come in the order of time. Returns what was lost on the way.

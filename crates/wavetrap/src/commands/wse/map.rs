@@ -1,0 +1,139 @@
+//! `wse map`
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde_json::{Value as Json, json};
+use wavetrap_cerebras::fabric::{Pe, Rect, describe};
+use wavetrap_cerebras::layout::Layout;
+use wavetrap_cerebras::map;
+use wavetrap_cerebras::route::Route;
+use wavetrap_cerebras::routing::loose_ends;
+use wavetrap_model::counted;
+
+use super::page::{Page, pe_json};
+use super::selection::{Selection, color_parser, failure};
+use super::symbols::route_json;
+use super::timeline::{cannot_write, create};
+use crate::Failure;
+
+/// The columns and rows that are drawn unless a rectangle is asked for.
+const ON_A_TERMINAL: (u32, u32) = (36, 24);
+const IN_A_PICTURE: u32 = 1 << 14;
+
+/// Draw where a color is routed
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// The color to draw [default: each that is routed]
+    #[arg(long, value_parser = color_parser())]
+    color: Option<u8>,
+
+    /// Also write the map as a picture
+    #[arg(long, value_name = "FILE", requires = "color")]
+    svg: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let selection = &arguments.selection;
+    let simulation = selection.open()?;
+    let layout = selection.compiled(&simulation)?;
+    let area = selection.area(&simulation, layout.fabric)?;
+    let is_named = selection.named()?.is_some();
+    let routed = layout.colors(area);
+    let colors =
+        routed.iter().copied().filter(|color| arguments.color.is_none_or(|it| it == *color));
+    let maps: Vec<(u8, Rect)> =
+        colors.filter_map(|color| Some((color, map::extent(layout, color, area)?))).collect();
+    if maps.is_empty() {
+        let folder = simulation.folder.display();
+        let text = match arguments.color.filter(|_| !routed.is_empty()) {
+            Some(color) => format!(
+                "color {color} has no route on {area}; choose from {:?}",
+                Vec::from_iter(routed)
+            ),
+            None => format!("no color has a route on {area} at load"),
+        };
+        return Err(failure(&simulation, format!("{folder}: {text}")));
+    }
+    let mut notes = BTreeSet::new();
+    let mut part = |extent: Rect, (width, height): (u32, u32), what: &str| {
+        let part =
+            Rect { width: extent.width.min(width), height: extent.height.min(height), ..extent };
+        if is_named || part == extent {
+            return extent;
+        }
+        notes.insert(format!("{what} shows only {part}; choose another part with --rect"));
+        part
+    };
+    if let (Some(path), [(color, extent)]) = (&arguments.svg, &maps[..]) {
+        let rows = extent.height.min(IN_A_PICTURE.isqrt()).max(IN_A_PICTURE / extent.width);
+        let shown = part(*extent, (IN_A_PICTURE / extent.height.min(rows), rows), "the picture");
+        let picture = map::svg(layout, *color, shown, &[]);
+        std::io::Write::write_all(&mut create(path, &simulation)?, picture.as_bytes())
+            .map_err(|error| cannot_write(path, &error))?;
+    }
+    let mut page = selection.page(&simulation);
+    page.field("fabric", &json!([layout.fabric.width, layout.fabric.height]));
+    page.list("colors");
+    for (index, (color, extent)) in maps.iter().copied().enumerate() {
+        let names = names(layout, color, extent);
+        if page.is_json {
+            page.item(&json(layout, color, extent, &names));
+            continue;
+        }
+        if index > 0 {
+            page.line("");
+        }
+        let known_as =
+            if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
+        page.line(&format!("color {color}{known_as} on the {} fabric, as loaded", layout.fabric));
+        map::text(layout, color, part(extent, ON_A_TERMINAL, "the map"))
+            .lines()
+            .for_each(|it| page.line(it));
+        list_routes(layout, color, extent, &mut page);
+    }
+    page.line("");
+    map::LEGEND.lines().for_each(|line| page.line(line));
+    page.notes.extend(notes.into_iter().chain(layout.offset_note(None)));
+    let ends =
+        loose_ends(layout, area).into_iter().filter(|end| maps.iter().any(|it| it.0 == end.color));
+    page.notes.extend(ends.map(|end| end.sentence()));
+    page.finish()
+}
+
+/// The first few that the sources give a color.
+fn names(layout: &Layout, color: u8, area: Rect) -> Vec<&str> {
+    let programs = map::routed(layout, color, area).filter_map(|(pe, _)| layout.program(pe));
+    let named =
+        programs.flat_map(|program| program.colors()).filter(|(_, id)| *id == u32::from(color));
+    let mut names = Vec::from_iter(named.map(|(name, _)| name).collect::<BTreeSet<_>>());
+    names.sort_by_key(|name| name.contains('.'));
+    names.truncate(4);
+    names
+}
+
+fn list_routes(layout: &Layout, color: u8, area: Rect, page: &mut Page) {
+    let mut alike: Vec<(&Route, Vec<Pe>)> = Vec::new();
+    for (pe, route) in map::routed(layout, color, area) {
+        match alike.iter_mut().find(|(known, _)| *known == route) {
+            Some((_, pes)) => pes.push(pe),
+            None => alike.push((route, vec![pe])),
+        }
+    }
+    for (route, pes) in alike {
+        let count = counted(pes.len() as u64, "PE");
+        page.line(&format!("  {}   {count}: {}", route.in_full(), describe(pes)));
+    }
+}
+
+fn json(layout: &Layout, color: u8, area: Rect, names: &[&str]) -> Json {
+    let pes = map::routed(layout, color, area).map(|(pe, route)| {
+        let mut entry = pe_json(pe);
+        entry["route"] = route_json(route);
+        entry
+    });
+    json!({"color": color, "names": names, "pes": pes.collect::<Json>()})
+}

@@ -1,0 +1,74 @@
+//! `wse perfetto`
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+
+use wavetrap_cerebras::Simulation;
+use wavetrap_cerebras::trace::{Record, Wanted, perfetto, steps};
+use wavetrap_model::counted;
+
+use super::selection::TraceSelection;
+use crate::Failure;
+
+/// Export tasks, source lines, microthreads and wavelets as a timeline for Perfetto
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: TraceSelection,
+
+    /// The file to write, in the Trace Event Format (JSON)
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+}
+
+pub fn cannot_write(path: &Path, error: &io::Error) -> Failure {
+    Failure(format!("{}: cannot be written: {error}; name another file", path.display()))
+}
+
+pub fn create(path: &Path, simulation: &Simulation) -> Result<File, Failure> {
+    if simulation.is_input(path) {
+        return Err(Failure(format!(
+            "{}: this is one of the inputs; name another file",
+            path.display()
+        )));
+    }
+    File::create(path).map_err(|error| cannot_write(path, &error))
+}
+
+pub fn run(Arguments { selection, output }: &Arguments) -> Result<(), Failure> {
+    let simulation = selection.pes.open()?;
+    let [instructions, wavelets] =
+        [Wanted::Instructions, Wanted::Wavelets].map(|wanted| selection.trace(&simulation, wanted));
+    let (instructions, wavelets) = match (instructions, wavelets) {
+        (Err(failure), Err(_)) => return Err(failure),
+        (instructions, wavelets) => (instructions.ok(), wavelets.ok()),
+    };
+    let file = BufWriter::new(create(output, &simulation)?);
+    let mut writer = perfetto::Writer::new(file, simulation.known_fabric()?, simulation.layout());
+    let mut lost = Vec::new();
+    if let Some(trace) = &instructions {
+        lost.extend(steps::read(trace, |step| writer.step(&step)));
+    }
+    if let Some(trace) = &wavelets {
+        lost.extend(trace.read(|record| {
+            if let Record::Landing(wavelet) = record {
+                writer.wavelet(&wavelet);
+            }
+        }));
+    }
+    let count = writer.finish().map_err(|error| cannot_write(output, &error))?;
+    let mut page = selection.pes.page(&simulation);
+    page.problems.extend(lost);
+    for (trace, what) in [(instructions, "instructions"), (wavelets, "wavelets")] {
+        page.notes.extend(trace.is_none().then(|| format!("the trace has no {what} of these PEs")));
+    }
+    page.line(&format!(
+        "wrote {} to {}; Perfetto draws a cycle as a microsecond",
+        counted(count, "event"),
+        output.display()
+    ));
+    page.field("output", &output.to_string_lossy().into());
+    page.field("event_count", &count.into());
+    page.finish()
+}
