@@ -87,7 +87,7 @@ pub fn snapshot(
         let failures = fan_out(commands, options.timeout.saturating_add(pauses), &mut |line| {
             messages.read(line, &mut |sender, record| merge.add(sender, record))
         });
-        if merge.is_silent() && !failures.is_empty() {
+        if merge.is_silent() {
             let program = Path::new(command.first().map_or("", String::as_str)).display();
             problems.push(format!(
                 "no node answered; each must be able to run {program}, or the file that \

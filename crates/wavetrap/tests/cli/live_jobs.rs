@@ -142,6 +142,7 @@ fn command_prefixes_that_label_fail_or_never_answer() {
     for problem in ["rank 2: not found", "`false` failed", "was ended after 3s"] {
         assert!(problems(&report).contains(problem), "{report:#}");
     }
+    assert!(refusal(&mut stacks(&cluster, "--via true")).contains("no node answered"));
 }
 
 #[test]
