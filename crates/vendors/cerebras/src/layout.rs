@@ -68,7 +68,7 @@ impl Layout {
         let files = by_fabric.remove(&fabric)?;
         let stale = by_fabric.iter().map(|(other, files)| {
             let text = format!(
-                "compiled for a {other} fabric, not {fabric}, so it is left from another build ({} \
+                "its fabric is {other}, not {fabric}, so it is left from another build ({} \
                  in all); delete the folder and compile again",
                 counted(files.len() as u64, "such file")
             );

@@ -192,7 +192,7 @@ impl Simulation {
         if let Some(ran_on) = self.fabric().filter(|fabric| *fabric != layout.fabric) {
             let own = layout.fabric;
             return problem(format!(
-                "these ELF files are of another run: they are for a {own} fabric, not {ran_on}"
+                "these ELF files are of another run: their fabric is {own}, not {ran_on}"
             ));
         }
         let Log { path, run } = self.log.as_ref()?;
@@ -226,7 +226,7 @@ impl Simulation {
         let is_other = run.fabric.is_some_and(|own| own != fabric)
             || (run.stop.is_some() && found.cycle_count.abs_diff(end) > 1);
         let text = format!(
-            "left from another run (a {fabric} fabric, {} cycles); do not trust it",
+            "left from another run (fabric {fabric}, {} cycles); do not trust it",
             found.cycle_count
         );
         is_other.then(|| Problem::new(&path, text))

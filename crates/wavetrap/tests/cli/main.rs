@@ -15,3 +15,4 @@ mod saved_stacks;
 mod support;
 mod symbolize;
 mod verdicts;
+mod wse;

@@ -95,7 +95,7 @@ pub fn event(
             event.next_steps.extend(step.map(|step| format!("if results are missing: {step}")));
         }
         problems.extend(stops.problems);
-    } else if stop.ending == Ending::Idle && run.earlier_runs == 0 {
+    } else if stop.ending == Ending::Idle {
         event.note("A program that waits for ever ends the same way; only a trace would tell.");
     }
     Some(event)
@@ -142,7 +142,7 @@ fn describe_stops(event: &mut Event, stops: &Stops, beside: Beside<'_>) {
         Some("Inferred from the end of the trace: a PE that stopped may only be waiting for another.".into()),
         (!stops.is_whole).then(|| "The trace is incomplete, so they may have got further.".into()),
         (rest > 0).then(|| format!("{} stopped elsewhere.", counted(rest as u64, "more PE"))),
-        stops.never_ran_sentence(),
+        stops.absence_sentence(),
     ];
     notes.push(caveats.into_iter().flatten().collect::<Vec<String>>().join(" "));
     event.notes.splice(..0, notes);

@@ -181,7 +181,7 @@ fn in_plain_words(site: &Site) -> Option<(String, Option<u32>)> {
         format!("color {} is active but not blocked", &found[1])
     } else if pattern!(r"^S[0-9]DS stride 0 and overlaps DDS").is_match(text) {
         "the source descriptor has stride 0 and overlaps the destination".to_owned()
-    } else if text.starts_with("Illegal dim format") {
+    } else if text.contains("Illegal dim format") {
         "a descriptor has an illegal dimension format".to_owned()
     } else if text.contains("halt and catch fire") {
         "the program halted itself".to_owned()

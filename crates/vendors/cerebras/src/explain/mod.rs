@@ -73,12 +73,17 @@ fn of_run(
         .with_known("artifact_dir", beside.simulation.map(|it| it.folder.display().to_string()));
     event.details.complete(&details);
     if run.earlier_runs > 0 {
-        event.note(format!(
-            "This is the log's last run, from line {}. Left aside: {}, {} with errors.",
-            run.first_line,
-            counted(run.earlier_runs, "earlier run"),
-            run.earlier_runs_with_errors
-        ));
+        // The text view shows only the first note of a run that did not fail.
+        let place = if event.witness == Witness::Remark { 0 } else { event.notes.len() };
+        event.notes.insert(
+            place,
+            format!(
+                "This is the log's last run, from line {}. Left aside: {}, {} with errors.",
+                run.first_line,
+                counted(run.earlier_runs, "earlier run"),
+                run.earlier_runs_with_errors
+            ),
+        );
     }
     Some(event)
 }

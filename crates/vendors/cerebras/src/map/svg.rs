@@ -66,7 +66,7 @@ pub fn svg(layout: &Layout, color: u8, area: Rect, marked: &[Pe]) -> String {
         ));
     }
     parts.push(format!(
-        r#"<text x="12" y="{}" text-anchor="start">dashed: needs a switch to advance; orange: nothing receives it</text>"#,
+        r#"<text x="12" y="{}" text-anchor="start">dashed: needs a switch to advance; orange arrow: no PE receives it</text>"#,
         height - 14
     ));
     parts.join("\n") + "\n</svg>\n"

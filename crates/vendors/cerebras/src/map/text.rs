@@ -7,7 +7,7 @@ use crate::layout::Layout;
 /// A wider fabric is drawn in bands, one below the other.
 const BAND: u32 = 18;
 pub const LEGEND: &str = "S sends   R receives   B both   + forwards   . no route\n\
-    ~ or : needs a switch to advance   x nothing receives it\n";
+    ~ or : needs a switch to advance   x no PE receives it\n";
 
 /// Each PE takes five columns and two lines.
 pub fn text(layout: &Layout, color: u8, area: Rect) -> String {

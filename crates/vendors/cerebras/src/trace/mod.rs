@@ -122,6 +122,14 @@ impl<'a> Trace<'a> {
         Ok(Self { simulation, source, fabric, area, wanted })
     }
 
+    /// The PEs that the simulator was told not to trace, in their order.
+    pub fn untraced(&self) -> &[Pe] {
+        match &self.source {
+            Source::Ctf(selection) => &selection.untraced,
+            Source::Log { .. } => &[],
+        }
+    }
+
     /// Each PE's records come in the order of time. Returns what was lost on the way.
     pub fn read(&self, mut visit: impl FnMut(Record)) -> Vec<Problem> {
         match &self.source {

@@ -32,6 +32,8 @@ pub struct Stops {
     pub groups: Vec<Group>,
     /// Those with a program, and no instruction in the trace.
     pub never_ran: Vec<Pe>,
+    /// Those with a program that were not traced.
+    pub untraced: Vec<Pe>,
     pub has_wavelets: bool,
     /// No instruction is known to be missing.
     pub is_whole: bool,
@@ -41,7 +43,8 @@ pub struct Stops {
 pub fn read(simulation: &Simulation, area: Rect, origin: Option<Origin>) -> Result<Stops, Problem> {
     let layout = simulation.layout();
     let mut found: FxHashMap<Pe, Stop> = FxHashMap::default();
-    let mut problems = Trace::open(simulation, area, Wanted::Dispatches, origin)?.read(|record| {
+    let dispatches = Trace::open(simulation, area, Wanted::Dispatches, origin)?;
+    let mut problems = dispatches.read(|record| {
         let Record::Dispatch(last) = record else { return };
         let is_in_task = match (last.uthread, last.ends_task, found.get(&last.pe)) {
             // A microthread goes on after its task has ended.
@@ -72,7 +75,9 @@ pub fn read(simulation: &Simulation, area: Rect, origin: Option<Origin>) -> Resu
     let programs = layout
         .into_iter()
         .flat_map(|layout| layout.pes(area).into_iter().filter(|pe| layout.program(*pe).is_some()));
-    let never_ran = programs.filter(|pe| !found.contains_key(pe)).collect();
+    let (untraced, never_ran) = programs
+        .filter(|pe| !found.contains_key(pe))
+        .partition(|pe| dispatches.untraced().binary_search(pe).is_ok());
 
     let mut alike: BTreeMap<_, Vec<Stop>> = BTreeMap::new();
     for mut stop in found.into_values() {
@@ -89,7 +94,7 @@ pub fn read(simulation: &Simulation, area: Rect, origin: Option<Origin>) -> Resu
     groups.sort_by_key(|it| {
         (it.is_halo, it.stops[0].is_in_task == Some(false), it.stops[0].last.cycle)
     });
-    Ok(Stops { groups, never_ran, has_wavelets: wavelets.is_ok(), is_whole, problems })
+    Ok(Stops { groups, never_ran, untraced, has_wavelets: wavelets.is_ok(), is_whole, problems })
 }
 
 impl Stop {
@@ -145,8 +150,14 @@ impl Stops {
         )
     }
 
-    pub fn never_ran_sentence(&self) -> Option<String> {
-        let pes = describe(self.never_ran.iter().copied());
-        (!pes.is_empty()).then(|| format!("The trace has no instruction of {pes}."))
+    pub fn absence_sentence(&self) -> Option<String> {
+        let sentence = |start: &str, pes: &[Pe]| {
+            (!pes.is_empty()).then(|| format!("{start} {}.", describe(pes.iter().copied())))
+        };
+        let sentences = [
+            sentence("The trace has no instruction of", &self.never_ran),
+            sentence("The run did not trace", &self.untraced),
+        ];
+        sentences.into_iter().flatten().reduce(|first, second| format!("{first} {second}"))
     }
 }

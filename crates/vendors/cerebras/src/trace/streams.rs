@@ -12,7 +12,7 @@ use super::{Record, Wanted};
 use crate::Problem;
 use crate::artifacts::{self, child, entries};
 use crate::ctf::{self, Damage, Metadata};
-use crate::fabric::{Fabric, Rect, describe};
+use crate::fabric::{Fabric, Pe, Rect, describe};
 use crate::simlog::Run;
 
 const SUMMARY: &str = "global_simdata.json";
@@ -115,7 +115,7 @@ impl Streams {
             return Some("its ident is not the invocation key of the log's last run".into());
         }
         let (own, logged) = self.fabric().zip(run.fabric)?;
-        (own != logged).then(|| format!("it is of a {own} fabric, not {logged}"))
+        (own != logged).then(|| format!("its fabric is {own}, not {logged}"))
     }
 
     /// Whether it is known to be that run's.
@@ -189,19 +189,22 @@ impl Streams {
             Problem::new(&child(&self.folder, "metadata"), text)
         })?;
         let is_all = self.summary.as_ref().is_some_and(|it| it.trace_files as usize == files.len());
-        let problems = missing.into_iter().chain(untraced).collect();
-        Ok(Selection { folder: &self.folder, metadata, decoder, files, is_all, problems })
+
+        Ok(Selection { folder: &self.folder, metadata, decoder, files, is_all, missing, untraced })
     }
 
-    /// The streams that hold `area`, and a word on its PEs that none holds.
+    /// The streams that hold `area`, and those of its PEs that none holds.
     fn numbers(
         &self,
         fabric: Fabric,
         area: Rect,
         wanted: Wanted,
-    ) -> Result<(BTreeSet<u32>, Option<Problem>), Problem> {
+    ) -> Result<(BTreeSet<u32>, Vec<Pe>), Problem> {
         let Some(summary) = &self.summary else {
-            return Ok((self.files.iter().map(|(number, _)| *number).chain([0]).collect(), None));
+            return Ok((
+                self.files.iter().map(|(number, _)| *number).chain([0]).collect(),
+                Vec::new(),
+            ));
         };
         let untraced = |what: &str| {
             let text = format!("the run did not trace {what}; turn that on in the simulator");
@@ -224,14 +227,13 @@ impl Streams {
                 Err(_) => left_out.push(pe),
             }
         }
-        let problem = (!left_out.is_empty()).then(|| untraced(&describe(left_out)));
-        match problem {
-            Some(problem) if numbers.is_empty() => Err(problem),
-            None if numbers.is_empty() => {
-                Ok(((0..summary.trace_files.clamp(1, MOST_STREAMS)).collect(), None))
-            }
-            problem => Ok((numbers, problem)),
+        if numbers.is_empty() && !left_out.is_empty() {
+            return Err(untraced(&describe(left_out)));
+        } else if numbers.is_empty() {
+            numbers.extend(0..summary.trace_files.clamp(1, MOST_STREAMS));
         }
+        left_out.sort_unstable();
+        Ok((numbers, left_out))
     }
 }
 
@@ -242,7 +244,8 @@ pub struct Selection<'a> {
     files: Vec<&'a Path>,
     /// These are all of the run's streams.
     is_all: bool,
-    problems: Vec<Problem>,
+    missing: Option<Problem>,
+    pub untraced: Vec<Pe>,
 }
 
 impl Selection<'_> {
@@ -254,7 +257,7 @@ impl Selection<'_> {
         logged: Option<u64>,
         visit: &mut dyn FnMut(Record),
     ) -> Vec<Problem> {
-        let (mut problems, mut names) = (self.problems.clone(), Names::default());
+        let (mut problems, mut names) = (Vec::from_iter(self.missing.clone()), Names::default());
         let mut counts = vec![0_u64; self.metadata.events.len()];
         for path in &self.files {
             let event = |id: usize, _: &[u8], payload: &[u8]| {

@@ -8,7 +8,7 @@ use wavetrap_cerebras::routing::next_hop;
 use wavetrap_cerebras::trace::{LinkCheck, Record, Trace, Wanted, Wavelet};
 
 use super::page::{Column, Table, hex_json, pe_json};
-use super::selection::{TraceSelection, color_parser, failure};
+use super::selection::{TraceSelection, color_parser, failure, untraced};
 use super::symbols::route_json;
 use super::wavelets::{FormatOption, wavelet_json};
 use crate::Failure;
@@ -101,6 +101,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     table.finish(&mut page);
     page.notes.extend(layout.and_then(|layout| not_reached(layout, &hops)));
     page.notes.extend(links.notes());
+    page.notes.extend(untraced(&simulation, &trace));
     page.finish()
 }
 

@@ -13,7 +13,7 @@ use wavetrap_cerebras::trace::{Instruction, Record, Trace, Wanted};
 use wavetrap_report::frame_json;
 
 use super::page::{Column, Page, Table, hex_json, percent};
-use super::selection::TraceSelection;
+use super::selection::{TraceSelection, untraced};
 use crate::Failure;
 
 const OPERANDS: [&str; 4] = ["dest", "src0", "src1", "src2"];
@@ -64,6 +64,7 @@ pub fn run(Arguments { selection, view }: &Arguments) -> Result<(), Failure> {
     let (area, trace) = (selection.area(&simulation)?, selection.trace(&simulation, wanted)?);
     let mut page = selection.pes.page(&simulation);
     page.notes.extend(simulation.layout().and_then(|layout| layout.offset_note(area.single())));
+    page.notes.extend(untraced(&simulation, &trace));
     match view {
         View::Tasks => tasks(&simulation, &trace, area, &mut page),
         View::Uthreads => uthreads(&trace, area, &mut page),

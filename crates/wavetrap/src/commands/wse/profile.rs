@@ -11,7 +11,7 @@ use wavetrap_model::{Frame, counted};
 
 use super::instructions::Filter;
 use super::page::{Column, Table, hex_json, percent};
-use super::selection::TraceSelection;
+use super::selection::{TraceSelection, untraced};
 use crate::Failure;
 
 /// Count the cycles of each source line
@@ -86,5 +86,6 @@ pub fn run(Arguments { selection, filter }: &Arguments) -> Result<(), Failure> {
     if simulation.layout().is_none() {
         page.notes.push("source lines need the ELF files of this run".into());
     }
+    page.notes.extend(untraced(&simulation, &trace));
     page.finish()
 }

@@ -145,3 +145,14 @@ impl TraceSelection {
         Trace::open(simulation, area, wanted, self.from).map_err(|it| failure(simulation, it))
     }
 }
+
+/// A note on the selected PEs that have a route or a program, and no trace.
+pub fn untraced(simulation: &Simulation, trace: &Trace<'_>) -> Option<String> {
+    let is_used = |pe: &Pe| {
+        simulation
+            .layout()
+            .is_none_or(|it| it.program(*pe).is_some() || it.routes(*pe).next().is_some())
+    };
+    let pes = describe(trace.untraced().iter().copied().filter(is_used));
+    (!pes.is_empty()).then(|| format!("the run did not trace {pes}"))
+}

@@ -45,8 +45,9 @@ pub fn run(Arguments { selection }: &Arguments) -> Result<(), Failure> {
             }));
         }
     }
-    found.never_ran_sentence().iter().for_each(|line| page.line(line));
+    found.absence_sentence().iter().for_each(|line| page.line(line));
     page.field("never_ran", &found.never_ran.iter().copied().map(pe_json).collect());
+    page.field("untraced", &found.untraced.iter().copied().map(pe_json).collect());
     page.notes.extend(simulation.layout().and_then(|layout| layout.offset_note(area.single())));
     page.problems.extend(found.problems);
     page.finish()

@@ -8,7 +8,7 @@ use wavetrap_cerebras::Simulation;
 use wavetrap_cerebras::trace::{Record, Wanted, perfetto, steps};
 use wavetrap_model::counted;
 
-use super::selection::TraceSelection;
+use super::selection::{TraceSelection, untraced};
 use crate::Failure;
 
 /// Export tasks, source lines, microthreads and wavelets as a timeline for Perfetto
@@ -60,6 +60,8 @@ pub fn run(Arguments { selection, output }: &Arguments) -> Result<(), Failure> {
     let count = writer.finish().map_err(|error| cannot_write(output, &error))?;
     let mut page = selection.pes.page(&simulation);
     page.problems.extend(lost);
+    page.notes
+        .extend(instructions.iter().chain(&wavelets).find_map(|it| untraced(&simulation, it)));
     for (trace, what) in [(instructions, "instructions"), (wavelets, "wavelets")] {
         page.notes.extend(trace.is_none().then(|| format!("the trace has no {what} of these PEs")));
     }

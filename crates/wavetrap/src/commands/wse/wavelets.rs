@@ -6,7 +6,7 @@ use wavetrap_cerebras::fabric::Side;
 use wavetrap_cerebras::trace::{Format, LinkCheck, Record, Wanted, Wavelet};
 
 use super::page::{Column, Table, hex_json};
-use super::selection::{TraceSelection, color_parser, no_program};
+use super::selection::{TraceSelection, color_parser, no_program, untraced};
 use crate::Failure;
 
 /// View the wavelets received at a PE
@@ -108,6 +108,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         }
     }));
     page.notes.extend(links.notes());
+    page.notes.extend(untraced(&simulation, &trace));
     page.finish()
 }
 
