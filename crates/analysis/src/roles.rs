@@ -39,9 +39,11 @@ pub fn assign(
         event.kind == Kind::TimeLimit
             || (event.witness == Witness::Killed && event.message.is_some())
     });
-    let faults = take(&|event| event.witness <= Witness::Noticed);
-    let exits = take(&|event| event.witness == Witness::Exit);
+    let mut faults = take(&|event| event.witness <= Witness::Noticed);
+    let mut exits = take(&|event| event.witness == Witness::Exit);
     let kills = take(&|event| event.witness == Witness::Killed);
+    faults.retain(|fault| !is_sent_abort(fault, &kills));
+    exits.retain(|exit| !is_sent_abort(exit, &kills));
 
     let mut verdict = Verdict { notes: classes, ..Verdict::default() };
     let job_time =
@@ -138,6 +140,21 @@ impl Verdict {
             }
         }
     }
+}
+
+/// To a launcher and to most handlers, `kill -ABRT` looks like `abort`. Their bare word yields to
+/// evidence that the same processes were sent the signal.
+fn is_sent_abort(class: &Class, kills: &[Class]) -> bool {
+    let is_abort = |event: &Event| event.signal == Some(Signal::ABORT) && !event.on_device();
+    let sent = || kills.iter().filter(|kill| is_abort(kill.event())).flat_map(Class::processes);
+    let is_bare = |member: &Incident| {
+        is_abort(&member.event) && member.event.message.is_none() && member.dumped.is_none()
+    };
+    let is_among_them =
+        |member: &Incident| sent().any(|process| !process.contradicts(&member.event.process));
+    class.members.iter().all(is_bare)
+        && class.members.len() <= sent().count()
+        && class.members.iter().take(MOST_LEADING).all(is_among_them)
 }
 
 /// Lower is likelier to be what started it all.

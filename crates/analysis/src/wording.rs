@@ -79,7 +79,9 @@ fn summary(finding: &Finding, vendors: &dyn Knowledge) -> String {
         }
         _ if event.witness == Witness::Exit || event.witness == Witness::Killed => {
             match (event.signal, &event.detail) {
-                (Some(signal), _) if signal.kind() == Kind::Killed => {
+                (Some(signal), _)
+                    if signal.kind() == Kind::Killed || event.kind == Kind::Killed =>
+                {
                     format!("{who} {was} killed by {signal}")
                 }
                 (Some(signal), _) => format!("{who} died of {signal}"),

@@ -20,10 +20,12 @@ fn with_ring(cluster: Option<Cluster>) -> Option<Cluster> {
 fn leaving_cores(cluster: &Cluster, command: &str) -> Launched {
     let each = "mkdir -p aborted/$$; cd aborted/$$; ln -s ../../nap.so; ulimit -c unlimited; \
                 echo 0x11 >/proc/self/coredump_filter";
-    cluster.launch(&format!("mpirun -n 3 sh -c '{each}; exec {NAPPING} {command}' 2>/dev/null"))
+    std::fs::create_dir(cluster.path().join("aborted")).unwrap();
+    let log = "2>aborted/job.log";
+    cluster.launch(&format!("mpirun -n 3 sh -c '{each}; exec {NAPPING} {command}' {log}"))
 }
 
-/// The report on the cores that `kill -ABRT` leaves. `None` where the kernel sends them elsewhere.
+/// The report on the cores and log that `kill -ABRT` leaves. `None` if cores go elsewhere.
 fn aborted(cluster: &Cluster, job: &Launched, pids: &[u32]) -> Option<Value> {
     let pattern = std::fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap();
     (!pattern.contains(['|', '/'])).then_some(())?;
@@ -35,6 +37,8 @@ fn aborted(cluster: &Cluster, job: &Launched, pids: &[u32]) -> Option<Value> {
             && cluster.status(*pid, "Threads").is_none_or(|count| count == "1")
     };
     eventually(|| pids.iter().all(is_over).then_some(()).ok_or("the ranks live on".into()));
+    cluster.signal("CONT", &[job.pid]);
+    eventually(|| cluster.status(job.pid, "State").map_or(Ok(()), Err));
     Some(explain([cluster.path().join("aborted")]))
 }
 

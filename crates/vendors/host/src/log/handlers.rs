@@ -2,7 +2,7 @@
 
 use wavetrap_debuginfo::frame_of_symbol;
 use wavetrap_logs::{Block, Line, MOST_FRAMES, Speaker, Step, hex, number, pattern, text_of};
-use wavetrap_model::{Event, Facts, Frame, Kind, Signal, base_name};
+use wavetrap_model::{Event, Facts, Frame, Kind, Signal, Witness, base_name};
 
 use super::{glibc_frame, signalled};
 
@@ -39,6 +39,11 @@ impl Block for Handler {
         if let Some(address) = text.strip_prefix("Failing at address: ") {
             // For other signals the kernel gives the instruction's address there.
             self.event.address = hex(address).filter(|_| self.event.kind == Kind::Segfault);
+        } else if text.starts_with("Signal code:") && text.ends_with(" (0)") {
+            // This is `kill`'s code. `abort` and `raise` give -6, whatever the words before it say.
+            if self.event.signal == Some(Signal::ABORT) {
+                (self.event.kind, self.event.witness) = (Kind::Killed, Witness::Killed);
+            }
         } else if text.contains("End of error message")
             || (text.starts_with("=========") && !self.frames.is_empty())
         {
