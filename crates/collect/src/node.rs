@@ -63,6 +63,9 @@ pub fn locked(pid: u32) -> String {
     }
 }
 
+/// A process's stacks, and what was wrong with it.
+type Unwound = (Vec<ThreadStack>, Vec<String>);
+
 struct Node<'a> {
     options: &'a Options,
     binaries: Arc<Binaries>,
@@ -113,7 +116,7 @@ impl Node<'_> {
     }
 
     /// All are copied before any is unwound, so that the stacks are of nearly one moment.
-    fn stacks(&self, members: &[Member]) -> Vec<Result<(Vec<ThreadStack>, Vec<String>), String>> {
+    fn stacks(&self, members: &[Member]) -> Vec<Result<Unwound, String>> {
         let pids: Vec<u32> = members.iter().map(|member| member.id.pid.unwrap_or(0)).collect();
         let (binaries, timeout) = (self.binaries.clone(), self.options.timeout);
         let no_suspension = NoSuspension::begin();
