@@ -51,8 +51,8 @@ mod tests {
     #[test]
     fn stuck_work_costs_only_its_own_result() {
         let results = map((0..40).collect(), Duration::from_secs(1), |number: u32| {
-            while number < 20 {
-                thread::park();
+            if number < 20 {
+                thread::sleep(Duration::MAX);
             }
             number
         });
