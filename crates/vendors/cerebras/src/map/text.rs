@@ -11,8 +11,7 @@ pub const LEGEND: &str = "S sends   R receives   B both   + forwards   . no rout
 
 /// Each PE takes five columns and two lines.
 pub fn text(layout: &Layout, color: u8, area: Rect) -> String {
-    let link =
-        |pe: Option<Pe>, side| link(layout, color, pe.filter(|it| area.contains(*it))?, side);
+    let link = |pe: Option<Pe>, side| link(layout, color, pe?, side);
     let beside = |pe, side| layout.fabric.neighbour(pe, side);
     let mut lines = Vec::new();
     for first in (area.corner.x..=area.last().x).step_by(BAND as usize) {

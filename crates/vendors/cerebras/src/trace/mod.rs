@@ -79,7 +79,7 @@ pub struct Trace<'a> {
 }
 
 enum Source<'a> {
-    Ctf(streams::Selection<'a>),
+    Ctf(Box<streams::Selection<'a>>),
     Log { path: &'a Path, first_line: u64 },
 }
 
@@ -103,7 +103,7 @@ impl<'a> Trace<'a> {
             Some(Source::Log { path: &log.path, first_line: log.run.first_line })
         };
         let from_ctf = || match &simulation.streams {
-            Some(streams) => streams.select(fabric, area, wanted).map(Source::Ctf),
+            Some(streams) => streams.select(fabric, area, wanted).map(Box::new).map(Source::Ctf),
             None => Err(simulation.refused_file().unwrap_or_else(|| {
                 let text = "the trace is missing: there is no simfab_traces folder; copy it here";
                 Problem::new(&simulation.folder, text)

@@ -12,7 +12,7 @@ use wavetrap_report::printable;
 use crate::Failure;
 
 /// The rows that are looked at to set the columns' widths.
-const ROWS_MEASURED: usize = 2000;
+const ROWS_MEASURED: usize = 1000;
 const MOST_REMARKS: usize = 12;
 
 pub struct Page {
