@@ -13,7 +13,7 @@ mod symbols;
 pub mod unwind;
 
 pub use demangle::{demangle, demangle_with_parameters, frame_of_symbol, kernel};
-pub use dwarf::{Reader, line_file_path, reader};
+pub use dwarf::{Reader, line_file_path, reader, variables};
 pub use gimli;
 pub use object::{CodeObject, build_id};
 pub use parameters::Declaration;

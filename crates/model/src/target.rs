@@ -12,6 +12,8 @@ pub enum Missing {
     /// The dump has room for it, and says that the copy failed.
     Invalid,
     OptimizedOut,
+    /// A Fortran array that has no storage.
+    NotAllocated,
     Unsupported(String),
 }
 
@@ -22,6 +24,7 @@ impl fmt::Display for Missing {
             Self::Truncated => f.write_str("cut off the end of the dump"),
             Self::Invalid => f.write_str("marked invalid in the dump"),
             Self::OptimizedOut => f.write_str("optimised out"),
+            Self::NotAllocated => f.write_str("not allocated"),
             Self::Unsupported(what) => write!(f, "not supported: {what}"),
         }
     }

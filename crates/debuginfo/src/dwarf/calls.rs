@@ -16,6 +16,7 @@ pub(crate) struct CallSite {
     /// Within the instruction.
     pub address: u64,
     pub callee: Callee,
+    pub entry: gimli::UnitOffset,
 }
 
 impl DebugInfo {
@@ -39,6 +40,7 @@ impl DebugInfo {
         let function = unit.functions().chain(address).pop()?;
         let site = |call: &Call| CallSite {
             address: call.address,
+            entry: call.entry,
             callee: callee(unit, call).unwrap_or(Callee::Unknown),
         };
         Some(function.calls.iter().filter(|call| wanted(call)).map(site).collect())

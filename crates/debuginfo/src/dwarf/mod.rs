@@ -5,6 +5,7 @@ mod calls;
 mod functions;
 mod lines;
 mod names;
+pub mod variables;
 
 use std::ops::{Deref, Range};
 use std::sync::OnceLock;
@@ -15,6 +16,7 @@ use wavetrap_model::Frame;
 
 use crate::ranges::RangeMap;
 use crate::sections::Sections;
+use crate::unwind::Architecture;
 pub(crate) use calls::{CallSite, Callee};
 use functions::Functions;
 use lines::LineTable;
@@ -75,6 +77,7 @@ struct Unit {
     raw: gimli::Unit<Reader>,
     functions: OnceLock<Functions>,
     lines: OnceLock<LineTable>,
+    globals: OnceLock<variables::Globals>,
 }
 
 type LazyUnit = (UnitHeader<Reader>, OnceLock<Option<Box<Unit>>>);
@@ -84,6 +87,8 @@ pub(crate) struct DebugInfo {
     supplement: Option<Box<DebugInfo>>,
     /// Linkers leave the entries of discarded functions in place, at or near address 0.
     lowest_code: u64,
+    /// Its `long double` has 80 bits.
+    is_x86: bool,
     /// By offset.
     units: Vec<LazyUnit>,
     listed: OnceLock<(RangeMap<usize>, Vec<bool>)>,
@@ -114,6 +119,12 @@ impl<'a> UnitView<'a> {
         self.unit.lines.get_or_init(|| LineTable::read(program(), self.info.lowest_code))
     }
 
+    fn is_fortran(self) -> bool {
+        let root = self.unit.raw.entry(self.unit.raw.header.root_offset()).ok();
+        let language = root.and_then(|root| root.attr_value(gimli::DW_AT_language));
+        matches!(language, Some(gimli::AttributeValue::Language(it)) if it.static_string().is_some_and(|name| name.contains("Fortran")))
+    }
+
     fn file(self, index: u64) -> Option<String> {
         let header = self.unit.raw.line_program.as_ref()?.header();
         line_file_path(&self.info.dwarf, Some(&self.unit.raw), header, index)
@@ -130,6 +141,7 @@ impl DebugInfo {
             dwarf,
             supplement: supplement.map(|file| Box::new(Self::new(file, None, 0))),
             lowest_code,
+            is_x86: Architecture::of_machine(file.elf.header.machine) == Some(Architecture::X86_64),
             listed: OnceLock::new(),
             unlisted: OnceLock::new(),
             bare_lines: OnceLock::new(),
@@ -172,7 +184,8 @@ impl DebugInfo {
         let (header, unit) = self.units.get(index)?;
         let unit = unit.get_or_init(|| {
             let raw = self.dwarf.unit(header.clone()).ok()?;
-            Some(Box::new(Unit { raw, functions: OnceLock::new(), lines: OnceLock::new() }))
+            let (functions, lines, globals) = Default::default();
+            Some(Box::new(Unit { raw, functions, lines, globals }))
         });
         Some(UnitView { info: self, unit: unit.as_deref()? })
     }

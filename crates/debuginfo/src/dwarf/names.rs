@@ -8,6 +8,7 @@ use crate::demangle::{demangle, qualified_name};
 /// Real chains have three links. A damaged one may be a loop.
 const MOST_LINKS: usize = 16;
 
+#[derive(Clone)]
 pub(super) struct Entry<'a> {
     pub unit: UnitView<'a>,
     pub raw: DebuggingInformationEntry<Reader>,
@@ -20,6 +21,36 @@ impl<'a> Entry<'a> {
 
     pub fn string(&self, name: DwAt) -> Option<String> {
         Some(text(&self.unit.raw().attr_string(self.raw.attr_value(name)?).ok()?))
+    }
+
+    pub fn number(&self, name: DwAt) -> Option<u64> {
+        self.raw.attr_value(name)?.udata_value()
+    }
+
+    pub fn address_class(&self) -> Option<u64> {
+        self.raw.attr_value_raw(gimli::DW_AT_address_class)?.udata_value()
+    }
+
+    /// With the namespaces, types and modules around its declaration.
+    pub fn qualified_name(&self) -> Option<String> {
+        let chain = self.clone().with_origins();
+        let name = chain.iter().find_map(|entry| entry.string(gimli::DW_AT_name))?;
+        Some(in_scopes(chain.last(), name))
+    }
+
+    /// Those before any damage.
+    pub fn children(&self) -> Vec<Self> {
+        let mut found = Vec::new();
+        let mut read = || {
+            let mut tree = self.unit.unit.raw.entries_tree(Some(self.raw.offset()))?;
+            let mut children = tree.root()?.children();
+            while let Some(child) = children.next()? {
+                found.push(Self { unit: self.unit, raw: child.entry().clone() });
+            }
+            gimli::Result::Ok(())
+        };
+        read().ok();
+        found
     }
 
     pub fn linkage_name(&self) -> Option<String> {

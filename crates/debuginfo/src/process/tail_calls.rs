@@ -47,7 +47,7 @@ impl Routes<'_> {
             return Some(());
         }
         let (binary, linked) = self.space.locate(function)?;
-        for CallSite { address, callee } in binary.object().info().tail_calls(linked)? {
+        for CallSite { address, callee, .. } in binary.object().info().tail_calls(linked)? {
             let jump = function.wrapping_sub(linked).wrapping_add(address);
             if self.route.contains(&jump) {
                 continue;
