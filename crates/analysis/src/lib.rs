@@ -18,7 +18,9 @@ mod sanitizers;
 mod signature;
 mod wording;
 
-use wavetrap_model::{Event, Facts, Finding, Frame, Kind, Report, Role, Target, Wait, Witness};
+use wavetrap_model::{
+    Event, Facts, Finding, Frame, Kind, ProcessId, Report, Role, Target, Wait, Witness,
+};
 
 use incident::Incident;
 use roster::Roster;
@@ -49,7 +51,21 @@ pub trait Knowledge {
 /// An open dump, with the paths of its files.
 pub struct Dump {
     pub paths: Vec<String>,
-    pub target: Box<dyn Target>,
+    pub target: std::rc::Rc<dyn Target>,
+}
+
+/// Each dump's process, with all that the rest of the evidence says of it.
+pub fn owners(events: &[Event], facts: &Facts, dumps: &[Dump]) -> Vec<ProcessId> {
+    identify(events, facts, dumps).0
+}
+
+fn identify(events: &[Event], facts: &Facts, dumps: &[Dump]) -> (Vec<ProcessId>, Roster) {
+    let mut processes = dumps::processes(dumps, events);
+    let roster = Roster::new(facts, &processes);
+    for (process, dump) in processes.iter_mut().zip(dumps) {
+        roster.resolve(process, dump.paths.first().map(String::as_str));
+    }
+    (processes, roster)
 }
 
 /// The findings, groups and next steps for a job. `events` are those taken out of `facts`.
@@ -59,11 +75,7 @@ pub fn explain(
     dumps: &[Dump],
     vendors: &dyn Knowledge,
 ) -> Report {
-    let mut processes = dumps::processes(dumps, &events);
-    let roster = Roster::new(facts, &processes);
-    for (process, dump) in processes.iter_mut().zip(dumps) {
-        roster.resolve(process, dump.paths.first().map(String::as_str));
-    }
+    let (processes, roster) = identify(&events, facts, dumps);
     let samples = groups::samples(dumps, &processes, &facts.samples, &roster);
     let groups = groups::merge(&samples, vendors);
     let standstill = hang::Standstill::new(&samples, facts, &roster, vendors);

@@ -85,6 +85,7 @@ pub struct Segment {
     pub physical_address: u64,
     pub file_size: u64,
     pub memory_size: u64,
+    pub alignment: u64,
 }
 
 impl Segment {
@@ -97,6 +98,7 @@ impl Segment {
             physical_address: row.u64_at(24)?,
             file_size: row.u64_at(32)?,
             memory_size: row.u64_at(40)?,
+            alignment: row.u64_at(48)?,
         })
     }
 }

@@ -39,6 +39,7 @@ impl Declaration {
             position,
             name,
             pointer: bytes.as_ref().ok().filter(may_point).and_then(|bytes| bytes.u64_at(0)),
+            bytes: bytes.clone().map(<[u8]>::to_vec),
             value: bytes.map(|bytes| format_value(type_name.as_deref(), bytes)),
             type_name,
             buffer_size: None,

@@ -28,7 +28,7 @@ pub use report::{Finding, Group, Input, Occurrence, PassedOver, Report, Role};
 pub use tally::{Nature, Sighting, Tally};
 pub use target::{Address, Argument, Fault, Missing, Register, Target, Thread, ThreadStack, Unit};
 pub use wait::{Awaited, CollectiveTrace, TracedCall, TracedGroup, Wait};
-pub use words::{byte_size, counted, shell_word, thousands};
+pub use words::{byte_size, counted, shell_word, table, thousands};
 
 /// The vendor name of everything that runs on a CPU.
 pub const HOST: &str = "host";

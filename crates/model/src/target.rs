@@ -82,6 +82,8 @@ pub struct Argument {
     pub type_name: Option<String>,
     /// Formatted for its type.
     pub value: Result<String, Missing>,
+    /// As it was passed.
+    pub bytes: Result<Vec<u8>, Missing>,
     /// The value, if it is known to be a pointer or may be one.
     pub pointer: Option<u64>,
     /// The size in bytes of the buffer that it points to, where that is recorded.

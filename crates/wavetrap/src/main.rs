@@ -9,7 +9,7 @@ mod vendors;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// One debugger for accelerator jobs: which rank, device, wave and source line, and why.
 #[derive(Parser)]
@@ -23,6 +23,7 @@ struct Cli {
 enum Command {
     Explain(commands::explain::Arguments),
     Stacks(commands::stacks::Arguments),
+    Debug(commands::debug::Arguments),
     Symbolize(commands::symbolize::Arguments),
     Wse(commands::wse::Arguments),
 }
@@ -33,7 +34,16 @@ enum Command {
 pub struct Failure(pub String);
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let is_debug = std::env::args_os().nth(1).is_some_and(|word| word == "debug");
+    let words = std::env::args_os()
+        .map(|word| if is_debug { commands::debug::respell(word) } else { word });
+    let matches = Cli::command().get_matches_from(words);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let outcome = match cli.command {
+        Command::Debug(arguments) => commands::debug::run(
+            &arguments,
+            matches.subcommand_matches("debug").unwrap_or(&matches),
+        ),
         Command::Explain(arguments) => commands::explain::run(&arguments),
         Command::Stacks(arguments) => commands::stacks::run(&arguments),
         Command::Symbolize(arguments) => commands::symbolize::run(&arguments),

@@ -109,12 +109,7 @@ impl Sources {
         let read = || {
             let bytes =
                 fs::read(self.find(Path::new(file))?).ok().filter(|bytes| !bytes.contains(&0))?;
-            Some(
-                String::from_utf8_lossy(&bytes)
-                    .lines()
-                    .map(|line| line.trim().to_owned())
-                    .collect(),
-            )
+            Some(String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect())
         };
         self.files.borrow_mut().entry(file.to_owned()).or_insert_with(read).clone()
     }
@@ -123,10 +118,28 @@ impl Sources {
 impl Surroundings for Sources {
     fn source_text(&self, frame: &Frame) -> Option<String> {
         let index = frame.line?.checked_sub(1)? as usize;
-        self.lines(frame.file.as_deref()?)?.get(index).filter(|text| !text.is_empty()).cloned()
+        Some(self.lines(frame.file.as_deref()?)?.get(index)?.trim().to_owned())
+            .filter(|text| !text.is_empty())
     }
 
     fn is_runtime_frame(&self, frame: &Frame) -> bool {
         AllVendors.is_runtime_frame(frame)
+    }
+}
+
+impl wavetrap_debugger::Sources for Sources {
+    fn lines(&self, file: &str) -> Option<Rc<[String]>> {
+        self.lines(file)
+    }
+
+    fn remedy(&self, file: &str) -> String {
+        let folder =
+            shell_word(&Path::new(file).parent().unwrap_or(Path::new("")).to_string_lossy());
+        match Path::new(file).is_file() {
+            true => format!(
+                "{file} is outside the folders that may be read; start with --search-path {folder}"
+            ),
+            false => format!("{file} is not here; start with --source-map {folder}=FOLDER"),
+        }
     }
 }

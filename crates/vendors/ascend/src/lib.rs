@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::{Block, Grammar};
-use wavetrap_model::{Event, Frame, Kind, Target, Value, Wait, Witness, base_name};
+use wavetrap_model::{Event, Frame, Kind, Value, Wait, Witness, base_name};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "ascend";
@@ -38,7 +38,7 @@ impl Vendor for Ascend {
         let open = |(path, elf): &(PathBuf, Elf)| Opened {
             paths: vec![path.clone()],
             format: "ascend_core",
-            target: dump::Dump::open(path, elf, context).map(|it| Box::new(it) as Box<dyn Target>),
+            target: dump::Dump::open(path, elf, context).map(|it| Box::new(it) as _),
         };
         cores.iter().filter(|(_, elf)| elf.header.machine == MACHINE).map(open).collect()
     }

@@ -58,7 +58,10 @@ impl Core {
         self.register(0x1018, ice).register(0x1010, ic)
     }
 
-    fn open_with(self, objects: Vec<InputFile>) -> Result<Box<dyn Target>, String> {
+    fn open_with(
+        self,
+        objects: Vec<InputFile>,
+    ) -> Result<Box<dyn wavetrap_vendor::Inspect>, String> {
         let elf = Elf::parse(self.0.into()).map_err(|error| error.to_string())?;
         let context = Context { objects, ..Context::default() };
         Nec.open_dumps(&[(self.1.into(), elf)], &context).pop().ok_or("not a VE core")?.target

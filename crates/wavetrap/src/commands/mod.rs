@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+pub mod debug;
 pub mod explain;
 pub mod stacks;
 pub mod symbolize;

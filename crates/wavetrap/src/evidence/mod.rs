@@ -7,12 +7,13 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use wavetrap_analysis::Dump;
 use wavetrap_binary::{Bytes, Elf, spool};
 use wavetrap_logs::LogReader;
 use wavetrap_model::{Event, Facts, Input, PassedOver, Report};
-use wavetrap_vendor::{Context, InputFile};
+use wavetrap_vendor::{Context, InputFile, Inspect};
 
 use crate::Failure;
 use crate::vendors::{AllVendors, VENDORS, log_reader};
@@ -27,6 +28,8 @@ const LOOKED_FOR: &str = "a text log, saved stacks, a flight-recorder dump, a 64
 pub struct Evidence {
     pub facts: Facts,
     pub dumps: Vec<Dump>,
+    /// The same, as the prompt sees them.
+    inspected: Vec<Rc<dyn Inspect>>,
     pub context: Context,
     inputs: Vec<Input>,
     passed_over: PassedOver,
@@ -39,6 +42,7 @@ impl Evidence {
         let evidence = Self {
             facts: Facts::default(),
             dumps: Vec::new(),
+            inspected: Vec::new(),
             context,
             inputs: Vec::new(),
             passed_over: PassedOver::default(),
@@ -57,7 +61,25 @@ impl Evidence {
     /// What was seen of a running job.
     pub fn live(facts: Facts, input: Input) -> Self {
         let (context, passed_over) = (Context::default(), PassedOver::default());
-        Self { facts, dumps: Vec::new(), context, inputs: vec![input], passed_over }
+        Self {
+            facts,
+            dumps: Vec::new(),
+            inspected: Vec::new(),
+            context,
+            inputs: vec![input],
+            passed_over,
+        }
+    }
+
+    /// The verdict, and the dumps to look around in.
+    pub fn open(self) -> (Report, Vec<wavetrap_debugger::dumps::Dump>) {
+        let owners = wavetrap_analysis::owners(self.facts.events(), &self.facts, &self.dumps);
+        let dumps = (self.dumps.iter().zip(owners).zip(&self.inspected))
+            .map(|((dump, owner), target)| {
+                wavetrap_debugger::dumps::Dump::new(dump.paths.clone(), owner, target.clone())
+            })
+            .collect();
+        (self.explain(), dumps)
     }
 
     pub fn explain(mut self) -> Report {
@@ -272,7 +294,10 @@ impl Gathering {
                 };
                 opened.paths.iter().for_each(|path| self.add(path, format, problem.clone()));
                 let paths = opened.paths.iter().map(|path| shown(path)).collect();
-                self.evidence.dumps.extend(opened.target.ok().map(|target| Dump { paths, target }));
+                if let Ok(target) = opened.target.map(Rc::<dyn Inspect>::from) {
+                    self.evidence.inspected.push(target.clone());
+                    self.evidence.dumps.push(Dump { paths, target });
+                }
             }
         }
         for (path, elf) in cores.iter().filter(|(path, _)| !claimed.contains(path)) {

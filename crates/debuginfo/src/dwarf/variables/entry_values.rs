@@ -14,8 +14,10 @@ const MOST_TAIL_CALLS: usize = 64;
 impl<'a> Scope<'a> {
     pub(super) fn register_at_entry(self, number: u64) -> Option<Vec<u8>> {
         self.passed(|parameter| {
-            let code = parameter.raw.attr_value(gimli::DW_AT_location).and_then(|it| it.exprloc_value());
-            let steps = code.and_then(|it| operations::read(it.0, parameter.unit.unit.raw.encoding()).ok());
+            let code =
+                parameter.raw.attr_value(gimli::DW_AT_location).and_then(|it| it.exprloc_value());
+            let steps =
+                code.and_then(|it| operations::read(it.0, parameter.unit.unit.raw.encoding()).ok());
             matches!(steps.as_deref(), Some([(_, Step::Register(known))]) if *known == number)
         })
     }
@@ -31,7 +33,8 @@ impl<'a> Scope<'a> {
 
     fn passed(self, is_wanted: impl Fn(&Entry<'_>) -> bool) -> Option<Vec<u8>> {
         let caller = self.caller()?;
-        let ((object, address), (callers_object, call)) = (self.activation().code?, caller.activation().code?);
+        let ((object, address), (callers_object, call)) =
+            (self.activation().code?, caller.activation().code?);
         let site = callers_object.info().call_at(call)?;
         let start = object.info().function_start(address)?;
         // After a tail call the record is of a call to some other function.

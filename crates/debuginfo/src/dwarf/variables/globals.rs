@@ -35,7 +35,8 @@ impl Globals {
             let has = |name| child.raw.has_attr(name);
             let sort = match tag {
                 gimli::DW_TAG_variable | gimli::DW_TAG_constant | gimli::DW_TAG_member => {
-                    (has(gimli::DW_AT_location) || has(gimli::DW_AT_const_value)).then_some(Sort::Value)
+                    (has(gimli::DW_AT_location) || has(gimli::DW_AT_const_value))
+                        .then_some(Sort::Value)
                 }
                 gimli::DW_TAG_subprogram => has(gimli::DW_AT_low_pc).then_some(Sort::Value),
                 gimli::DW_TAG_base_type
@@ -43,25 +44,35 @@ impl Globals {
                 | gimli::DW_TAG_structure_type
                 | gimli::DW_TAG_class_type
                 | gimli::DW_TAG_union_type
-                | gimli::DW_TAG_enumeration_type => (!has(gimli::DW_AT_declaration)).then_some(Sort::Type),
+                | gimli::DW_TAG_enumeration_type => {
+                    (!has(gimli::DW_AT_declaration)).then_some(Sort::Type)
+                }
                 _ => None,
             };
             let own_name = child.string(gimli::DW_AT_name);
-            let inner = own_name.as_ref().map_or(prefix.to_owned(), |name| format!("{prefix}{name}::"));
+            let inner =
+                own_name.as_ref().map_or(prefix.to_owned(), |name| format!("{prefix}{name}::"));
             match tag {
-                gimli::DW_TAG_namespace | gimli::DW_TAG_module | gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type => {
+                gimli::DW_TAG_namespace
+                | gimli::DW_TAG_module
+                | gimli::DW_TAG_structure_type
+                | gimli::DW_TAG_class_type => {
                     self.add_children(&child, &inner, depth + 1);
                 }
                 gimli::DW_TAG_enumeration_type => {
                     let prefix = if has(gimli::DW_AT_enum_class) { &inner } else { prefix };
-                    for name in child.children().iter().filter_map(|it| it.string(gimli::DW_AT_name)) {
+                    for name in
+                        child.children().iter().filter_map(|it| it.string(gimli::DW_AT_name))
+                    {
                         self.add(format!("{prefix}{name}"), Sort::Enumeration, offset);
                     }
                 }
                 _ => {}
             }
             // A definition outside its namespace or class has its name in the declaration.
-            let name = || own_name.map(|name| format!("{prefix}{name}")).or_else(|| child.qualified_name());
+            let name = || {
+                own_name.map(|name| format!("{prefix}{name}")).or_else(|| child.qualified_name())
+            };
             if let Some((sort, name)) = sort.and_then(|sort| Some((sort, name()?))) {
                 self.add(name, sort, offset);
             }
@@ -85,7 +96,8 @@ impl<'a> UnitView<'a> {
 
     /// The one with exactly that name, or else the only one in some namespace or module.
     pub(super) fn global(self, name: &str, sorts: &[Sort]) -> Option<(Sort, Entry<'a>)> {
-        let rows = self.globals().0.get(last_part(name))?.iter().filter(|row| sorts.contains(&row.1));
+        let rows =
+            self.globals().0.get(last_part(name))?.iter().filter(|row| sorts.contains(&row.1));
         let suffix = format!("::{name}");
         let mut nested = rows.clone().filter(|row| row.0.ends_with(&suffix));
         let only = nested.next().filter(|first| nested.all(|other| other.0 == first.0));
@@ -94,7 +106,8 @@ impl<'a> UnitView<'a> {
     }
 
     pub(super) fn global_values(self) -> impl Iterator<Item = &'a str> {
-        let rows = self.globals().0.iter().filter(|(_, rows)| rows.iter().any(|row| row.1 != Sort::Type));
+        let rows =
+            self.globals().0.iter().filter(|(_, rows)| rows.iter().any(|row| row.1 != Sort::Type));
         rows.map(|(name, _)| name.as_str())
     }
 }
@@ -103,11 +116,13 @@ impl DebugInfo {
     pub(super) fn global(&self, name: &str, sorts: &[Sort]) -> Option<(Sort, Entry<'_>)> {
         // Indexing every unit of a large library takes seconds, and most names are not in it.
         let wanted = [last_part(name).as_bytes(), b"\0"].concat();
-        let holds = |section: &crate::Reader| memchr::memmem::find(section.bytes(), &wanted).is_some();
+        let holds =
+            |section: &crate::Reader| memchr::memmem::find(section.bytes(), &wanted).is_some();
         let is_possible = holds(gimli::Section::reader(&self.dwarf.debug_str))
             || holds(gimli::Section::reader(&self.dwarf.debug_info))
             || self.supplement.is_some();
-        let units = (0..self.units.len()).filter(|_| is_possible).filter_map(|index| self.unit(index));
+        let units =
+            (0..self.units.len()).filter(|_| is_possible).filter_map(|index| self.unit(index));
         let own = units.into_iter().find_map(|unit| unit.global(name, sorts));
         own.or_else(|| self.supplement.as_ref()?.global(name, sorts))
     }

@@ -45,7 +45,7 @@ pub(super) struct Evaluation<'a> {
 
 impl<'a> Evaluation<'a> {
     pub fn new(scope: Scope<'a>, unit: UnitView<'a>) -> Self {
-        let scope = Scope { nesting: scope.nesting + 1, ..scope };
+        let scope = scope.nested();
         let (symbol, stack) = (String::new(), Vec::new());
         Self { scope, unit, object: None, space: None, symbol, doubt: None, stack, pieces: None }
     }
@@ -101,12 +101,15 @@ impl<'a> Evaluation<'a> {
             next += 1;
             let jump = match step {
                 Step::Standard(Operation::Skip { target }) => Some(*target),
-                Step::Standard(Operation::Bra { target }) => (self.pop_integer()? != 0).then_some(*target),
+                Step::Standard(Operation::Bra { target }) => {
+                    (self.pop_integer()? != 0).then_some(*target)
+                }
                 _ => {
                     let rest = steps[next..].iter().map(|(_, step)| step);
                     // One piece that cannot be had spoils no other.
                     if let Err(why) = self.step(step, names_lane, rest.clone()) {
-                        let is_piece = |it: &Step| matches!(it, Step::Standard(Operation::Piece { .. }));
+                        let is_piece =
+                            |it: &Step| matches!(it, Step::Standard(Operation::Piece { .. }));
                         next += rest.clone().position(is_piece).ok_or_else(|| why.clone())?;
                         self.stack.push(Item::Place(Place::Missing(why)));
                     }
@@ -140,7 +143,8 @@ impl<'a> Evaluation<'a> {
             Step::RegisterOffset(number, offset) => {
                 let doubt = machine.holds_values(number);
                 let after_tag = rest.find(|step| !matches!(step, Step::Tag(_)));
-                let is_location = matches!(after_tag, None | Some(Step::Standard(Operation::Piece { .. })));
+                let is_location =
+                    matches!(after_tag, None | Some(Step::Standard(Operation::Piece { .. })));
                 self.doubt = self.doubt.or(doubt.filter(|_| is_location));
                 match doubt {
                     Some(_) if is_location && offset == 0 => held(machine.lane_register(number)?),
@@ -158,13 +162,16 @@ impl<'a> Evaluation<'a> {
                 let space = self.pop_space()?;
                 Item::Place(Place::Memory { space, address: self.pop_integer()? })
             }
-            Step::SpaceRegisterOffset(number, offset) => {
-                Item::Place(Place::Memory { space: self.pop_space()?, address: based(number, offset)? })
-            }
+            Step::SpaceRegisterOffset(number, offset) => Item::Place(Place::Memory {
+                space: self.pop_space()?,
+                address: based(number, offset)?,
+            }),
             Step::PushLane => Item::generic(self.scope.thread.lane.unwrap_or(0).into()),
             Step::Offset => self.pop_integer().and_then(|bytes| self.moved(bytes))?,
             Step::OffsetBy(bytes) => self.moved(bytes)?,
-            Step::BitOffset => self.pop_integer().and_then(whole_bytes).and_then(|it| self.moved(it))?,
+            Step::BitOffset => {
+                self.pop_integer().and_then(whole_bytes).and_then(|it| self.moved(it))?
+            }
             Step::Undefined => Item::Place(Place::Missing(Missing::OptimizedOut)),
             Step::PieceEnd => Item::Place(Place::of(self.pieces.take().unwrap_or_default())),
             Step::Extend { bits, count } => {
@@ -214,7 +221,9 @@ impl<'a> Evaluation<'a> {
             Operation::RegisterOffset { register, base_type, .. } => {
                 typed(self.base_type(base_type)?, &machine.lane_register(register.0.into())?)
             }
-            Operation::TypedLiteral { base_type, ref value } => typed(self.base_type(base_type)?, value.bytes()),
+            Operation::TypedLiteral { base_type, ref value } => {
+                typed(self.base_type(base_type)?, value.bytes())
+            }
             Operation::Deref { base_type, size, space } => {
                 let mut place = self.pop_place()?;
                 if let (true, Place::Memory { space, .. }) = (space, &mut place) {
@@ -234,7 +243,9 @@ impl<'a> Evaluation<'a> {
             }
             Operation::PushObjectAddress => Item::Place(self.object.clone().ok_or_else(damaged)?),
             Operation::Drop => return self.stack.pop().map(drop).ok_or_else(damaged),
-            Operation::Pick { index } => self.stack.iter().nth_back(index.into()).ok_or_else(damaged)?.clone(),
+            Operation::Pick { index } => {
+                self.stack.iter().nth_back(index.into()).ok_or_else(damaged)?.clone()
+            }
             Operation::Swap | Operation::Rot => {
                 let count = if matches!(operation, Operation::Rot) { 3 } else { 2 };
                 let start = self.stack.len().checked_sub(count).ok_or_else(damaged)?;
@@ -275,10 +286,21 @@ impl<'a> Evaluation<'a> {
             Operation::EntryValue { ref expression } => {
                 let steps = operations::read(expression.clone(), unit.unit.raw.encoding());
                 let (number, scalar) = match steps.as_deref() {
-                    Ok([(_, Step::Register(number) | Step::RegisterOffset(number, 0))]) => (*number, GENERIC),
-                    Ok([(_, Step::Standard(Operation::RegisterOffset { register, base_type, .. }))]) => {
-                        (register.0.into(), self.base_type(*base_type)?)
+                    Ok([(_, Step::Register(number) | Step::RegisterOffset(number, 0))]) => {
+                        (*number, GENERIC)
                     }
+                    Ok(
+                        [
+                            (
+                                _,
+                                Step::Standard(Operation::RegisterOffset {
+                                    register,
+                                    base_type,
+                                    ..
+                                }),
+                            ),
+                        ],
+                    ) => (register.0.into(), self.base_type(*base_type)?),
                     _ => return Err(Missing::OptimizedOut),
                 };
                 typed(scalar, &scope.register_at_entry(number).ok_or(Missing::OptimizedOut)?)
@@ -286,7 +308,9 @@ impl<'a> Evaluation<'a> {
             Operation::ParameterRef { offset } => {
                 typed(GENERIC, &scope.removed_parameter(offset).ok_or(Missing::OptimizedOut)?)
             }
-            Operation::Piece { size_in_bits, bit_offset } => return self.piece(size_in_bits, bit_offset),
+            Operation::Piece { size_in_bits, bit_offset } => {
+                return self.piece(size_in_bits, bit_offset);
+            }
             _ => {
                 let (right, left) = (self.pop()?, self.pop()?);
                 let (number, scalar) = binary(operation, left.0, right.0, left.1)?;
@@ -298,9 +322,14 @@ impl<'a> Evaluation<'a> {
     }
 
     fn piece(&mut self, bits: u64, bit_offset: Option<u64>) -> Result<()> {
-        let place = if self.stack.is_empty() { Place::Missing(Missing::OptimizedOut) } else { self.pop_place()? };
+        let place = if self.stack.is_empty() {
+            Place::Missing(Missing::OptimizedOut)
+        } else {
+            self.pop_place()?
+        };
         let size = whole_bytes(bits)?.min(LARGEST_HELD);
-        let bytes = self.scope.bytes(&place.moved(whole_bytes(bit_offset.unwrap_or(0))? as i64), size);
+        let bytes =
+            self.scope.bytes(&place.moved(whole_bytes(bit_offset.unwrap_or(0))? as i64), size);
         let pieces = self.pieces.get_or_insert_default();
         pieces.extend(bytes);
         pieces.truncate(LARGEST_HELD as usize);
@@ -325,18 +354,24 @@ impl<'a> Evaluation<'a> {
     }
 
     fn on_stack(&self, address: u64) -> Item {
-        Item::Number(Number::Integer(address.into()), GENERIC, self.scope.activation().machine.stack_space())
+        Item::Number(
+            Number::Integer(address.into()),
+            GENERIC,
+            self.scope.activation().machine.stack_space(),
+        )
     }
 
     fn static_address(&self, linked: u64) -> Result<Item> {
         let space = self.space.unwrap_or(self.scope.ordinary_space());
-        let address = self.scope.activation().machine.static_address(linked, space, &self.symbol)?;
+        let address =
+            self.scope.activation().machine.static_address(linked, space, &self.symbol)?;
         Ok(Item::generic(address))
     }
 
     /// Looks ahead for a tag, since that says how a static address is to be relocated.
     pub fn expect_tag(&mut self, code: &Reader) {
-        let steps = operations::read(code.clone(), self.unit.unit.raw.encoding()).unwrap_or_default();
+        let steps =
+            operations::read(code.clone(), self.unit.unit.raw.encoding()).unwrap_or_default();
         if let Some((_, Step::Tag(class))) = steps.last() {
             self.space = self.scope.activation().machine.class_space(*class);
         }
@@ -356,7 +391,9 @@ impl<'a> Evaluation<'a> {
     fn pop(&mut self) -> Result<(Number, Scalar, Option<&'static str>)> {
         match self.stack.pop().ok_or_else(damaged)? {
             Item::Number(number, scalar, space) => Ok((number, scalar, space)),
-            Item::Place(Place::Memory { space, address }) => Ok((Number::Integer(address.into()), GENERIC, Some(space))),
+            Item::Place(Place::Memory { space, address }) => {
+                Ok((Number::Integer(address.into()), GENERIC, Some(space)))
+            }
             Item::Place(place) => {
                 let bytes = self.scope.read(&place, place.held_size().unwrap_or(8).min(8))?;
                 Ok((GENERIC.decode(&bytes), GENERIC, None))
@@ -396,7 +433,7 @@ pub(super) fn dynamic_integer<'a>(
         AttributeValue::Sdata(value) => Ok(value),
         value if value.udata_value().is_some() => Ok(value.udata_value()?.cast_signed()),
         _ if entry.follow(name).is_some() => {
-            let scope = Scope { nesting: scope.nesting + 1, ..scope };
+            let scope = scope.nested();
             let variable = (scope.nesting <= DEEPEST).then(|| entry.follow(name))??;
             scope.value_of(variable).number().map(|number| number.integer() as i64)
         }
@@ -425,7 +462,12 @@ fn signed(scalar: Scalar) -> Scalar {
     if scalar == GENERIC { Scalar::Signed(8) } else { scalar }
 }
 
-fn binary(operation: &Operation<Reader>, left: Number, right: Number, scalar: Scalar) -> Result<(Number, Scalar)> {
+fn binary(
+    operation: &Operation<Reader>,
+    left: Number,
+    right: Number,
+    scalar: Scalar,
+) -> Result<(Number, Scalar)> {
     use std::cmp::Ordering::{Equal, Greater, Less};
     let (a, b) = (signed(scalar).wrap(left.integer()), signed(scalar).wrap(right.integer()));
     let is_real = matches!(scalar, Scalar::Float(_));

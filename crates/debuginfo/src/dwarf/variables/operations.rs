@@ -26,8 +26,14 @@ pub(super) enum Step {
     Undefined,
     SpaceRegisterOffset(u64, i64),
     PieceEnd,
-    Extend { bits: u64, count: u64 },
-    Select { bits: u64, count: u64 },
+    Extend {
+        bits: u64,
+        count: u64,
+    },
+    Select {
+        bits: u64,
+        count: u64,
+    },
     Unsupported(&'static str),
 }
 
@@ -44,7 +50,9 @@ pub(super) fn read(mut code: Reader, encoding: Encoding) -> gimli::Result<Vec<(u
             REGX => Step::Register(code.read_uleb128()?),
             BREGX => Step::RegisterOffset(code.read_uleb128()?, code.read_sleb128()?),
             LLVM_USER => amd(code.read_uleb128()?, &mut code)?,
-            _ if is_own => amd(u64::from(opcode - BEFORE_AMD) + u64::from(opcode < LLVM_USER), &mut code)?,
+            _ if is_own => {
+                amd(u64::from(opcode - BEFORE_AMD) + u64::from(opcode < LLVM_USER), &mut code)?
+            }
             _ => match Operation::parse(&mut code, encoding)? {
                 Operation::UnsignedConstant { value } if code.bytes().starts_with(&SWAP_XDEREF) => {
                     code.skip(SWAP_XDEREF.len())?;

@@ -31,7 +31,7 @@ pub enum Scalar {
 }
 
 /// Numbers wider than a double are rounded to one.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Number {
     Integer(i128),
     Real(f64),
@@ -75,8 +75,11 @@ impl Float {
         let sign = if bits >> (exponent_bits + fraction_bits) & 1 == 1 { -1.0 } else { 1.0 };
         let is_fnuz = matches!(self, Self::E4m3Fnuz | Self::E5m2Fnuz);
         // x86 stores the leading 1.
-        let (fraction, fraction_bits) =
-            if self == Self::Extended { (fraction & ones >> 1, 63) } else { (fraction, fraction_bits) };
+        let (fraction, fraction_bits) = if self == Self::Extended {
+            (fraction & ones >> 1, 63)
+        } else {
+            (fraction, fraction_bits)
+        };
         match self {
             Self::Single => return f32::from_bits(bits as u32).into(),
             Self::Double => return f64::from_bits(bits as u64),
@@ -89,7 +92,11 @@ impl Float {
         let bias = top / 2 + i32::from(is_fnuz);
         let leading = if exponent == 0 { 0.0 } else { 1.0 };
         let mantissa = leading + fraction as f64 / 2_f64.powi(fraction_bits as i32);
-        if mantissa == 0.0 { sign * 0.0 } else { sign * mantissa * 2_f64.powi(exponent.max(1) - bias) }
+        if mantissa == 0.0 {
+            sign * 0.0
+        } else {
+            sign * mantissa * 2_f64.powi(exponent.max(1) - bias)
+        }
     }
 
     /// The fewest digits that still tell it from its neighbours.
@@ -105,7 +112,10 @@ impl Float {
             _ => {
                 let margin = value.abs() / 2_f64.powi(self.layout().2 as i32 + 2);
                 let rounded = (2..6).filter_map(|digits| format!("{value:.digits$e}").parse().ok());
-                rounded.into_iter().find(|near: &f64| (near - value).abs() < margin).unwrap_or(value)
+                rounded
+                    .into_iter()
+                    .find(|near: &f64| (near - value).abs() < margin)
+                    .unwrap_or(value)
             }
         };
         let is_plain = value == 0.0 || !value.is_finite() || (1e-5..1e16).contains(&value.abs());
@@ -141,14 +151,19 @@ impl Scalar {
     /// Also as C, NumPy and PyTorch spell them: `half`, `uint32_t`, `bfloat16`, `float8_e4m3fn`.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.strip_suffix("_t").unwrap_or(name);
-        let eight_bits = ["float8_", "fp8_", "fp8", "f8"].iter().find_map(|it| name.strip_prefix(it));
+        let eight_bits =
+            ["float8_", "fp8_", "fp8", "f8"].iter().find_map(|it| name.strip_prefix(it));
         let name = match eight_bits.unwrap_or(name) {
             "" if eight_bits.is_some() => "e4m3".to_owned(),
             "e4m3fn" => "e4m3".to_owned(),
             "half" => "f16".to_owned(),
             "float" => "f32".to_owned(),
             "double" => "f64".to_owned(),
-            name => name.replace("uint", "u").replace("int", "i").replace("float", "f").replace("fp", "f"),
+            name => name
+                .replace("uint", "u")
+                .replace("int", "i")
+                .replace("float", "f")
+                .replace("fp", "f"),
         };
         NAMES.iter().find(|(known, _)| *known == name).map(|(_, scalar)| *scalar)
     }
@@ -187,7 +202,11 @@ impl Scalar {
     pub fn wrap(self, integer: i128) -> i128 {
         let unused = 128 - 8 * self.size().clamp(1, 16);
         let raised = integer << unused;
-        if self.is_signed() { raised >> unused } else { (raised.cast_unsigned() >> unused).cast_signed() }
+        if self.is_signed() {
+            raised >> unused
+        } else {
+            (raised.cast_unsigned() >> unused).cast_signed()
+        }
     }
 
     pub fn show(self, number: Number) -> String {
@@ -206,7 +225,9 @@ impl fmt::Display for Scalar {
             (Some((name, _)), _) => f.write_str(name),
             (None, Self::Bool(_)) => f.write_str("bool"),
             (None, Self::Float(_)) => f.write_str("long double"),
-            (None, _) => write!(f, "{}{}", if self.is_signed() { 'i' } else { 'u' }, self.size() * 8),
+            (None, _) => {
+                write!(f, "{}{}", if self.is_signed() { 'i' } else { 'u' }, self.size() * 8)
+            }
         }
     }
 }

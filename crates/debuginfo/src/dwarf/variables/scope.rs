@@ -71,7 +71,9 @@ impl<'a> Scope<'a> {
             }
         }
         // A stack with Python frames in it has lost some of the interpreter's inlined ones.
-        if let Some(((object, address), frame)) = level.and_then(|it| activations[it].code).zip(frames.get(index)) {
+        if let Some(((object, address), frame)) =
+            level.and_then(|it| activations[it].code).zip(frames.get(index))
+        {
             let chain = object.frames(address);
             let further = chain.iter().skip(depth).position(|it| it.function == frame.function);
             depth += further.unwrap_or(0);
@@ -87,6 +89,10 @@ impl<'a> Scope<'a> {
     /// Whether the thread's own registers are this frame's.
     pub fn is_innermost(&self) -> bool {
         self.level == Some(0)
+    }
+
+    pub(super) fn nested(self) -> Self {
+        Self { nesting: self.nesting.saturating_add(1), ..self }
     }
 
     pub(super) fn caller(self) -> Option<Self> {
@@ -105,7 +111,9 @@ impl<'a> Scope<'a> {
 
     /// Innermost first.
     pub(super) fn functions(&self) -> Vec<Entry<'a>> {
-        let Some((unit, (_, address))) = self.unit().zip(self.activation().code) else { return Vec::new() };
+        let Some((unit, (_, address))) = self.unit().zip(self.activation().code) else {
+            return Vec::new();
+        };
         let chain = unit.functions().chain(address).into_iter();
         chain.filter_map(|function| Entry::at(unit, function.entry)).collect()
     }
@@ -123,7 +131,8 @@ impl<'a> Scope<'a> {
             };
             root.is_some_and(|root| root.children().iter().any(is_type))
         };
-        !self.declarations().is_empty() || (!self.functions().is_empty() && self.unit().is_some_and(has_types))
+        !self.declarations().is_empty()
+            || (!self.functions().is_empty() && self.unit().is_some_and(has_types))
     }
 
     /// The locals, those of the innermost block first, and the arguments.
@@ -144,7 +153,9 @@ impl<'a> Scope<'a> {
 
     fn declarations(&self) -> Vec<(String, Entry<'a>)> {
         let mut found = Vec::new();
-        if let Some((function, (_, address))) = self.functions().into_iter().nth(self.depth).zip(self.activation().code) {
+        if let Some((function, (_, address))) =
+            self.functions().into_iter().nth(self.depth).zip(self.activation().code)
+        {
             declared_in(&function, address, 0, &mut found);
         }
         found
@@ -154,7 +165,9 @@ impl<'a> Scope<'a> {
     pub fn look_up(&self, name: &str) -> Option<Value<'a>> {
         let folded = if self.is_fortran() { name.to_lowercase() } else { name.to_owned() };
         let declarations = self.declarations();
-        let local = |name: &str| Some(self.value_of(declarations.iter().find(|it| it.0 == name)?.1.clone()));
+        let local = |name: &str| {
+            Some(self.value_of(declarations.iter().find(|it| it.0 == name)?.1.clone()))
+        };
         let member = || local("this")?.dereference()?.member(name);
         let global = || {
             let (scope, sort, entry) = self.global(&folded, &[Sort::Value, Sort::Enumeration])?;
@@ -163,7 +176,10 @@ impl<'a> Scope<'a> {
             }
             let kind = Type::of(scope, Some(entry), None);
             let Kind::Enumeration(_, values) = &*kind.kind else { return None };
-            let value = values.iter().find(|(known, _)| Some(known.as_str()) == name.rsplit("::").next())?.1;
+            let value = values
+                .iter()
+                .find(|(known, _)| Some(known.as_str()) == name.rsplit("::").next())?
+                .1;
             scope.computed(kind, Number::Integer(value))
         };
         local(&folded).or_else(member).or_else(global)
@@ -190,7 +206,8 @@ impl<'a> Scope<'a> {
 
     pub(super) fn value_of(self, entry: Entry<'a>) -> Value<'a> {
         let is_function = entry.raw.tag() == gimli::DW_TAG_subprogram;
-        let described = entry.clone().with_origins().iter().find_map(|it| it.follow(gimli::DW_AT_type));
+        let described =
+            entry.clone().with_origins().iter().find_map(|it| it.follow(gimli::DW_AT_type));
         let kind = Type::of(self, if is_function { Some(entry.clone()) } else { described }, None);
         let (place, doubt) = self.locate(entry);
         Value::new(self, kind, place).doubted(doubt)
@@ -205,8 +222,10 @@ impl<'a> Scope<'a> {
             let class = chain.iter().find_map(Entry::address_class);
             evaluation.space = class.and_then(|class| machine.class_space(class));
             let name = || chain.iter().find_map(|entry| entry.string(gimli::DW_AT_name));
-            evaluation.symbol = chain.iter().find_map(Entry::linkage_name).or_else(name).unwrap_or_default();
-            let code = evaluation.expression(entry, gimli::DW_AT_location).ok_or(Missing::OptimizedOut);
+            evaluation.symbol =
+                chain.iter().find_map(Entry::linkage_name).or_else(name).unwrap_or_default();
+            let code =
+                evaluation.expression(entry, gimli::DW_AT_location).ok_or(Missing::OptimizedOut);
             let place = code.and_then(|code| {
                 evaluation.expect_tag(&code);
                 evaluation.place(code)
@@ -216,7 +235,11 @@ impl<'a> Scope<'a> {
         let constant = having(gimli::DW_AT_const_value).and_then(constant);
         let function = || {
             let entry = having(gimli::DW_AT_low_pc)?;
-            let linked = entry.unit.raw().attr_address(entry.raw.attr_value(gimli::DW_AT_low_pc)?).ok()??;
+            let linked = entry
+                .unit
+                .raw()
+                .attr_address(entry.raw.attr_value(gimli::DW_AT_low_pc)?)
+                .ok()??;
             let space = self.ordinary_space();
             Some(Place::Memory { space, address: machine.static_address(linked, space, "").ok()? })
         };
@@ -230,18 +253,27 @@ fn constant(entry: &Entry<'_>) -> Option<Place> {
         AttributeValue::Sdata(value) => Place::held(&i128::from(value).to_le_bytes()),
         value => match value.udata_value() {
             Some(value) => Place::held(&u128::from(value).to_le_bytes()),
-            None => Place::held(format!("{}\0", entry.string(gimli::DW_AT_const_value)?).as_bytes()),
+            None => {
+                Place::held(format!("{}\0", entry.string(gimli::DW_AT_const_value)?).as_bytes())
+            }
         },
     })
 }
 
 /// An optimised copy of a function leaves out the variables that it has lost. Its origin has all.
-fn declared_in<'a>(block: &Entry<'a>, address: u64, depth: usize, found: &mut Vec<(String, Entry<'a>)>) {
+fn declared_in<'a>(
+    block: &Entry<'a>,
+    address: u64,
+    depth: usize,
+    found: &mut Vec<(String, Entry<'a>)>,
+) {
     let origin_of = |entry: &Entry<'a>| entry.follow(gimli::DW_AT_abstract_origin);
     let mut own = block.children();
     let mut children = Vec::new();
     for declared in origin_of(block).map(|origin| origin.children()).unwrap_or_default() {
-        let is_copy = |it: &Entry<'a>| origin_of(it).is_some_and(|origin| origin.raw.offset() == declared.raw.offset());
+        let is_copy = |it: &Entry<'a>| {
+            origin_of(it).is_some_and(|origin| origin.raw.offset() == declared.raw.offset())
+        };
         match own.iter().position(is_copy) {
             Some(copy) => children.push(own.remove(copy)),
             None if declared.raw.tag() != gimli::DW_TAG_lexical_block => children.push(declared),
@@ -252,14 +284,17 @@ fn declared_in<'a>(block: &Entry<'a>, address: u64, depth: usize, found: &mut Ve
     let mut here = Vec::new();
     for child in children.into_iter().filter(|_| depth < DEEPEST_BLOCK) {
         match child.raw.tag() {
-            gimli::DW_TAG_lexical_block if covers(&child, address) => declared_in(&child, address, depth + 1, found),
+            gimli::DW_TAG_lexical_block if covers(&child, address) => {
+                declared_in(&child, address, depth + 1, found)
+            }
             gimli::DW_TAG_GNU_formal_parameter_pack | gimli::DW_TAG_common_block => {
                 declared_in(&child, address, depth + 1, &mut here);
             }
             gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter | gimli::DW_TAG_constant
                 if !child.raw.has_attr(gimli::DW_AT_declaration) =>
             {
-                let name = child.clone().with_origins().iter().find_map(|it| it.string(gimli::DW_AT_name));
+                let name =
+                    child.clone().with_origins().iter().find_map(|it| it.string(gimli::DW_AT_name));
                 here.extend(name.map(|name| (name, child)));
             }
             _ => {}
@@ -267,7 +302,9 @@ fn declared_in<'a>(block: &Entry<'a>, address: u64, depth: usize, found: &mut Ve
     }
     // Some compilers put a copy's variable in another block than its origin's.
     let is_stand_in = |it: &(String, Entry<'a>)| {
-        let is_its_copy = |other: &(String, Entry<'a>)| origin_of(&other.1).is_some_and(|o| o.raw.offset() == it.1.raw.offset());
+        let is_its_copy = |other: &(String, Entry<'a>)| {
+            origin_of(&other.1).is_some_and(|o| o.raw.offset() == it.1.raw.offset())
+        };
         found.iter().any(is_its_copy)
     };
     here.retain(|it| !is_stand_in(it));
@@ -280,5 +317,6 @@ fn covers(block: &Entry<'_>, address: u64) -> bool {
         return true;
     }
     let Ok(mut ranges) = block.unit.raw().die_ranges(&block.raw) else { return false };
-    std::iter::from_fn(|| ranges.next().ok().flatten()).any(|it| (it.begin..it.end).contains(&address))
+    std::iter::from_fn(|| ranges.next().ok().flatten())
+        .any(|it| (it.begin..it.end).contains(&address))
 }

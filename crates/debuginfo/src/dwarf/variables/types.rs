@@ -94,7 +94,9 @@ impl<'a> Type<'a> {
     fn indirect(self, space: Option<&'static str>, is_reference: bool, size: u64) -> Self {
         let sign = if is_reference { '&' } else { '*' };
         let name = match (&*self.kind, self.name.find(['[', '('])) {
-            (Kind::Array(_) | Kind::Function, Some(at)) if self.name[..at].ends_with([' ', '*']) => {
+            (Kind::Array(_) | Kind::Function, Some(at))
+                if self.name[..at].ends_with([' ', '*']) =>
+            {
                 format!("{}({sign}){}", &self.name[..at], &self.name[at..])
             }
             _ if self.name.ends_with('*') => format!("{}{sign}", self.name),
@@ -132,7 +134,12 @@ impl<'a> Type<'a> {
         Self::read(scope, entry, object, 0)
     }
 
-    fn read(scope: Scope<'a>, entry: Option<Entry<'a>>, object: Option<&Place>, depth: usize) -> Self {
+    fn read(
+        scope: Scope<'a>,
+        entry: Option<Entry<'a>>,
+        object: Option<&Place>,
+        depth: usize,
+    ) -> Self {
         let Some(entry) = entry else { return Self::void() };
         if depth > DEEPEST {
             return Self::unknown(super::damaged());
@@ -148,7 +155,9 @@ impl<'a> Type<'a> {
         let qualified = |word: &str| {
             let inner = inner(object);
             let name = match *inner.kind {
-                _ if inner.name.starts_with(word) && !inner.name.ends_with('*') => inner.name.to_string(),
+                _ if inner.name.starts_with(word) && !inner.name.ends_with('*') => {
+                    inner.name.to_string()
+                }
                 Kind::Pointer(_) if inner.name.ends_with('*') => format!("{} {word}", inner.name),
                 _ => format!("{word} {}", inner.name),
             };
@@ -156,14 +165,19 @@ impl<'a> Type<'a> {
         };
         let name = || entry.qualified_name().unwrap_or_else(|| "{...}".to_owned());
         match entry.raw.tag() {
-            gimli::DW_TAG_base_type => match (scalar(&entry), entry.raw.attr_value(gimli::DW_AT_encoding)) {
-                (Some(Scalar::Float(part)), Some(AttributeValue::Encoding(gimli::DW_ATE_complex_float))) => {
-                    Self::new(&name(), size.unwrap_or(0), Kind::Complex(part))
+            gimli::DW_TAG_base_type => {
+                match (scalar(&entry), entry.raw.attr_value(gimli::DW_AT_encoding)) {
+                    (
+                        Some(Scalar::Float(part)),
+                        Some(AttributeValue::Encoding(gimli::DW_ATE_complex_float)),
+                    ) => Self::new(&name(), size.unwrap_or(0), Kind::Complex(part)),
+                    (Some(scalar), _) => Self::scalar(&name(), scalar),
+                    (None, _) if name() == "void" => Self::void(),
+                    (None, _) => {
+                        Self::unknown(Missing::Unsupported(format!("the type {}", name())))
+                    }
                 }
-                (Some(scalar), _) => Self::scalar(&name(), scalar),
-                (None, _) if name() == "void" => Self::void(),
-                (None, _) => Self::unknown(Missing::Unsupported(format!("the type {}", name()))),
-            },
+            }
             gimli::DW_TAG_unspecified_type if name() == "void" => Self::void(),
             gimli::DW_TAG_unspecified_type | gimli::DW_TAG_ptr_to_member_type => {
                 Self::scalar(&name(), Scalar::Unsigned(8))
@@ -172,22 +186,39 @@ impl<'a> Type<'a> {
             gimli::DW_TAG_const_type => qualified("const"),
             gimli::DW_TAG_volatile_type => qualified("volatile"),
             gimli::DW_TAG_restrict_type | gimli::DW_TAG_atomic_type => inner(object),
-            tag @ (gimli::DW_TAG_pointer_type | gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type) => {
-                let space = entry.address_class().and_then(|it| scope.activation().machine.class_space(it));
+            tag @ (gimli::DW_TAG_pointer_type
+            | gimli::DW_TAG_reference_type
+            | gimli::DW_TAG_rvalue_reference_type) => {
+                let space =
+                    entry.address_class().and_then(|it| scope.activation().machine.class_space(it));
                 inner(None).indirect(space, tag != gimli::DW_TAG_pointer_type, size.unwrap_or(8))
             }
             gimli::DW_TAG_subroutine_type | gimli::DW_TAG_subprogram => {
-                let parameters = entry.children().into_iter().filter(|it| it.raw.tag() == gimli::DW_TAG_formal_parameter);
+                let parameters = entry
+                    .children()
+                    .into_iter()
+                    .filter(|it| it.raw.tag() == gimli::DW_TAG_formal_parameter);
                 // Nesting is rare, and a loop through several parameters would take for ever.
                 let deeper = depth + DEEPEST / 4;
-                let names: Vec<_> = parameters.take(16).map(|it| Self::read(scope, it.follow(gimli::DW_AT_type), None, deeper).name).collect();
-                Self::new(&format!("{} ({})", inner(None).name, names.join(", ")), 1, Kind::Function)
+                let names: Vec<_> = parameters
+                    .take(16)
+                    .map(|it| Self::read(scope, it.follow(gimli::DW_AT_type), None, deeper).name)
+                    .collect();
+                Self::new(
+                    &format!("{} ({})", inner(None).name, names.join(", ")),
+                    1,
+                    Kind::Function,
+                )
             }
             gimli::DW_TAG_enumeration_type => enumeration(&entry, &name(), inner(None).as_scalar()),
             gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
                 match WRAPPED_FLOATS.iter().find(|(known, _)| *known == name()) {
                     Some((name, float)) => Self::scalar(name, Scalar::Float(*float)),
-                    None => Self::new(&name(), size.unwrap_or(0), Kind::Record(Description { scope, entry: entry.clone() })),
+                    None => Self::new(
+                        &name(),
+                        size.unwrap_or(0),
+                        Kind::Record(Description { scope, entry: entry.clone() }),
+                    ),
                 }
             }
             gimli::DW_TAG_array_type | gimli::DW_TAG_string_type
@@ -196,7 +227,9 @@ impl<'a> Type<'a> {
                 let name = format!("{} [:]", inner(None).name);
                 Self::new(&name, 0, Kind::Described(Description { scope, entry: entry.clone() }))
             }
-            gimli::DW_TAG_array_type => array(scope, &entry, inner(None), object).unwrap_or_else(Self::unknown),
+            gimli::DW_TAG_array_type => {
+                array(scope, &entry, inner(None), object).unwrap_or_else(Self::unknown)
+            }
             gimli::DW_TAG_string_type => {
                 let count = size.map_or_else(|| string_length(scope, &entry, object), Ok);
                 let character = Self::scalar("character", Scalar::Character { signed: false });
@@ -221,7 +254,9 @@ impl<'a> Type<'a> {
 
 pub(super) fn scalar(entry: &Entry<'_>) -> Option<Scalar> {
     let size = entry.number(gimli::DW_AT_byte_size).filter(|size| (1..=32).contains(size))? as u8;
-    let AttributeValue::Encoding(encoding) = entry.raw.attr_value(gimli::DW_AT_encoding)? else { return None };
+    let AttributeValue::Encoding(encoding) = entry.raw.attr_value(gimli::DW_AT_encoding)? else {
+        return None;
+    };
     let float = |size: u8| {
         let name = entry.string(gimli::DW_AT_name).unwrap_or_default();
         let is_x87 = entry.unit.info.is_x86 && !name.contains("128") && !name.contains("16");
@@ -244,7 +279,9 @@ pub(super) fn scalar(entry: &Entry<'_>) -> Option<Scalar> {
         (gimli::DW_ATE_signed_char, 1) => Some(Scalar::Character { signed: true }),
         (gimli::DW_ATE_unsigned_char, 1) => Some(Scalar::Character { signed: false }),
         (gimli::DW_ATE_signed, _) => Some(Scalar::Signed(size)),
-        (gimli::DW_ATE_unsigned | gimli::DW_ATE_UTF | gimli::DW_ATE_address, _) => Some(Scalar::Unsigned(size)),
+        (gimli::DW_ATE_unsigned | gimli::DW_ATE_UTF | gimli::DW_ATE_address, _) => {
+            Some(Scalar::Unsigned(size))
+        }
         _ => None,
     }
 }
@@ -261,7 +298,12 @@ fn enumeration<'a>(entry: &Entry<'a>, name: &str, underlying: Option<Scalar>) ->
     Type::new(name, scalar.size() as u64, Kind::Enumeration(scalar, values))
 }
 
-fn array<'a>(scope: Scope<'a>, entry: &Entry<'a>, element: Type<'a>, object: Option<&Place>) -> Result<Type<'a>, Missing> {
+fn array<'a>(
+    scope: Scope<'a>,
+    entry: &Entry<'a>,
+    element: Type<'a>,
+    object: Option<&Place>,
+) -> Result<Type<'a>, Missing> {
     let is_fortran = entry.unit.is_fortran();
     let mut ranges = entry.children();
     ranges.retain(|range| range.raw.tag() == gimli::DW_TAG_subrange_type);
@@ -274,24 +316,37 @@ fn array<'a>(scope: Scope<'a>, entry: &Entry<'a>, element: Type<'a>, object: Opt
         let first = bound(gimli::DW_AT_lower_bound)?.unwrap_or(is_fortran.into());
         let to_last = |last: i64| last.saturating_sub(first).saturating_add(1);
         // The elements of an array whose length is lost can still be asked for one by one.
-        let count = bound(gimli::DW_AT_count).and_then(|count| Ok(count.or(bound(gimli::DW_AT_upper_bound)?.map(to_last))));
+        let count = bound(gimli::DW_AT_count)
+            .and_then(|count| Ok(count.or(bound(gimli::DW_AT_upper_bound)?.map(to_last))));
         let stride = bound(gimli::DW_AT_byte_stride)?.unwrap_or(element.size.cast_signed());
-        let is_open = |element: &Type<'_>| matches!(&*element.kind, Kind::Array(it) if it.count.is_none());
+        let is_open =
+            |element: &Type<'_>| matches!(&*element.kind, Kind::Array(it) if it.count.is_none());
         if stride == 0 && is_open(&element) {
             return Err(Missing::OptimizedOut);
         }
-        Ok(element.strided(count.ok().flatten().map(|count| count.max(0).cast_unsigned()), first, stride))
+        Ok(element.strided(
+            count.ok().flatten().map(|count| count.max(0).cast_unsigned()),
+            first,
+            stride,
+        ))
     })
 }
 
-fn string_length<'a>(scope: Scope<'a>, entry: &Entry<'a>, object: Option<&Place>) -> Result<u64, Missing> {
+fn string_length<'a>(
+    scope: Scope<'a>,
+    entry: &Entry<'a>,
+    object: Option<&Place>,
+) -> Result<u64, Missing> {
     let name = gimli::DW_AT_string_length;
     if entry.follow(name).is_some() {
-        return dynamic_integer(scope, entry, name, object).ok_or_else(super::damaged)?.map(i64::unsigned_abs);
+        return dynamic_integer(scope, entry, name, object)
+            .ok_or_else(super::damaged)?
+            .map(i64::unsigned_abs);
     }
     let mut evaluation = Evaluation::new(scope, entry.unit);
     evaluation.object = object.cloned();
-    let place = evaluation.place(evaluation.expression(entry, name).ok_or(Missing::OptimizedOut)?)?;
+    let place =
+        evaluation.place(evaluation.expression(entry, name).ok_or(Missing::OptimizedOut)?)?;
     let size = entry.number(gimli::DW_AT_string_length_byte_size).unwrap_or(8).min(8);
     Ok(super::little_endian(&scope.read(&place, size)?) as u64)
 }

@@ -17,7 +17,10 @@ const DEEPEST_BASE: usize = 16;
 
 #[derive(Clone)]
 pub enum Place {
-    Memory { space: &'static str, address: u64 },
+    Memory {
+        space: &'static str,
+        address: u64,
+    },
     /// In registers, in pieces, or computed: the bytes, and where in them the value starts.
     Held(Rc<[Byte]>, i64),
     /// A pointer that was optimised away, though what it pointed to is known.
@@ -42,7 +45,9 @@ impl Place {
     #[must_use]
     pub fn moved(&self, bytes: i64) -> Self {
         match self {
-            Self::Memory { space, address } => Self::Memory { space, address: address.wrapping_add_signed(bytes) },
+            Self::Memory { space, address } => {
+                Self::Memory { space, address: address.wrapping_add_signed(bytes) }
+            }
             Self::Held(held, start) => Self::Held(held.clone(), start.saturating_add(bytes)),
             other => other.clone(),
         }
@@ -63,10 +68,16 @@ impl<'a> Scope<'a> {
         let size = size.min(LARGEST_HELD);
         let all = |why: Missing| vec![Err(why); size as usize];
         match place {
-            Place::Memory { .. } => self.read(place, size).map_or_else(all, |bytes| bytes.into_iter().map(Ok).collect()),
+            Place::Memory { .. } => {
+                self.read(place, size).map_or_else(all, |bytes| bytes.into_iter().map(Ok).collect())
+            }
             Place::Held(bytes, start) => {
-                let byte = |at| usize::try_from(start.saturating_add(at)).ok().and_then(|at| bytes.get(at));
-                (0..size as i64).map(|at| byte(at).cloned().unwrap_or(Err(Missing::OptimizedOut))).collect()
+                let byte = |at| {
+                    usize::try_from(start.saturating_add(at)).ok().and_then(|at| bytes.get(at))
+                };
+                (0..size as i64)
+                    .map(|at| byte(at).cloned().unwrap_or(Err(Missing::OptimizedOut)))
+                    .collect()
             }
             Place::Pointing(_) => all(Missing::OptimizedOut),
             Place::Missing(why) => all(why.clone()),
@@ -109,7 +120,10 @@ impl<'a> Value<'a> {
                 }
             }
             let address = dynamic_integer(*owner, entry, gimli::DW_AT_data_location, Some(&place));
-            Ok(Place::Memory { space: scope.ordinary_space(), address: address.ok_or_else(damaged)??.cast_unsigned() })
+            Ok(Place::Memory {
+                space: scope.ordinary_space(),
+                address: address.ok_or_else(damaged)??.cast_unsigned(),
+            })
         };
         let (kind, place) = match data() {
             Ok(data) => (Type::of(*owner, Some(entry.clone()), Some(&place)), data),
@@ -190,7 +204,11 @@ impl<'a> Value<'a> {
             if let Some(own) = members.iter().find(|it| it.name.as_deref() == Some(name)) {
                 return Some(own.value.clone());
             }
-            records = members.into_iter().filter(|it| it.is_base || it.name.is_none()).map(|it| it.value).collect();
+            records = members
+                .into_iter()
+                .filter(|it| it.is_base || it.name.is_none())
+                .map(|it| it.value)
+                .collect();
         }
         None
     }
@@ -202,7 +220,8 @@ impl<'a> Value<'a> {
             return None;
         }
         let kind = Type::of(scope, entry.follow(gimli::DW_AT_type), None);
-        let name = if is_base { Some(kind.name.to_string()) } else { entry.string(gimli::DW_AT_name) };
+        let name =
+            if is_base { Some(kind.name.to_string()) } else { entry.string(gimli::DW_AT_name) };
         let mut place = self.member_place(scope, entry);
         if let Some(width) = entry.number(gimli::DW_AT_bit_size) {
             place = self.bit_field(entry, &kind, &place, width).unwrap_or_else(Place::Missing);
@@ -217,7 +236,8 @@ impl<'a> Value<'a> {
         };
         // Only a virtual base needs the object's real address.
         let origin = Place::Memory { space: "", address: 0 };
-        let at = |start| Evaluation::new(scope, entry.unit).starting_at(start).place(code.0.clone());
+        let at =
+            |start| Evaluation::new(scope, entry.unit).starting_at(start).place(code.0.clone());
         match (&self.place, at(origin)) {
             (Place::Memory { .. }, _) => at(self.place.clone()).unwrap_or_else(Place::Missing),
             (_, Ok(Place::Memory { address, .. })) => self.place.moved(address.cast_signed()),
@@ -225,7 +245,13 @@ impl<'a> Value<'a> {
         }
     }
 
-    fn bit_field(&self, entry: &Entry<'a>, kind: &Type<'a>, place: &Place, width: u64) -> Result<Place, Missing> {
+    fn bit_field(
+        &self,
+        entry: &Entry<'a>,
+        kind: &Type<'a>,
+        place: &Place,
+        width: u64,
+    ) -> Result<Place, Missing> {
         // Before DWARF 4 the offset counted from the top of a word.
         let from_top = || {
             let word = entry.number(gimli::DW_AT_byte_size).unwrap_or(kind.size).checked_mul(8)?;
@@ -233,7 +259,9 @@ impl<'a> Value<'a> {
         };
         let start = entry.number(gimli::DW_AT_data_bit_offset).or_else(from_top).unwrap_or(0);
         let width = Some(width).filter(|width| (1..=64).contains(width)).ok_or_else(damaged)?;
-        let bytes = self.scope.read(&place.moved((start / 8).cast_signed()), (start % 8 + width).div_ceil(8))?;
+        let bytes = self
+            .scope
+            .read(&place.moved((start / 8).cast_signed()), (start % 8 + width).div_ceil(8))?;
         let raised = little_endian(&bytes) >> (start % 8) << (128 - width);
         let value = match kind.as_scalar().is_some_and(|scalar| scalar.is_signed()) {
             true => (raised.cast_signed() >> (128 - width)).cast_unsigned(),

@@ -76,6 +76,16 @@ impl CodeMap {
         (segments.is_empty() || segments.iter().any(holds)).then_some(loaded)
     }
 
+    /// Those whose files are in the dump's memory or were found, named as the debug agent names them.
+    pub fn files(&self, memory: &Memory) -> Vec<(String, Bytes)> {
+        let file = |entry: &Entry| {
+            let file = entry.opened.get_or_init(|| self.open(memory, entry)).file.as_ref()?;
+            let name = memory.text(entry.uri_at)?.replace([':', '/', '#', '?', '&', '='], "_");
+            Some((name, file.object.elf().bytes().clone()))
+        };
+        self.entries.iter().filter_map(file).collect()
+    }
+
     pub fn problems(&self) -> Vec<String> {
         self.problems.borrow().clone()
     }
@@ -192,6 +202,11 @@ impl Loaded {
         let segments = self.segments.iter().filter(|segment| is_code(segment));
         let mut ranges = segments.map(|it| (self.bias.wrapping_add(it.address), it.file_size));
         ranges.find(|(start, size)| pc.checked_sub(*start).is_some_and(|into| into < *size))
+    }
+
+    pub fn extent(&self) -> Option<std::ops::Range<u64>> {
+        let ends = self.segments.iter().map(|it| it.address.saturating_add(it.memory_size));
+        Some(self.bias..self.bias.saturating_add(ends.max()?))
     }
 
     pub fn notes(&self) -> &[u8] {

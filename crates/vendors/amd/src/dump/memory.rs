@@ -3,6 +3,7 @@
 use wavetrap_binary::elf::PT_LOAD;
 use wavetrap_binary::{Bytes, Elf};
 use wavetrap_model::Missing;
+use wavetrap_vendor::Region;
 
 struct Piece {
     address: u64,
@@ -71,6 +72,14 @@ impl Memory {
             room = room.min(layer.next_start(address).map_or(u64::MAX, |next| next - address));
         }
         Err(absence)
+    }
+
+    pub fn regions(&self) -> Vec<Region> {
+        let region = |piece: &Piece| {
+            Region::new("global", piece.address, piece.size, "")
+                .holding(piece.size, piece.data.len() as u64)
+        };
+        self.layers.iter().flat_map(|layer| &layer.0).map(region).collect()
     }
 
     pub fn holds(&self, address: u64) -> bool {

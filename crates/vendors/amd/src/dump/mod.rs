@@ -6,6 +6,7 @@ mod dispatch;
 mod faults;
 mod halves;
 mod image;
+mod inspect;
 mod memory;
 mod note;
 mod registers;
@@ -20,7 +21,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use wavetrap_model::{Fields, Kernel, Missing, Target, Thread};
+use wavetrap_model::{Fields, Kernel, Missing, Thread};
 use wavetrap_vendor::{Context, Opened};
 
 use crate::MACHINE;
@@ -61,7 +62,7 @@ pub fn open_all(cores: &[Core], context: &Context) -> Vec<Opened> {
         let mut paths = vec![core.0.clone()];
         let target = Dump::open(core, cores, context).map(|(dump, host)| {
             paths.extend(host.map(|(path, _)| path.clone()));
-            Box::new(dump) as Box<dyn Target>
+            Box::new(dump) as _
         });
         Opened { paths, format: "amdgpu_core", target }
     };

@@ -32,12 +32,22 @@ impl Dump {
                 && self.class_at(wave, wave.pc) == Some(Class::Barrier))
     }
 
-    fn read_local(&self, wave: &Wave, offset: u64, into: &mut [u8]) -> Result<(), Missing> {
+    pub(super) fn read_local(
+        &self,
+        wave: &Wave,
+        offset: u64,
+        into: &mut [u8],
+    ) -> Result<(), Missing> {
         let size = wave.record.shape.lds_bytes.into();
         self.read_within(wave.record.lds.map(|start| (start, size)), offset, into)
     }
 
-    fn read_scratch(&self, wave: &Wave, offset: u64, into: &mut [u8]) -> Result<(), Missing> {
+    pub(super) fn read_scratch(
+        &self,
+        wave: &Wave,
+        offset: u64,
+        into: &mut [u8],
+    ) -> Result<(), Missing> {
         let queue = &self.snapshot.queues[wave.queue];
         let slot = dispatch::scratch(&self.memory, &self.snapshot.gpus[queue.gpu], queue, wave);
         let own_start = self.registers_of(wave).scratch_base();

@@ -3,7 +3,7 @@
 use std::iter::successors;
 
 use wavetrap_binary::ReadAt;
-use wavetrap_debuginfo::frame_of_symbol;
+use wavetrap_debuginfo::{CodeObject, frame_of_symbol};
 use wavetrap_model::Frame;
 use wavetrap_vendor::Context;
 
@@ -73,6 +73,15 @@ impl Code {
         pc.checked_sub(start).filter(|offset| *offset < size)
     }
 
+    /// Where the image is on the device.
+    pub fn extent(&self) -> Option<std::ops::Range<u64>> {
+        self.image.map(|(start, size)| start..start.saturating_add(size))
+    }
+
+    pub fn place(&self, pc: u64) -> Option<(&CodeObject, u64)> {
+        Some((&self.object.as_ref()?.code.object, self.offset(pc)?))
+    }
+
     /// Whether a PC is known to lie outside the kernel.
     pub fn excludes(&self, pc: u64) -> bool {
         self.image.is_some() && self.offset(pc).is_none()
@@ -124,7 +133,7 @@ impl Code {
         frames
     }
 
-    fn chain(&self, pc: u64) -> Vec<Frame> {
+    pub fn chain(&self, pc: u64) -> Vec<Frame> {
         let Some(offset) = self.offset(pc) else { return vec![Frame::default()] };
         let chain = self.object.as_ref().map(|object| object.frames(offset)).unwrap_or_default();
         if !chain.is_empty() {

@@ -23,6 +23,17 @@ impl RegionKind {
     pub const ARGUMENTS: Self = Self(101);
     pub const STACK: Self = Self(102);
     pub const KERNEL_IMAGE: Self = Self(103);
+    pub const TILING: Self = Self(7);
+
+    /// As msDebug prints it.
+    pub fn name(self) -> String {
+        const FIRST: &str = "INVALID_TENSOR GENERAL_TENSOR INPUT_TENSOR OUTPUT_TENSOR WORKSPACE_TENSOR \
+            ASCENDC_LOG MC2_CTX TILING_DATA L1 L2 OVERFLOW_ADDRESS FFTS_ADDRESS SHAPE_TENSOR";
+        const FROM_101: &str = "ARGS STACK DEVICE_KERNEL_OBJECT SIMT_STACK";
+        let (names, index) =
+            self.0.checked_sub(101).map_or((FIRST, self.0), |index| (FROM_101, index));
+        names.split(' ').nth(index.into()).map_or_else(|| format!("KIND_{}", self.0), str::to_owned)
+    }
 
     /// The name of what a kernel's argument can point to.
     pub fn argument_type(self) -> Option<&'static str> {

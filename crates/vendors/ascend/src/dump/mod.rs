@@ -2,6 +2,8 @@
 
 mod code;
 mod contents;
+mod inspect;
+mod msdebug;
 mod recover;
 mod registers;
 #[cfg(test)]
@@ -80,8 +82,12 @@ impl Dump {
         self.contents.kernel.as_deref().or_else(function).map(kernel)
     }
 
-    fn stack(&self, unit: usize) -> Vec<u64> {
+    fn stack(&self, Thread { unit, lane }: Thread) -> Vec<u64> {
         let core = &self.cores[unit];
+        let of_warp = lane.and_then(|thread| self.registers_of(core).simt_pc(thread));
+        if let Some(pc) = of_warp.filter(|pc| !self.code.excludes(*pc)) {
+            return vec![pc];
+        }
         let Some(pc) = core.stop.pc() else { return Vec::new() };
         let read_stack = |offset| {
             let mut saved = [0; 16];
@@ -183,6 +189,7 @@ impl Dump {
             name: None,
             type_name,
             value: Ok(format!("{word:#x}{failed}")),
+            bytes: Ok(word.to_le_bytes().to_vec()),
             pointer: (region.is_some() || word >> 32 != 0).then_some(word),
             buffer_size: region.map(|region| region.size),
         }
@@ -212,7 +219,12 @@ impl Target for Dump {
     }
 
     fn coordinates(&self, thread: Thread) -> Fields {
-        self.cores[thread.unit].id.fields()
+        let core = &self.cores[thread.unit];
+        let simt = thread.lane.and_then(|thread| {
+            let [x, y, _] = self.registers_of(core).simt_threads()?;
+            Some([thread % x, thread / x % y, thread / x / y])
+        });
+        core.id.fields().with_known("thread", simt)
     }
 
     fn faults(&self) -> Vec<Fault> {
@@ -236,17 +248,28 @@ impl Target for Dump {
                 (None, Some(_)) => "stalled with no error".to_owned(),
                 (None, None) => format!("registers {}", self.contents.absence()),
             };
-            let (thread, pcs) = (Thread::of_unit(unit), self.stack(unit));
+            let (thread, pcs) = (Thread::of_unit(unit), self.stack(Thread::of_unit(unit)));
             visit(ThreadStack { thread, count: 1, pcs: &pcs, state: Some(&state) });
         }
     }
 
     fn frames(&self, thread: Thread) -> Vec<Frame> {
-        self.code.frames(self.cores[thread.unit].id.kind, &self.stack(thread.unit))
+        self.code.frames(self.cores[thread.unit].id.kind, &self.stack(thread))
     }
 
     fn registers(&self, thread: Thread) -> Vec<Register> {
-        self.registers_of(&self.cores[thread.unit]).list()
+        let registers = self.registers_of(&self.cores[thread.unit]);
+        let own = thread.lane.map(|thread| registers.simt_list(thread));
+        let mut list = [own.unwrap_or_default(), registers.list()].concat();
+        // As in msDebug, the PC is the corrected one.
+        let corrected = self.cores[thread.unit].stop.corrected_pc;
+        if let Some((at, pc)) =
+            list.iter().position(|register| register.name == "PC").zip(corrected)
+        {
+            list.insert(at, Register { value: Ok(pc.to_le_bytes().to_vec()), ..list[at].clone() });
+            list[at + 1].name = "REPORTED_PC".to_owned();
+        }
+        list
     }
 
     fn pointers(&self, thread: Thread) -> Vec<(String, u64)> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use wavetrap_binary::ReadAt;
 use wavetrap_model::{Missing, Register};
 
 use crate::cause::{Cause, Pipe, Stop, set_bits};
@@ -14,6 +15,7 @@ const A5_SCALAR: u64 = 1 << 52;
 const A5_VECTOR: u64 = 3 << 52 | 2 << 48;
 const A5_SIMT: u64 = 3 << 52 | 9 << 48;
 const A5_SIMT_ERROR_INFO: u64 = 0x7744;
+const MOST_SIMT_THREADS: u64 = 64 * 32;
 const A2_ERRORS: [u64; 6] = [0x700, 0x704, 0x760, 0x764, 0x780, 0x790];
 /// The halves of each pipe's error word, in the order of the codes. The copy engine's second
 /// register has no codes of its own.
@@ -167,6 +169,50 @@ impl<'a> Registers<'a> {
     pub fn failed_warp(&self) -> Option<u64> {
         let info = self.word(A5_SIMT_ERROR_INFO).filter(|_| self.chip == Chip::A5)?;
         (info & 1 == 1).then_some(info >> 1 & 0x3f)
+    }
+
+    /// How many threads its SIMT code has along each axis, if it ran any.
+    pub fn simt_threads(&self) -> Option<[u32; 3]> {
+        let [x, y, z] =
+            [2, 3, 4].map(|index| self.number(A5_SIMT | index).map_or(0, |it| it & 0xfff));
+        (1..=MOST_SIMT_THREADS).contains(&(x * y * z)).then(|| [x, y, z].map(|size| size as u32))
+    }
+
+    pub fn simt_pc(&self, thread: u32) -> Option<u64> {
+        self.number(A5_SIMT + 0x4000 + u64::from(thread / 32))
+    }
+
+    /// The more warps there are, the fewer registers each has: both numbers share bits of the id.
+    fn simt_register_count(&self) -> u32 {
+        let threads = self.simt_threads().map_or(0, |[x, y, z]| x * y * z);
+        if threads == 0 { 0 } else { (128 * 256 / threads.next_power_of_two()).min(127) }
+    }
+
+    pub fn simt_register(&self, thread: u32, number: u32) -> Option<u32> {
+        let (warp, bit) = (thread / 32, |word: u32, bit: u32| word >> bit & 1);
+        let shared = |of_warp, of_number| bit(warp / 4, of_warp) | bit(number, of_number);
+        let bank = (warp % 4) << 10 | bit(warp / 4, 0) << 9;
+        let row = shared(1, 6) << 8 | shared(2, 5) << 7 | shared(3, 4) << 6 | (number % 16) << 2;
+        let id = A5_SIMT | u64::from(0x14000 | bank | row | (thread % 32 / 8));
+        let record = self
+            .values
+            .get(&id)
+            .copied()
+            .flatten()
+            .filter(|_| number < self.simt_register_count())?;
+        record.u32_at(thread as usize % 8 * 4)
+    }
+
+    pub fn simt_list(&self, thread: u32) -> Vec<Register> {
+        let register = |number| Register {
+            name: format!("R{number}"),
+            class: "general",
+            value: self
+                .simt_register(thread, number)
+                .map(|it| it.to_le_bytes().to_vec())
+                .ok_or(Missing::NotDumped),
+        };
+        (0..self.simt_register_count()).map(register).collect()
     }
 
     pub fn list(&self) -> Vec<Register> {

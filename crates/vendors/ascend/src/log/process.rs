@@ -127,6 +127,7 @@ fn read_dump_message(incident: &mut Incident, text: &str) {
                 name: None,
                 type_name: Some(found[1].trim_start_matches("normal ").to_owned()),
                 value: Err(Missing::NotDumped),
+                bytes: Err(Missing::NotDumped),
                 pointer: None,
                 buffer_size: None,
             });

@@ -22,6 +22,10 @@ impl CoreMemory {
         Self { file: elf.bytes().clone(), segments }
     }
 
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
     pub fn segment_at(&self, address: u64) -> Option<&Segment> {
         let after = self.segments.partition_point(|segment| segment.address <= address);
         self.segments[..after].last().filter(|last| address - last.address < last.memory_size)

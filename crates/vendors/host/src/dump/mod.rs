@@ -3,6 +3,7 @@
 mod cause;
 mod environment;
 mod fault;
+mod inspect;
 mod memory;
 mod modules;
 mod notes;
@@ -38,7 +39,7 @@ pub fn open_all(cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {
         let architecture = Architecture::of_machine(elf.header.machine)?;
         let core = (elf.header.file_type == ET_CORE)
             .then(|| Core::open(path, elf, architecture, &binaries))?;
-        let target = core.map(|core| Box::new(core) as Box<dyn Target>);
+        let target = core.map(|core| Box::new(core) as _);
         Some(Opened { paths: vec![path.clone()], format: "host_core", target })
     };
     cores.iter().filter_map(open).collect()

@@ -87,7 +87,7 @@ pub fn try_open(
     path: &Path,
     bytes: Bytes,
     context: &Context,
-) -> Option<Result<Box<dyn Target>, String>> {
+) -> Option<Result<Box<dyn wavetrap_vendor::Inspect>, String>> {
     let cores = [(path.to_owned(), Elf::parse(bytes).ok()?)];
     Some(Host.open_dumps(&cores, context).pop()?.target)
 }

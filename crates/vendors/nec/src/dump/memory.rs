@@ -25,6 +25,13 @@ impl Memory {
         Self { file: elf.bytes().clone(), segments, truncated }
     }
 
+    /// Each with the number of its bytes that the file holds.
+    pub fn segments(&self) -> impl Iterator<Item = (&Segment, u64)> {
+        self.segments
+            .iter()
+            .map(|it| (it, self.file.slice_clamped(it.offset, it.file_size).len() as u64))
+    }
+
     /// From `address` to the end of its mapping, or of the file.
     pub fn bytes_from(&self, address: u64) -> Result<Bytes, Missing> {
         let absent = if self.truncated { Missing::Truncated } else { Missing::NotDumped };

@@ -1,6 +1,7 @@
 //! The core files that VEOS writes for native VE programs. A unit is a thread.
 
 mod fault;
+mod inspect;
 mod memory;
 mod modules;
 mod notes;
@@ -63,12 +64,17 @@ impl Core {
         let function = self.modules.function(&self.memory, pc);
         let is_there =
             |level: &Level| function.as_ref().is_none_or(|it| it.contains(&level.instruction()));
+        let mut faulting = Level::at(pc);
         match levels.iter().position(is_there) {
-            Some(level) => drop(levels.drain(..=level)),
+            Some(level) => {
+                faulting =
+                    Level { frame: levels[level].frame, has_registers: level == 0, ..faulting };
+                levels.drain(..=level);
+            }
             // The function returned before the thread stopped, presumably to where it now is.
             None => levels[0].inferred = true,
         }
-        levels.insert(0, Level::at(pc));
+        levels.insert(0, faulting);
         levels
     }
 }

@@ -46,7 +46,11 @@ impl Modules {
         self.modules.iter().find(|module| module.mapping.addresses.contains(&pc))
     }
 
-    fn code(&self, memory: &Memory, pc: u64) -> Option<&(CodeObject, u64)> {
+    pub fn path_at(&self, address: u64) -> Option<&str> {
+        Some(&self.module(address)?.mapping.path)
+    }
+
+    pub fn code(&self, memory: &Memory, pc: u64) -> Option<&(CodeObject, u64)> {
         let module = self.module(pc)?;
         module.code.get_or_init(|| self.find(memory, &module.mapping)).as_ref()
     }

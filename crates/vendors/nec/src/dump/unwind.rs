@@ -7,7 +7,7 @@ use super::Core;
 use super::notes::Registers;
 use crate::instruction::{INSTRUCTION_SIZE, Instruction};
 
-const FRAME_POINTER: u8 = 9;
+pub const FRAME_POINTER: u8 = 9;
 const RETURN_ADDRESS: u8 = 10;
 /// With pages of 64 MiB and of 2 MiB.
 const SIGNAL_TRAMPOLINES: [u64; 2] = [0x600f_ffe0_0000, 0x6003_ffe0_0000];
@@ -22,15 +22,19 @@ pub struct Level {
     /// `pc` is a return address.
     pub is_caller: bool,
     pub inferred: bool,
+    /// What s9 holds here.
+    pub frame: Option<u64>,
+    /// The thread's registers are this level's.
+    pub has_registers: bool,
 }
 
 impl Level {
     pub fn at(pc: u64) -> Self {
-        Self { pc, is_caller: false, inferred: false }
+        Self { pc, is_caller: false, inferred: false, frame: None, has_registers: false }
     }
 
-    fn caller(pc: u64) -> Self {
-        Self { pc, is_caller: true, inferred: false }
+    fn caller(pc: u64, frame: Option<u64>) -> Self {
+        Self { is_caller: true, frame, ..Self::at(pc) }
     }
 
     /// The instruction itself, or for a caller, its call.
@@ -61,14 +65,19 @@ impl Core {
         let interrupted = |stack: u64| {
             Registers::new(&self.memory.bytes_from(stack).ok()?, REGISTERS_IN_SIGNAL_FRAME)
         };
-        levels.push(Level::at(pc));
+        levels.push(Level {
+            frame: Some(frame),
+            has_registers: levels.is_empty(),
+            ..Level::at(pc)
+        });
         let has_frame = self.has_frame(pc);
         let is_saved = self.memory.word(frame.wrapping_add(8)) == Some(link);
         if link != 0 && has_frame.map_or(!is_saved, |has_frame| !has_frame) {
             if SIGNAL_TRAMPOLINES.contains(&link) {
                 return interrupted(registers.scalar(STACK_POINTER));
             }
-            levels.push(Level { inferred: has_frame.is_none(), ..Level::caller(link) });
+            levels
+                .push(Level { inferred: has_frame.is_none(), ..Level::caller(link, Some(frame)) });
         }
         while levels.len() < DEEPEST {
             let address =
@@ -76,9 +85,10 @@ impl Core {
             if SIGNAL_TRAMPOLINES.contains(&address) {
                 return interrupted(frame);
             }
-            levels.push(Level::caller(address));
             // The stack grows down, so a chain that does not rise is damaged.
-            frame = self.memory.word(frame).filter(|caller| *caller > frame)?;
+            let above = self.memory.word(frame).filter(|caller| *caller > frame);
+            levels.push(Level::caller(address, above));
+            frame = above?;
         }
         None
     }

@@ -1,7 +1,9 @@
 //! Cubins: the ELF files that hold a GPU's code, with one section for each function.
 
+pub mod frame;
 mod lines;
 mod parameters;
+pub mod registers;
 mod unload;
 
 use std::cell::OnceCell;

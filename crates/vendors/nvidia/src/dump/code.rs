@@ -97,6 +97,15 @@ impl Code {
         Self { images, objects, rebuilt: RefCell::default(), problems: RefCell::default() }
     }
 
+    /// Each as it was loaded.
+    pub fn images(&self) -> impl Iterator<Item = &Bytes> {
+        self.images.iter().map(|image| &image.bytes)
+    }
+
+    pub fn image_of(&self, place: &Place<'_>) -> &Bytes {
+        &self.images[place.image].bytes
+    }
+
     pub fn report(&self, problem: String) {
         self.problems.borrow_mut().insert(problem);
     }

@@ -3,6 +3,7 @@
 mod arguments;
 mod code;
 mod faults;
+mod inspect;
 mod name;
 mod rows;
 mod salvage;
@@ -86,6 +87,11 @@ impl Dump {
         Scope { device: self.tables.grids[grid].device, image: self.grid_images[grid] }
     }
 
+    fn warp_scope(&self, warp: usize) -> Scope {
+        let anywhere = Scope { device: self.tables.sm_of(warp).device, image: None };
+        self.tables.grid_of(warp).map_or(anywhere, |grid| self.grid_scope(grid))
+    }
+
     fn grid_kernel(&self, grid: usize) -> Option<Kernel> {
         let look_up = || {
             let place = self.code.place(self.grid_scope(grid), self.tables.grids[grid].entry)?;
@@ -139,8 +145,7 @@ impl Dump {
 
     /// The inline chain at each level of a lane's call stack.
     fn levels(&self, warp: usize, lane: &Lane) -> Vec<Vec<Frame>> {
-        let anywhere = Scope { device: self.tables.sm_of(warp).device, image: None };
-        let scope = self.tables.grid_of(warp).map_or(anywhere, |grid| self.grid_scope(grid));
+        let scope = self.warp_scope(warp);
         let mut pcs = Vec::new();
         self.tables.stack(warp, lane, &mut pcs);
         if pcs.len() <= lane.call_depth as usize {

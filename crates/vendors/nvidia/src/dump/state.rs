@@ -25,7 +25,7 @@ impl Dump {
     }
 
     /// One value for each register that was allocated.
-    fn words(&self, section: Option<Section>) -> Vec<Result<u32, Missing>> {
+    pub(super) fn words(&self, section: Option<Section>) -> Vec<Result<u32, Missing>> {
         let Some(section) = section else { return Vec::new() };
         let data = self.tables.elf.section_data(&section);
         let count = (section.size as usize / 4).min(MOST_REGISTERS);

@@ -24,7 +24,10 @@ fn fixture_dump(name: &str) -> Vec<u8> {
     Bytes::open(&fixture(&format!("{name}.nvcudmp.zst"))).unwrap().to_vec()
 }
 
-fn try_open(dump: impl Into<Bytes>, context: &Context) -> Result<Box<dyn Target>, String> {
+fn try_open(
+    dump: impl Into<Bytes>,
+    context: &Context,
+) -> Result<Box<dyn wavetrap_vendor::Inspect>, String> {
     let elf = Elf::parse(dump.into()).map_err(|error| error.to_string())?;
     let mut opened = Nvidia.open_dumps(&[("core_1790_node12_4242.nvcudmp".into(), elf)], context);
     opened.pop().ok_or("not a CUDA dump")?.target

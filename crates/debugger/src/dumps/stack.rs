@@ -1,0 +1,155 @@
+//! `bt`, `frame`, `up` and `down`.
+
+use wavetrap_model::{Frame, base_name};
+
+use super::View;
+use crate::expression::{Format, Shown, show};
+use crate::{Console, Debugger, Result, options, source};
+
+/// Why the thread is where it is, and where its fault was if that is elsewhere.
+pub fn stop_reason(view: &View<'_>, console: &mut Console<'_>) -> Result<()> {
+    let Some((fault, _)) = view.dump.fault_of(view.thread.unit) else {
+        let class = view.dump.census().class_of(view.thread.unit);
+        let is_own =
+            |pcs: &[u64]| pcs.first().copied() == view.frames.first().and_then(|frame| frame.pc);
+        return console.lines(
+            class.filter(|class| is_own(&class.pcs)).and_then(|class| class.state.as_ref()),
+        );
+    };
+    let event = &fault.event;
+    let names = [
+        event.details.get("stop_reason").map(ToString::to_string),
+        event.signal.map(|it| it.to_string()),
+        event.detail.clone(),
+    ];
+    let mut names: Vec<String> = names.into_iter().flatten().collect();
+    names.dedup();
+    console.line(&format!(
+        "stop reason = {}",
+        if names.is_empty() { event.kind.name().into() } else { names.join(", ") }
+    ))?;
+    let is_on_stack = |pc: &u64| view.frames.iter().any(|frame| frame.pc == Some(*pc));
+    if let Some((pc, frame)) = event.pc.filter(|pc| !is_on_stack(pc)).zip(event.frames.first()) {
+        let verb = if event.inferred.contains(&"pc") { "probably was" } else { "was" };
+        console.line(&format!("It ran on after the fault, which {verb} at {pc:#x} in {frame}"))?;
+    }
+    Ok(())
+}
+
+fn frame_line(view: &View<'_>, index: usize, path: fn(&str) -> &str) -> String {
+    let frame: &Frame = &view.frames[index];
+    let scope = view.scope_of(index);
+    let arguments = scope.variables().into_iter().filter(|variable| variable.is_argument);
+    let arguments: Vec<String> = arguments
+        .map(|it| format!("{}={}", it.name, show(&it.value, Format::default(), Shown::Brief)))
+        .collect();
+    let mut line = format!("#{index:<2} ");
+    // Inlined frames share their caller's address.
+    if let Some(pc) = frame.pc.filter(|_| index == 0 || !view.frames[index - 1].inlined) {
+        line += &format!("{pc:#x} in ");
+    }
+    line += frame.function.as_deref().unwrap_or("??");
+    if let (None, Some(offset), Some(_)) = (&frame.file, frame.function_offset, &frame.function) {
+        line += &format!("+{offset:#x}");
+    }
+    if !arguments.is_empty() {
+        line += &format!(" ({})", arguments.join(", "));
+    }
+    match (&frame.file, &frame.module) {
+        (Some(file), _) => {
+            let numbers = frame.line.into_iter().chain(frame.line.and(frame.column));
+            line += &format!(
+                " at {}{}",
+                path(file),
+                numbers.map(|number| format!(":{number}")).collect::<String>()
+            );
+        }
+        (None, Some(module)) => line += &format!(" from {}", path(module)),
+        (None, None) => {}
+    }
+    for (_, remark) in
+        [(frame.inlined, " [inlined]"), (frame.inferred, " [inferred]")].iter().filter(|it| it.0)
+    {
+        line += remark;
+    }
+    line
+}
+
+pub fn backtrace(
+    debugger: &mut Debugger,
+    arguments: &str,
+    console: &mut Console<'_>,
+) -> Result<()> {
+    let view = debugger.dumps()?.view();
+    let (full, counts): (Vec<&str>, _) =
+        arguments.split_whitespace().partition(|word| word.trim_start_matches('-') == "full");
+    let all = view.frames.len();
+    let shown = match counts[..] {
+        [] => 0..all,
+        [count] => match count.strip_prefix('-') {
+            Some(outermost) => all.saturating_sub(options::number(outermost)? as usize)..all,
+            None => 0..all.min(options::number(count)? as usize),
+        },
+        _ => return Err("`bt` takes `full` and one number".into()),
+    };
+    view.dump.caution(console)?;
+    stop_reason(&view, console)?;
+    console.lines(view.frames.is_empty().then_some("This thread's PC is not in the dump."))?;
+    for index in shown {
+        console.line(&frame_line(&view, index, base_name))?;
+        let variables = if full.is_empty() { Vec::new() } else { view.scope_of(index).variables() };
+        for local in variables.iter().filter(|variable| !variable.is_argument) {
+            console.line(&format!(
+                "        {} = {}",
+                local.name,
+                show(&local.value, Format::default(), Shown::Whole)
+            ))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn show_selected(debugger: &mut Debugger, console: &mut Console<'_>) -> Result<()> {
+    debugger.listing = None;
+    let view = debugger.dumps()?.view();
+    console.lines((!view.frames.is_empty()).then(|| frame_line(&view, view.index, |path| path)))?;
+    console.lines(source::line_of(&*debugger.sources, &view.frame()))
+}
+
+fn select(debugger: &mut Debugger, index: usize, console: &mut Console<'_>) -> Result<()> {
+    debugger.dumps_mut()?.focus.frame = index;
+    show_selected(debugger, console)
+}
+
+/// The selected frame, the outermost, and the number that was typed.
+fn position(debugger: &Debugger, number: &str) -> Result<(usize, usize, Option<usize>)> {
+    let dumps = debugger.dumps()?;
+    let last = dumps.current().target.frames(dumps.focus.thread).len().saturating_sub(1);
+    let number = (!number.is_empty()).then(|| options::number(number)).transpose()?;
+    Ok((dumps.focus.frame, last, number.map(|number| number as usize)))
+}
+
+pub fn frame(debugger: &mut Debugger, number: &str, console: &mut Console<'_>) -> Result<()> {
+    match position(debugger, number)? {
+        (_, last, Some(index)) if index > last => {
+            Err(format!("no frame {index}; the outermost is {last}").into())
+        }
+        (now, _, index) => select(debugger, index.unwrap_or(now), console),
+    }
+}
+
+pub fn up(debugger: &mut Debugger, count: &str, console: &mut Console<'_>) -> Result<()> {
+    match position(debugger, count)? {
+        (now, last, _) if now == last => Err("this is the outermost frame".into()),
+        (now, last, count) => {
+            select(debugger, now.saturating_add(count.unwrap_or(1)).min(last), console)
+        }
+    }
+}
+
+pub fn down(debugger: &mut Debugger, count: &str, console: &mut Console<'_>) -> Result<()> {
+    match position(debugger, count)? {
+        (0, ..) => Err("this is the innermost frame".into()),
+        (now, _, count) => select(debugger, now.saturating_sub(count.unwrap_or(1)), console),
+    }
+}

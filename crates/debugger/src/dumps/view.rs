@@ -1,0 +1,200 @@
+//! One frame of one thread: what names mean there.
+
+use wavetrap_debuginfo::variables::{Activation, Kind, Place, Scalar, Scope, Type, Value};
+use wavetrap_model::{self as model, Argument, Frame, Register, Thread};
+
+use super::Dump;
+use crate::expression::{self, integer, type_named};
+use crate::{Error, Result, spelling};
+
+const BUILT_IN: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
+
+pub struct View<'a> {
+    pub dump: &'a Dump,
+    pub thread: Thread,
+    pub frames: Vec<Frame>,
+    pub index: usize,
+    activations: Vec<Activation<'a>>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(dump: &'a Dump, thread: Thread, index: usize) -> Self {
+        let mut activations = dump.target.activations(thread);
+        if activations.is_empty() {
+            activations.push(Activation::unknown());
+        }
+        Self { dump, thread, frames: dump.target.frames(thread), index, activations }
+    }
+
+    pub fn frame(&self) -> Frame {
+        self.frames.get(self.index).cloned().unwrap_or_default()
+    }
+
+    pub fn scope(&self) -> Scope<'_> {
+        self.scope_of(self.index)
+    }
+
+    pub fn scope_of(&self, index: usize) -> Scope<'_> {
+        Scope::new(&*self.dump.target, self.thread, &self.activations, &self.frames, index)
+    }
+
+    /// The selected frame's, if they can be had. Otherwise the thread's.
+    pub fn registers(&self) -> Vec<Register> {
+        self.callers_registers().unwrap_or_else(|| self.dump.target.registers(self.thread))
+    }
+
+    pub fn callers_registers(&self) -> Option<Vec<Register>> {
+        let scope = self.scope();
+        scope.activation().machine.named_registers().filter(|_| !scope.is_innermost())
+    }
+
+    /// In whichever case it is typed, with or without its `$`.
+    pub fn register(&self, name: &str) -> Result<Register> {
+        let name = name.trim_start_matches('$');
+        let alias = self
+            .dump
+            .target
+            .register_aliases()
+            .iter()
+            .find(|(alias, _)| alias.eq_ignore_ascii_case(name));
+        let (wanted, registers) = (alias.map_or(name, |(_, real)| real), self.registers());
+        let found =
+            registers.iter().find(|register| register.name.eq_ignore_ascii_case(wanted)).cloned();
+        found.ok_or_else(|| {
+            spelling::unknown(
+                "register",
+                name,
+                registers.iter().map(|it| &it.name),
+                "`info registers all` lists them",
+            )
+        })
+    }
+
+    /// As they were launched, from the code object's metadata.
+    pub fn kernel_arguments(&self) -> Vec<Argument> {
+        self.dump.target.arguments(self.thread.unit)
+    }
+
+    pub fn evaluate(&self, text: &str) -> Result<Value<'_>> {
+        let scope = self.scope();
+        expression::evaluate(text, scope, &|name| self.look_up(scope, name))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let scope = self.scope();
+        let built_in = BUILT_IN
+            .into_iter()
+            .filter(|name| self.built_in(scope, name).is_some())
+            .map(str::to_owned);
+        let arguments = self
+            .kernel_arguments()
+            .into_iter()
+            .map(|it| it.name.unwrap_or(format!("$arg{}", it.position)));
+        scope.names().into_iter().chain(built_in).chain(arguments).collect()
+    }
+
+    pub fn member_names(&self, text: &str) -> Vec<String> {
+        let record = self.evaluate(text).map(|value| value.dereference().unwrap_or(value));
+        record.iter().flat_map(Value::members).filter_map(|member| member.name).collect()
+    }
+
+    fn look_up<'s>(&'s self, scope: Scope<'s>, name: &str) -> Result<Value<'s>> {
+        let Some(special) = name.strip_prefix('$') else {
+            let named = || self.argument(scope, |it| it.name.as_deref() == Some(name));
+            let found = self.built_in(scope, name).or_else(|| scope.look_up(name)).or_else(named);
+            return found.ok_or_else(|| self.unknown(name));
+        };
+        let number = |number: Option<u32>| number.map(|number| integer(scope, number.into()));
+        let position = special.strip_prefix("arg").and_then(|position| position.parse().ok());
+        let found = match special {
+            _ if position.is_some() => self.argument(scope, |it| Some(it.position) == position),
+            "lane" => number(self.thread.lane),
+            "rank" => number(self.dump.process.rank),
+            "pc" | "PC" if self.frame().pc.is_some() => {
+                let place = Place::held(&self.frame().pc.unwrap_or(0).to_le_bytes());
+                Some(Value::new(scope, Type::void().pointer(None), place))
+            }
+            _ => Some(self.register_value(scope, self.register(special)?)),
+        };
+        found.ok_or_else(|| format!("`{name}` is not known here").into())
+    }
+
+    fn register_value<'s>(&self, scope: Scope<'s>, register: Register) -> Value<'s> {
+        let word = |size: usize| {
+            Type::scalar(&format!("uint{}_t", size * 8), Scalar::Unsigned(size as u8))
+        };
+        let kind = match register.value.as_ref().map_or(8, Vec::len) {
+            size @ ..=8 => word(size),
+            size => word(4).array(Some(size as u64 / 4)),
+        };
+        let is_callees =
+            !self.frames.is_empty() && !scope.is_innermost() && self.callers_registers().is_none();
+        let place = register.value.map_or_else(Place::Missing, |bytes| Place::held(&bytes));
+        Value::new(scope, kind, place)
+            .doubted(is_callees.then_some("this is the innermost frame's register"))
+    }
+
+    fn argument<'s>(
+        &self,
+        scope: Scope<'s>,
+        is_it: impl Fn(&Argument) -> bool,
+    ) -> Option<Value<'s>> {
+        let argument = self.kernel_arguments().into_iter().find(is_it)?;
+        let declared = argument.type_name.as_deref().and_then(|name| type_named(name, scope));
+        let kind = declared.or_else(|| argument.pointer.map(|_| Type::void().pointer(None)));
+        let place = argument.bytes.clone().map_or_else(Place::Missing, |bytes| Place::held(&bytes));
+        let kind = kind.unwrap_or_else(|| match argument.bytes.map_or(8, |bytes| bytes.len()) {
+            size @ (1 | 2 | 4 | 8) => Type::scalar("unsigned", Scalar::Unsigned(size as u8)),
+            size => Type::scalar("uint8_t", Scalar::Unsigned(1)).array(Some(size as u64)),
+        });
+        Some(Value::new(scope, kind, place))
+    }
+
+    fn built_in<'s>(&self, scope: Scope<'s>, name: &str) -> Option<Value<'s>> {
+        let target = &self.dump.target;
+        let axis = |axis| match target.coordinates(self.thread).get(axis)? {
+            model::Value::List(parts) => {
+                parts.iter().map(|part| Some(part.number()? as u32)).collect()
+            }
+            _ => None,
+        };
+        let parts: Vec<u32> = match name {
+            "threadIdx" => axis("thread")?,
+            "blockIdx" => axis("block")?,
+            "blockDim" => target.launch(self.thread.unit)?.block.into(),
+            "gridDim" => target.launch(self.thread.unit)?.grid.into(),
+            _ => return None,
+        };
+        let field =
+            |(name, offset)| (name, offset, Type::scalar("unsigned int", Scalar::Unsigned(4)));
+        let kind =
+            Type::new("dim3", 12, Kind::Fields([("x", 0), ("y", 4), ("z", 8)].map(field).into()));
+        let bytes: Vec<u8> = parts.into_iter().flat_map(u32::to_le_bytes).collect();
+        Some(Value::new(scope, kind, Place::held(&bytes)))
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        let declares =
+            |index: &usize| self.scope_of(*index).variables().iter().any(|it| it.name == name);
+        if let Some(index) = (0..self.frames.len().min(64)).find(declares) {
+            return Error::new(format!(
+                "no variable `{name}` in this frame; `frame {index}` has one"
+            ));
+        }
+        let otherwise = self
+            .why_no_variables()
+            .unwrap_or_else(|| "`info locals` and `info args` list them".to_owned());
+        spelling::unknown("variable", name, self.names(), &otherwise)
+    }
+
+    /// `None` if the selected frame's variables are described.
+    pub fn why_no_variables(&self) -> Option<String> {
+        let (frame, option) = (self.frame(), self.dump.target.variables_option());
+        let function = frame.function.as_deref().unwrap_or("this frame");
+        (!self.scope().has_variables()).then(|| match self.activations.iter().find(|it| Some(it.pc) == frame.pc) {
+            None => format!("{function} has no frame on the machine's stack, so its variables cannot be read"),
+            Some(Activation { code: None, .. }) => format!("the code object of {function} is not at hand; give it beside the dump"),
+            Some(_) => format!("the variables of {function} are not described; build it with {option}"),
+        })
+    }
+}

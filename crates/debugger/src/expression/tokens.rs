@@ -1,0 +1,96 @@
+//! The words of an expression.
+
+use std::fmt;
+
+use crate::Result;
+
+/// Longer ones first.
+const SIGNS: [&str; 33] = [
+    "->", "..", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "+", "-", "*", "/", "%", "&", "|",
+    "^", "~", "!", "<", ">", "(", ")", "[", "]", ".", ",", "?", ":", "@", "#", "=",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Token {
+    Integer(i128),
+    Real(f64),
+    /// With its `::` parts, or its leading `$`.
+    Name(String),
+    Sign(&'static str),
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Integer(value) => value.fmt(f),
+            Self::Real(value) => value.fmt(f),
+            Self::Name(name) => f.write_str(name),
+            Self::Sign(sign) => f.write_str(sign),
+        }
+    }
+}
+
+pub fn split(text: &str, is_fortran: bool) -> Result<Vec<Token>> {
+    let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
+    while let Some(first) = rest.chars().next() {
+        let (token, length) = if first.is_ascii_digit() {
+            number(rest)?
+        } else if let [b'\'', character, b'\'', ..] = rest.as_bytes() {
+            (Token::Integer((*character).into()), 3)
+        } else if let Some((name, _)) =
+            rest.strip_prefix('\'').and_then(|quoted| quoted.split_once('\''))
+        {
+            // As in gdb, for a name with odd characters in it.
+            (Token::Name(name.to_owned()), name.len() + 2)
+        } else if first.is_alphabetic() || "_$".contains(first) || rest.starts_with("::") {
+            let length = name_length(rest);
+            (Token::Name(rest[..length].trim_start_matches(':').to_owned()), length)
+        } else {
+            let sign = SIGNS.iter().find(|sign| rest.starts_with(**sign));
+            let sign = *sign.ok_or(format!("`{first}` has no meaning in an expression"))?;
+            (Token::Sign(if is_fortran && sign == "%" { "." } else { sign }), sign.len())
+        };
+        tokens.push(token);
+        rest = rest[length..].trim_start();
+    }
+    Ok(tokens)
+}
+
+fn name_length(text: &str) -> usize {
+    let mut rest = text;
+    loop {
+        rest = rest.trim_start_matches(|it: char| it.is_alphanumeric() || "_$".contains(it));
+        match rest.strip_prefix("::") {
+            Some(after) => rest = after,
+            None => return text.len() - rest.len(),
+        }
+    }
+}
+
+fn number(text: &str) -> Result<(Token, usize)> {
+    let is_hex = text.starts_with("0x") || text.starts_with("0X");
+    let bytes = text.as_bytes();
+    let belongs = |at: &usize| match bytes[*at] {
+        b'.' => !is_hex && bytes.get(at + 1) != Some(&b'.'),
+        b'+' | b'-' => !is_hex && bytes[at - 1].eq_ignore_ascii_case(&b'e'),
+        byte => byte.is_ascii_alphanumeric(),
+    };
+    let word = &text[..(0..bytes.len()).take_while(belongs).count()];
+    let digits = word.trim_end_matches(['u', 'U', 'l', 'L']);
+    let integer = match digits.as_bytes() {
+        _ if is_hex => u64::from_str_radix(&digits[2..], 16),
+        [b'0', b'b', ..] => u64::from_str_radix(&digits[2..], 2),
+        [b'0', _, ..] => u64::from_str_radix(digits, 8),
+        _ => digits.parse(),
+    };
+    let real = || {
+        digits
+            .trim_end_matches('f')
+            .parse()
+            .ok()
+            .filter(|_| word.contains(['.', 'e', 'E']))
+            .map(Token::Real)
+    };
+    let token = integer.ok().map(|value| Token::Integer(value.into())).or_else(real);
+    Ok((token.ok_or(format!("`{word}` is not a number of 64 bits"))?, word.len()))
+}

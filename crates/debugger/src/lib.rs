@@ -1,0 +1,68 @@
+//! The debugger's commands. The terminal and the editor are thin layers over [`Debugger`].
+
+mod commands;
+mod console;
+pub mod dumps;
+pub mod expression;
+mod options;
+mod source;
+mod spelling;
+
+pub use console::{Console, Error, Result};
+pub use source::Sources;
+
+use dumps::Dumps;
+
+pub struct Debugger {
+    /// `None` if no dump is open.
+    pub dumps: Option<Dumps>,
+    pub sources: Box<dyn Sources>,
+    /// The text of `explain`.
+    pub verdict: String,
+    /// The user has asked to leave.
+    pub is_done: bool,
+    /// Where a bare `list` goes on.
+    listing: Option<source::Listing>,
+}
+
+impl Debugger {
+    pub fn new(dumps: Option<Dumps>, sources: Box<dyn Sources>, verdict: String) -> Self {
+        Self { dumps, sources, verdict, is_done: false, listing: None }
+    }
+
+    /// Says where the focus is at the start.
+    pub fn greet(&mut self, console: &mut Console<'_>) -> Result<()> {
+        let Some(dumps) = &self.dumps else { return Ok(()) };
+        console.line(self.verdict.lines().next().unwrap_or_default())?;
+        for problem in dumps.problems() {
+            console.warn(&problem)?;
+        }
+        dumps::announce(self, console)
+    }
+
+    /// Runs one line. An empty one, or a comment, does nothing.
+    pub fn execute(&mut self, line: &str, console: &mut Console<'_>) -> Result<()> {
+        let line = line.trim();
+        if line.is_empty() || line.starts_with('#') {
+            return Ok(());
+        }
+        commands::execute(self, line, console)
+    }
+
+    /// Where the last word of `line` starts, and what it may become.
+    pub fn complete(&self, line: &str) -> (usize, Vec<String>) {
+        commands::complete(self, line)
+    }
+
+    fn dumps(&self) -> Result<&Dumps> {
+        self.dumps.as_ref().ok_or_else(no_dump)
+    }
+
+    fn dumps_mut(&mut self) -> Result<&mut Dumps> {
+        self.dumps.as_mut().ok_or_else(no_dump)
+    }
+}
+
+fn no_dump() -> Error {
+    Error::new("no dump is open; start with `wavetrap debug PATH`")
+}

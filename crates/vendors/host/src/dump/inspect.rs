@@ -1,0 +1,168 @@
+//! A core as the prompt sees it.
+
+use wavetrap_debuginfo::process::Module;
+use wavetrap_debuginfo::unwind::{Architecture, Memory, StackFrame};
+use wavetrap_debuginfo::variables::{Activation, Machine, not_saved};
+use wavetrap_model::{Frame, Missing, Register, Thread};
+use wavetrap_vendor::{FunctionCode, Inspect, Region};
+use yaxpeax_arch::{Decoder, LengthedInstruction, U8Reader};
+
+use super::Core;
+use super::memory::{PF_R, PF_W, PF_X};
+use super::notes::HostThread;
+
+const PT_TLS: u32 = 7;
+
+struct FrameMachine<'a> {
+    core: &'a Core,
+    thread: &'a HostThread,
+    frame: &'a StackFrame,
+    is_innermost: bool,
+    module: Option<&'a Module>,
+}
+
+impl Machine for FrameMachine<'_> {
+    fn register(&self, number: u64) -> Result<Vec<u8>, Missing> {
+        let vector = match (self.core.architecture, number) {
+            (Architecture::X86_64, 17..=32) => Some(format!("xmm{}", number - 17)),
+            (Architecture::Aarch64, 64..=95) => Some(format!("v{}", number - 64)),
+            _ => None,
+        };
+        if let Some(name) = vector.filter(|_| self.is_innermost) {
+            let mut registers = self.thread.named_registers(self.core.architecture).into_iter();
+            return registers.find(|register| register.name == name).ok_or_else(not_saved)?.value;
+        }
+        let value = u16::try_from(number).ok().and_then(|number| self.frame.registers.get(number));
+        value.map(|value| value.to_le_bytes().to_vec()).ok_or_else(not_saved)
+    }
+
+    fn named_registers(&self) -> Option<Vec<Register>> {
+        let register = |(name, number): (String, Option<u16>)| {
+            Some(Register { name, class: "general", value: self.register(number?.into()) })
+        };
+        Some(self.core.architecture.status_layout().into_iter().filter_map(register).collect())
+    }
+
+    fn cfa(&self) -> Result<u64, Missing> {
+        self.frame.cfa.ok_or_else(not_saved)
+    }
+
+    fn static_address(&self, linked: u64, _space: &str, _symbol: &str) -> Result<u64, Missing> {
+        Ok(self.module.ok_or(Missing::NotDumped)?.bias().wrapping_add(linked))
+    }
+
+    /// The ABI fixes where the program's own block is. A library's is known only to the C library.
+    fn thread_local_address(&self, offset: u64) -> Result<u64, Missing> {
+        let address = || {
+            let module = self.module.filter(|it| {
+                self.core.executable().is_some_and(|program| std::ptr::eq(*it, program))
+            })?;
+            let block = module.headers()?.segments().find(|segment| segment.kind == PT_TLS)?;
+            let aligned = |size: u64| size.checked_next_multiple_of(block.alignment.max(1));
+            let pointer = self.thread.thread_pointer(self.core.architecture)?;
+            Some(match self.core.architecture {
+                Architecture::X86_64 => pointer.wrapping_sub(aligned(block.memory_size)?),
+                Architecture::Aarch64 => pointer.wrapping_add(aligned(16)?),
+            })
+        };
+        let block = address()
+            .ok_or_else(|| Missing::Unsupported("a library's thread-local variables".into()))?;
+        Ok(block.wrapping_add(offset))
+    }
+}
+
+fn x86(code: &[u8]) -> Option<yaxpeax_x86::amd64::Instruction> {
+    yaxpeax_x86::amd64::InstDecoder::default().decode_slice(code).ok()
+}
+
+impl Inspect for Core {
+    fn activations(&self, thread: Thread) -> Vec<Activation<'_>> {
+        let frames = self.stack(thread.unit).frames.iter().enumerate();
+        let activations = frames.map(|(level, frame)| Activation {
+            pc: frame.pc,
+            code: self
+                .space
+                .locate(frame.instruction())
+                .map(|(binary, linked)| (binary.object(), linked)),
+            machine: Box::new(FrameMachine {
+                core: self,
+                thread: &self.notes.threads[thread.unit],
+                frame,
+                is_innermost: level == 0,
+                module: self.space.module_at(frame.instruction()),
+            }),
+        });
+        activations.collect()
+    }
+
+    fn regions(&self, _thread: Thread) -> Vec<Region> {
+        let regions = self.memory.segments().iter().map(|segment| {
+            let rights = [(PF_R, 'r'), (PF_W, 'w'), (PF_X, 'x')];
+            let rights: String = rights
+                .map(|(flag, letter)| if segment.flags & flag == 0 { '-' } else { letter })
+                .iter()
+                .collect();
+            let file = self.notes.mappings.iter().find(|it| it.range.contains(&segment.address));
+            let label = format!("{rights} {}", file.map_or("", |file| &file.path));
+            let present =
+                self.memory.mapping_at(segment.address).map_or(0, |(_, bytes)| bytes.len() as u64);
+            Region::new("host", segment.address, segment.memory_size, label.trim_end())
+                .holding(segment.file_size, present)
+        });
+        regions.collect()
+    }
+
+    fn register_aliases(&self) -> &'static [(&'static str, &'static str)] {
+        match self.architecture {
+            Architecture::X86_64 => &[("pc", "rip"), ("sp", "rsp"), ("fp", "rbp")],
+            Architecture::Aarch64 => &[("fp", "x29"), ("lr", "x30")],
+        }
+    }
+
+    fn locate(&self, _thread: Thread, address: u64) -> Vec<Frame> {
+        let module = self.space.module_at(address).map(|module| module.path.clone());
+        let frames = self.space.locate(address).map(|(binary, linked)| binary.frames(linked));
+        frames
+            .iter()
+            .flat_map(|it| it.iter())
+            .map(|it| Frame { module: module.clone(), ..it.clone() })
+            .collect()
+    }
+
+    fn function_code(&self, _thread: Thread, address: u64) -> Option<FunctionCode> {
+        let function = self.space.locate(address).and_then(|(binary, linked)| {
+            let symbol = binary.object().function_at(linked)?;
+            let start = address.wrapping_sub(linked).wrapping_add(symbol.address);
+            Some(start..start.saturating_add(symbol.size))
+        });
+        let read = |start, size| {
+            let mut bytes = vec![0; size as usize];
+            self.space.over(&self.memory).read(start, &mut bytes).ok().map(|()| bytes)
+        };
+        let loaded = self.space.module_at(address).map(|module| module.range.clone());
+        Some(FunctionCode { loaded, ..FunctionCode::around(address, function, read)? })
+    }
+
+    fn instruction_size(&self, _thread: Thread, code: &[u8]) -> usize {
+        match self.architecture {
+            Architecture::X86_64 => x86(code).map_or(1, |it| it.len().to_const().max(1) as usize),
+            Architecture::Aarch64 => 4,
+        }
+    }
+
+    fn disassemble(
+        &self,
+        _thread: Thread,
+        _address: u64,
+        code: &[&[u8]],
+    ) -> Result<Vec<String>, String> {
+        let arm = yaxpeax_arm::armv8::a64::InstDecoder::default();
+        let text = |code: &&[u8]| match self.architecture {
+            Architecture::X86_64 => x86(code).map(|instruction| instruction.to_string()),
+            Architecture::Aarch64 => {
+                arm.decode(&mut U8Reader::new(code)).ok().map(|it| it.to_string())
+            }
+        };
+        Ok(code.iter().map(|code| text(code).unwrap_or_default()).collect())
+    }
+}

@@ -1,0 +1,111 @@
+//! `wavetrap debug`
+
+mod prompt;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use wavetrap_debugger::Debugger;
+use wavetrap_debugger::dumps::Dumps;
+use wavetrap_report::Style;
+
+use crate::Failure;
+use crate::evidence::Evidence;
+use crate::sources::{SourceMap, Sources};
+use prompt::Prompt;
+
+/// Look inside dumps and cores at a prompt: stacks, variables, registers, memory and code
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Dumps, cores, code objects, logs, or a job's folder
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// A dump or core, as gdb and msDebug take it
+    #[arg(long, short, value_name = "FILE")]
+    core: Vec<PathBuf>,
+
+    /// Run a command; also spelt -ex
+    #[arg(long, value_name = "COMMAND")]
+    ex: Vec<String>,
+
+    /// Run the commands in a file
+    #[arg(long = "command", short = 'x', value_name = "SCRIPT")]
+    scripts: Vec<PathBuf>,
+
+    /// Leave after those commands, with status 2 if one failed
+    #[arg(long)]
+    batch: bool,
+
+    /// Read source files that were built under OLD from NEW
+    #[arg(long, value_name = "OLD=NEW")]
+    source_map: Vec<SourceMap>,
+
+    /// A folder with binaries, debug files or sources that were moved from another machine
+    #[arg(long, value_name = "DIR")]
+    search_path: Vec<PathBuf>,
+}
+
+/// gdb's long options have one dash, which clap would read as a run of short ones.
+pub fn respell(word: std::ffi::OsString) -> std::ffi::OsString {
+    match word.to_str() {
+        Some(option @ ("-ex" | "-batch")) => format!("-{option}").into(),
+        _ => word,
+    }
+}
+
+/// A debugger on whatever dumps are among `paths`.
+pub fn open(
+    paths: &[PathBuf],
+    source_map: &[SourceMap],
+    search_path: &[PathBuf],
+) -> Result<Debugger, Failure> {
+    let sources = Sources::new(source_map, paths, search_path);
+    if paths.is_empty() {
+        return Ok(Debugger::new(None, Box::new(sources), String::new()));
+    }
+    let (report, dumps) = Evidence::gather(paths, search_path)?.open();
+    let verdict = wavetrap_report::text(&report, Style::default(), &sources);
+    let dumps = Dumps::new(dumps, &report.findings).ok_or_else(|| {
+        let problems = report.inputs.iter().flat_map(|input| input.problems.iter().map(|it| format!("{}: {it}\n", input.path)));
+        let names: Vec<_> = paths.iter().take(4).map(|path| path.to_string_lossy()).collect();
+        Failure(format!(
+            "{}{}: there is no dump or core with a thread to look at; `wavetrap explain` says what there is",
+            problems.take(8).collect::<String>(),
+            names.join(", ")
+        ))
+    })?;
+    Ok(Debugger::new(Some(dumps), Box::new(sources), verdict))
+}
+
+/// The lines of `-ex` and `-x`, in the order in which they were given.
+fn commands(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<Vec<String>, Failure> {
+    let places = |id| matches.indices_of(id).into_iter().flatten();
+    let mut texts: Vec<(usize, String)> = places("ex").zip(arguments.ex.clone()).collect();
+    for (place, path) in places("scripts").zip(&arguments.scripts) {
+        let script = std::fs::read(path).map_err(|error| {
+            Failure(format!("{}: cannot be read: {error}; check the path", path.display()))
+        })?;
+        texts.push((
+            place,
+            String::from_utf8_lossy(&script).trim_start_matches('\u{feff}').to_owned(),
+        ));
+    }
+    texts.sort_by_key(|(place, _)| *place);
+    Ok(texts.iter().flat_map(|(_, text)| text.lines()).map(str::to_owned).collect())
+}
+
+pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<ExitCode, Failure> {
+    let commands = commands(arguments, matches)?;
+    let paths = [arguments.core.clone(), arguments.paths.clone()].concat();
+    let mut prompt = Prompt::new(open(&paths, &arguments.source_map, &arguments.search_path)?)?;
+    prompt.greet();
+    prompt.run_all(commands.into_iter(), arguments.batch);
+    if !arguments.batch && std::io::stdin().is_terminal() {
+        prompt.converse()?;
+    } else if !arguments.batch {
+        prompt.run_all(std::io::stdin().lines().map_while(Result::ok), false);
+    }
+    prompt.finish(arguments.batch)
+}
