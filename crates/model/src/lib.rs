@@ -2,11 +2,13 @@
 //!
 //! Readers report [`Facts`] and open [`Target`]s. The analysis turns those into a [`Report`].
 
+mod comparison;
 mod event;
 mod facts;
 mod fields;
 mod frame;
 mod kind;
+mod maps;
 mod process;
 mod ranks;
 mod report;
@@ -15,6 +17,7 @@ mod target;
 mod wait;
 mod words;
 
+pub use comparison::{Comparison, Difference};
 pub use event::{
     Access, Collective, Event, Evidence, HeldPointer, Kernel, RelatedStack, Signal, Witness,
 };
@@ -22,6 +25,7 @@ pub use facts::{Facts, Sample};
 pub use fields::{Fields, Value};
 pub use frame::{Frame, Frames, base_name};
 pub use kind::Kind;
+pub use maps::{JobNode, LaneClass, MappedUnit, Picture, UnitMap};
 pub use process::ProcessId;
 pub use ranks::RankSet;
 pub use report::{Finding, Group, Input, Occurrence, PassedOver, Report, Role};

@@ -1,6 +1,9 @@
 //! The analysis's answer, before any view has formatted it.
 
-use crate::{Event, Fields, Frame, Frames, Kernel, ProcessId, RankSet, Wait};
+use crate::{
+    Comparison, Event, Fields, Frame, Frames, JobNode, Kernel, Picture, ProcessId, RankSet,
+    UnitMap, Wait,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -101,6 +104,13 @@ pub struct Report {
     pub inputs: Vec<Input>,
     pub passed_over: PassedOver,
     pub next_steps: Vec<String>,
+    pub comparisons: Vec<Comparison>,
+    /// Every rank that the job is known to have.
+    pub ranks: RankSet,
+    pub nodes: Vec<JobNode>,
+    /// These two are made only for a page.
+    pub unit_maps: Vec<UnitMap>,
+    pub pictures: Vec<Picture>,
 }
 
 impl Report {
