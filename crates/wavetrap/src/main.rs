@@ -22,6 +22,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Explain(commands::explain::Arguments),
+    Run(commands::run::Arguments),
     Stacks(commands::stacks::Arguments),
     Debug(commands::debug::Arguments),
     Symbolize(commands::symbolize::Arguments),
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
             matches.subcommand_matches("debug").unwrap_or(&matches),
         ),
         Command::Explain(arguments) => commands::explain::run(&arguments),
+        Command::Run(arguments) => commands::run::run(&arguments),
         Command::Stacks(arguments) => commands::stacks::run(&arguments),
         Command::Symbolize(arguments) => commands::symbolize::run(&arguments),
         Command::Wse(arguments) => commands::wse::run(&arguments),

@@ -1,6 +1,7 @@
 //! AMD GPUs.
 
 mod agent;
+mod arming;
 mod bundle;
 mod chip;
 mod dump;
@@ -11,12 +12,12 @@ mod stop;
 #[cfg(test)]
 mod testing;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_model::{Event, Frame, Wait};
-use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
+use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "amd";
 /// The `e_machine` of its code objects and of the GPU's half of a core.
@@ -67,6 +68,18 @@ impl Vendor for Amd {
 
     fn advice(&self, event: &Event) -> Vec<String> {
         log::advice(event)
+    }
+
+    fn arm(&self, capture: &Capture, arming: &mut Arming) {
+        arming::arm(capture, arming);
+    }
+
+    fn device_variables(&self) -> &'static [&'static str] {
+        arming::DEVICE_VARIABLES
+    }
+
+    fn device_half(&self, pid: u32, host: &str, dumps: &Path) -> Option<PathBuf> {
+        arming::device_half(pid, host, dumps)
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

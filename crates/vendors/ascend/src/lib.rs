@@ -1,5 +1,6 @@
 //! Huawei Ascend NPUs.
 
+mod arming;
 mod cause;
 mod core_id;
 mod dump;
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 use wavetrap_binary::Elf;
 use wavetrap_logs::{Block, Grammar};
 use wavetrap_model::{Event, Frame, Kind, Value, Wait, Witness, base_name};
-use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
+use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "ascend";
 /// The `e_machine` of its kernels and its dumps.
@@ -32,6 +33,14 @@ impl Vendor for Ascend {
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         vec![Box::<log::RuntimeLog>::default(), sanitizer::Report::grammar()]
+    }
+
+    fn arm(&self, capture: &Capture, arming: &mut Arming) {
+        arming::arm(capture, arming);
+    }
+
+    fn device_variables(&self) -> &'static [&'static str] {
+        arming::DEVICE_VARIABLES
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

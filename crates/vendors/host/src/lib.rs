@@ -1,5 +1,6 @@
 //! Host processes.
 
+mod arming;
 mod code;
 mod dump;
 mod locate;
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_model::{Event, Facts, Frame, Input, Wait};
-use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
+use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = wavetrap_model::HOST;
 
@@ -30,6 +31,10 @@ impl Vendor for Host {
 
     fn advice(&self, event: &Event) -> Vec<String> {
         log::advice(event)
+    }
+
+    fn arm(&self, capture: &Capture, arming: &mut Arming) {
+        arming::arm(capture, arming);
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

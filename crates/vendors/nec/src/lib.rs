@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_model::{Event, Frame, Wait, base_name};
-use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
+use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nec";
 const EM_VE: u16 = 251;
@@ -33,6 +33,16 @@ impl Vendor for Nec {
 
     fn advice(&self, event: &Event) -> Vec<String> {
         log::advice(event)
+    }
+
+    fn arm(&self, capture: &Capture, arming: &mut Arming) {
+        if capture.precise {
+            arming.set("VE_ADVANCEOFF", "YES", "a VE runs its instructions in order");
+        }
+    }
+
+    fn device_variables(&self) -> &'static [&'static str] {
+        &["VE_NODE_NUMBER"]
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

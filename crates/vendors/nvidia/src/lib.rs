@@ -1,5 +1,6 @@
 //! NVIDIA GPUs.
 
+mod arming;
 mod cubin;
 mod dump;
 mod exception;
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_model::{Event, Frame, Wait};
-use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, Vendor};
+use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nvidia";
 const EM_CUDA: u16 = 190;
@@ -67,6 +68,18 @@ impl Vendor for Nvidia {
 
     fn advice(&self, event: &Event) -> Vec<String> {
         log::advice(event)
+    }
+
+    fn arm(&self, capture: &Capture, arming: &mut Arming) {
+        arming::arm(capture, arming);
+    }
+
+    fn device_variables(&self) -> &'static [&'static str] {
+        arming::DEVICE_VARIABLES
+    }
+
+    fn trigger_dump(&self, pid: u32) -> bool {
+        arming::trigger(pid)
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

@@ -2,6 +2,7 @@
 
 pub mod debug;
 pub mod explain;
+pub mod run;
 pub mod stacks;
 pub mod symbolize;
 pub mod wse;
