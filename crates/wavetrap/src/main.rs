@@ -26,6 +26,7 @@ enum Command {
     Stacks(commands::stacks::Arguments),
     Debug(commands::debug::Arguments),
     Symbolize(commands::symbolize::Arguments),
+    Doctor(commands::doctor::Arguments),
     Wse(commands::wse::Arguments),
 }
 
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
             &arguments,
             matches.subcommand_matches("debug").unwrap_or(&matches),
         ),
+        Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::Explain(arguments) => commands::explain::run(&arguments),
         Command::Run(arguments) => commands::run::run(&arguments),
         Command::Stacks(arguments) => commands::stacks::run(&arguments),

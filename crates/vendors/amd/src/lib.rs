@@ -3,6 +3,7 @@
 mod agent;
 mod arming;
 mod bundle;
+mod check;
 mod chip;
 mod dump;
 mod isa;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_model::{Event, Frame, Wait};
+use wavetrap_vendor::check::{Check, Node, Purpose};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "amd";
@@ -88,6 +90,14 @@ impl Vendor for Amd {
 
     fn is_container(&self, head: &[u8]) -> bool {
         bundle::is_bundle(head)
+    }
+
+    fn check_node(&self, node: &Node) -> Vec<Check> {
+        check::node(node)
+    }
+
+    fn check_build(&self, file: &InputFile, purpose: Purpose) -> Vec<Check> {
+        check::build(file, purpose)
     }
 
     fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {

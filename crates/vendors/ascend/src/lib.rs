@@ -1,5 +1,6 @@
 //! Huawei Ascend NPUs.
 
+pub mod acl_json;
 mod arming;
 mod cause;
 mod core_id;

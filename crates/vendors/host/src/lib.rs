@@ -1,6 +1,7 @@
 //! Host processes.
 
 mod arming;
+mod check;
 mod code;
 mod dump;
 mod locate;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_model::{Event, Facts, Frame, Input, Wait};
+use wavetrap_vendor::check::{Check, Node, Purpose};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = wavetrap_model::HOST;
@@ -39,6 +41,14 @@ impl Vendor for Host {
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {
         dump::open_all(cores, context)
+    }
+
+    fn check_node(&self, node: &Node) -> Vec<Check> {
+        check::node(node)
+    }
+
+    fn check_build(&self, file: &InputFile, _: Purpose) -> Vec<Check> {
+        check::build(file)
     }
 
     fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {

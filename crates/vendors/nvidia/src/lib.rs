@@ -1,6 +1,7 @@
 //! NVIDIA GPUs.
 
 mod arming;
+mod check;
 mod cubin;
 mod dump;
 mod exception;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_model::{Event, Frame, Wait};
+use wavetrap_vendor::check::{Check, Node};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nvidia";
@@ -93,6 +95,10 @@ impl Vendor for Nvidia {
 
     fn is_container(&self, head: &[u8]) -> bool {
         fatbin::is_fatbin(head)
+    }
+
+    fn check_node(&self, node: &Node) -> Vec<Check> {
+        check::node(node)
     }
 
     fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {

@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod debug;
+pub mod doctor;
 pub mod explain;
 pub mod run;
 pub mod stacks;

@@ -3,6 +3,7 @@
 mod amd;
 mod ascend;
 mod corpus_logs;
+mod doctor;
 mod host_cores;
 mod inputs;
 mod live;
