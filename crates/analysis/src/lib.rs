@@ -16,15 +16,17 @@ mod roles;
 mod roster;
 mod sanitizers;
 mod signature;
+mod unit_maps;
 mod wording;
 
 use wavetrap_model::{
-    Event, Facts, Finding, Frame, Kind, ProcessId, Report, Role, Target, Wait, Witness,
+    Event, Facts, Finding, Frame, Kind, ProcessId, RankSet, Report, Role, Target, Wait, Witness,
 };
 
 use incident::Incident;
 use roster::Roster;
 pub use signature::is_current as is_current_signature;
+pub use unit_maps::unit_maps;
 
 /// What only a vendor knows.
 pub trait Knowledge {
@@ -106,7 +108,10 @@ pub fn explain(
         findings.splice(first_remark..first_remark, note);
     }
     let next_steps = next_steps(&findings, vendors);
-    Report { findings, groups, next_steps, ..Report::default() }
+    let (mut ranks, nodes) = (roster.ranks.clone(), roster.nodes(&facts.nodes));
+    let last = facts.job_size.and_then(|size| size.checked_sub(1));
+    ranks |= &last.map(|last| (0..=last.min(RankSet::MAX_RANK)).into()).unwrap_or_default();
+    Report { findings, groups, next_steps, ranks, nodes, ..Report::default() }
 }
 
 fn next_steps(findings: &[Finding], vendors: &dyn Knowledge) -> Vec<String> {

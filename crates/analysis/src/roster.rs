@@ -1,7 +1,9 @@
 //! Who is who: ties ranks, pids, hosts and devices together across files.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetrap_model::{Event, Facts, Fields, ProcessId, RankSet, base_name};
+use wavetrap_model::{Event, Facts, Fields, JobNode, ProcessId, RankSet, base_name};
 
 /// One of the names that pick out a process.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -138,6 +140,20 @@ impl Roster {
         {
             devices.into_iter().for_each(|device| event.device.complete(device));
         }
+    }
+
+    /// Every host that was named, with its ranks. Those `of_job` are listed already.
+    pub fn nodes(&self, of_job: &[JobNode]) -> Vec<JobNode> {
+        if !of_job.is_empty() {
+            return of_job.to_vec();
+        }
+        let mut nodes: BTreeMap<&str, RankSet> = BTreeMap::new();
+        for (process, _) in &self.entries {
+            if let Some(host) = process.short_host() {
+                nodes.entry(host).or_default().extend(process.rank);
+            }
+        }
+        nodes.into_iter().map(|(name, ranks)| JobNode { name: name.to_owned(), ranks }).collect()
     }
 
     fn namesakes(&self, process: &ProcessId) -> impl Iterator<Item = &(ProcessId, Fields)> {

@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetrap_model::{Facts, Fields, Frames, HOST, Input, ProcessId, RankSet, Sample, counted};
+use wavetrap_model::{
+    Facts, Fields, Frames, HOST, Input, JobNode, ProcessId, RankSet, Sample, counted,
+};
 
 use crate::reply::Record;
 use crate::{Job, Selection, Snapshot};
@@ -125,6 +127,10 @@ impl Merge {
             });
         }
         self.identify(&mut facts);
+        let heard = self.nodes.into_values();
+        let heard = heard.map(|it| (it.name, it.ranks.iter().map(|row| row.0).collect()));
+        let named = job.nodes.iter().map(|name| (name.clone(), RankSet::new()));
+        facts.nodes = heard.chain(named).map(|(name, ranks)| JobNode { name, ranks }).collect();
         // Each is shown after the job's name.
         let name = format!("{}: ", job.name);
         let problems =

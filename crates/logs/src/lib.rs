@@ -2,6 +2,7 @@
 
 mod block;
 mod collectives;
+mod excerpt;
 mod file_name;
 pub mod gdb;
 mod grammar;
@@ -16,6 +17,7 @@ mod wrap;
 
 pub use block::{Block, Step};
 pub use collectives::advice as collective_advice;
+pub use excerpt::excerpt;
 pub use file_name::speaker as speaker_of_file;
 pub use grammar::{Grammar, Line, Records, Rule, Rules, Speaker};
 #[doc(hidden)]

@@ -11,7 +11,7 @@ use crate::wrap::Unwrapper;
 use crate::{Grammar, Line, Speaker, file_name, prefix, text};
 
 /// Also the longest line that is read in one piece.
-const BLOCK: usize = 256 << 10;
+pub const BLOCK: usize = 256 << 10;
 /// Every line this near the start is parsed, to learn who is in the job.
 const CENSUS: u64 = 2 << 20;
 
@@ -33,11 +33,8 @@ impl LogReader {
     }
 
     /// Reads a log to its end. After an error, `facts` has all that came before it.
-    pub fn read(&self, path: &str, mut log: impl Read, facts: &mut Facts) -> io::Result<()> {
-        let mut mark = Vec::new();
-        log.by_ref().take(32).read_to_end(&mut mark)?;
-        let order = text::utf16_order(&mark);
-        let log = io::Cursor::new(mark).chain(log);
+    pub fn read(&self, path: &str, log: impl Read, facts: &mut Facts) -> io::Result<()> {
+        let mut log = text::as_utf8(log)?;
         let mut scan = Scan {
             triggers: &self.triggers,
             grammars: (self.new_grammars)(),
@@ -51,13 +48,17 @@ impl LogReader {
             layout: Layout::Plain,
             line_end: b'\n',
         };
-        let outcome = match order {
-            Some(order) => scan.stream(&mut text::Utf16::new(log, order)),
-            None => scan.stream(&mut { log }),
-        };
+        let outcome = scan.stream(&mut log);
         scan.finish();
         outcome
     }
+}
+
+/// Only in a short log without a newline does a carriage return end a line.
+pub fn line_end(head: &[u8]) -> u8 {
+    let text = head.trim_ascii_end();
+    let has_only_returns = memchr(b'\n', text).is_none() && text.contains(&b'\r');
+    if has_only_returns && head.len() < BLOCK / 2 { b'\r' } else { b'\n' }
 }
 
 enum Layout {
@@ -106,9 +107,7 @@ impl Scan<'_> {
     }
 
     fn detect_layout(&mut self, head: &[u8]) {
-        if memchr(b'\n', head.trim_ascii_end()).is_none() && head.len() < BLOCK / 2 {
-            self.line_end = if head.trim_ascii_end().contains(&b'\r') { b'\r' } else { b'\n' };
-        }
+        self.line_end = line_end(head);
         if text::is_container_log(head) {
             self.layout = Layout::Container;
         } else if let Some(unwrapper) = Unwrapper::detect(&text::decode(head)) {

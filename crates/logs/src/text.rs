@@ -49,6 +49,18 @@ pub fn utf16_order(head: &[u8]) -> Option<UnitReader> {
     order.map(|(_, read)| read)
 }
 
+/// The stream itself, unless it is UTF-16.
+pub fn as_utf8<'a>(mut log: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let mut mark = Vec::new();
+    log.by_ref().take(32).read_to_end(&mut mark)?;
+    let order = utf16_order(&mark);
+    let log = io::Cursor::new(mark).chain(log);
+    Ok(match order {
+        Some(order) => Box::new(Utf16::new(log, order)),
+        None => Box::new(log),
+    })
+}
+
 /// Turns a UTF-16 stream into UTF-8.
 pub struct Utf16<R> {
     source: R,

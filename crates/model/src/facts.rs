@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    CollectiveTrace, Event, Evidence, Fields, Frames, Kernel, ProcessId, RankSet, Sighting,
+    CollectiveTrace, Event, Evidence, Fields, Frames, JobNode, Kernel, ProcessId, RankSet, Sighting,
 };
 
 /// Some threads, waves or lanes of one process that have the same stack.
@@ -45,6 +45,8 @@ pub struct Facts {
     pub reports: u64,
     pub samples: Vec<Sample>,
     pub traces: Vec<CollectiveTrace>,
+    /// All the nodes of a live job, of whose ranks only some may be identified.
+    pub nodes: Vec<JobNode>,
     /// The number of ranks, where the evidence states it.
     pub job_size: Option<u32>,
     /// The log's collector left out lines, so a rank's silence means nothing.

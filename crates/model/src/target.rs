@@ -104,6 +104,8 @@ pub struct ThreadStack<'a> {
     /// The first of them.
     pub thread: Thread,
     pub count: u64,
+    /// Their mask, where units have lanes.
+    pub lanes: Option<u64>,
     /// The PC, then the return addresses.
     pub pcs: &'a [u64],
     /// What they are doing, where that is recorded: `waiting at a block barrier`.

@@ -1,5 +1,7 @@
 //! Colour and length on a terminal.
 
+use std::borrow::Cow;
+
 use crate::MergeBy;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,9 +52,26 @@ impl Style {
 pub fn printable(text: &str) -> String {
     let safe = |character: char| match character {
         '\t' | '\n' | '\r' => ' ',
-        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
-        _ if character.is_control() => '\u{fffd}',
+        _ if steers(character) => '\u{fffd}',
         _ => character,
     };
     text.chars().map(safe).collect()
+}
+
+/// JSON escapes only the first 32 control characters, and a terminal acts on others too.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    let needs_escape = |character: char| character >= '\x7f' && steers(character);
+    if !json.contains(needs_escape) {
+        return json.into();
+    }
+    let escaped = |character: char| match needs_escape(character) {
+        true => format!("\\u{:04x}", u32::from(character)),
+        false => character.to_string(),
+    };
+    json.chars().map(escaped).collect()
+}
+
+/// Control characters, and those that reorder the text after them or break its line.
+fn steers(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

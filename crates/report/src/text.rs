@@ -11,21 +11,10 @@ const WIDTH: usize = 160;
 
 pub fn text(report: &Report, style: Style, around: &dyn Surroundings) -> String {
     let mut page = Page { lines: Vec::new(), style, around };
-    let (headline, rest) = match report.findings.split_first() {
-        Some((first, rest)) if report.found_failure() || first.event.kind == Kind::Hang => {
-            (Some(first), rest)
-        }
-        _ => (None, &report.findings[..]),
-    };
+    let (headline, rest) = headline(report);
     match headline {
         Some(finding) => page.finding(finding),
-        None if report.findings.iter().any(Finding::is_accepted) => {
-            page.lines.push(style.bold("no new failure found"))
-        }
-        None if report.inputs.iter().all(|input| input.problems.is_empty()) => {
-            page.lines.push(style.bold("no failure found"))
-        }
-        None => page.lines.push(style.bold("no failure found in what could be read")),
+        None => page.lines.push(style.bold(all_clear(report))),
     }
     for (role, title) in
         [(Role::Cause, "other causes"), (Role::Consequence, "consequences"), (Role::Note, "notes")]
@@ -49,6 +38,26 @@ pub fn text(report: &Report, style: Style, around: &dyn Surroundings) -> String 
     }
     page.footer(report, headline);
     page.lines.join("\n") + "\n"
+}
+
+/// The finding that leads, if anything failed, and the others.
+pub fn headline(report: &Report) -> (Option<&Finding>, &[Finding]) {
+    match report.findings.split_first() {
+        Some((first, rest)) if report.found_failure() || first.event.kind == Kind::Hang => {
+            (Some(first), rest)
+        }
+        _ => (None, &report.findings),
+    }
+}
+
+pub fn all_clear(report: &Report) -> &'static str {
+    if report.findings.iter().any(Finding::is_accepted) {
+        "no new failure found"
+    } else if report.inputs.iter().all(|input| input.problems.is_empty()) {
+        "no failure found"
+    } else {
+        "no failure found in what could be read"
+    }
 }
 
 struct Page<'a> {
@@ -78,7 +87,7 @@ impl Page<'_> {
         let summary = printable(&finding.summary);
         let summary =
             if finding.role == Role::Cause { style.alarm(&summary) } else { style.bold(&summary) };
-        self.lines.push(summary + &printable(&whereabouts(finding)));
+        self.lines.push(summary + &printable(&in_brackets(&whereabouts(finding))));
         let start = self.lines.len();
         if let Some(message) = words(finding) {
             self.indented(&message);
@@ -87,9 +96,8 @@ impl Page<'_> {
         // A lone name or address is in the summary, or in the line with the PC.
         let is_said = matches!(&event.frames[..], [only] if only.file.is_none() && only.function_offset.or(only.offset).is_none());
         self.lines.extend(rows.into_iter().filter(|_| !is_said).map(|row| format!("  {row}")));
-        for line in
-            [units(event), particulars(finding), arguments(event, style)].into_iter().flatten()
-        {
+        let arguments = arguments(event, style).map(|list| format!("arguments: {list}"));
+        for line in [units(event), particulars(finding), arguments].into_iter().flatten() {
             self.indented(&line);
         }
         // A sanitizer's notes name its other places.
@@ -157,7 +165,7 @@ impl Page<'_> {
             let line = line.map_or(String::new(), |place| {
                 if is_plain { format!("  ({place})") } else { format!(" at {place}") }
             });
-            let place = if is_plain { String::new() } else { whereabouts(finding) };
+            let place = if is_plain { String::new() } else { in_brackets(&whereabouts(finding)) };
             self.indented(&format!("{}{line}{place}", finding.summary));
             let remark = words(finding).or(finding
                 .event
@@ -260,8 +268,8 @@ impl Page<'_> {
     }
 }
 
-/// `  (node12, device 5, H100)`. Nothing, where the occurrences do not share it.
-fn whereabouts(finding: &Finding) -> String {
+/// `node12`, `device 5`, `H100`. Nothing, where the occurrences do not share it.
+pub fn whereabouts(finding: &Finding) -> Vec<String> {
     let event = &finding.event;
     let mut parts = match &finding.hosts[..] {
         hosts if hosts.len() <= 3 => hosts.to_vec(),
@@ -276,10 +284,14 @@ fn whereabouts(finding: &Finding) -> String {
     if finding.occurrences.iter().all(|occurrence| occurrence.device == finding.event.device) {
         parts.extend(device(&finding.event.device));
     }
+    parts
+}
+
+fn in_brackets(parts: &[String]) -> String {
     if parts.is_empty() { String::new() } else { format!("  ({})", parts.join(", ")) }
 }
 
-fn device(device: &Fields) -> Vec<String> {
+pub fn device(device: &Fields) -> Vec<String> {
     let part = |(name, value)| match name {
         "name" => Some(format!("{value}")),
         "ordinal" => Some(format!("device {value}")),
@@ -292,13 +304,13 @@ fn device(device: &Fields) -> Vec<String> {
 }
 
 /// The failure's own words, unless the summary has said them.
-fn words(finding: &Finding) -> Option<String> {
+pub fn words(finding: &Finding) -> Option<String> {
     let event = &finding.event;
     let is_wait = event.witness == Witness::Waited || event.kind == Kind::CollectiveTimeout;
     event.message.clone().filter(|message| !is_wait && !finding.summary.contains(message))
 }
 
-fn units(event: &Event) -> Option<String> {
+pub fn units(event: &Event) -> Option<String> {
     let first = event.units.first()?;
     Some(match event.unit_count.saturating_sub(1) {
         0 => first.to_string(),
@@ -307,7 +319,7 @@ fn units(event: &Event) -> Option<String> {
 }
 
 /// The vendor's name for the failure, and the addresses.
-fn particulars(finding: &Finding) -> Option<String> {
+pub fn particulars(finding: &Finding) -> Option<String> {
     let event = &finding.event;
     let is_said = |detail: &&String| {
         finding.summary.contains(*detail)
@@ -340,14 +352,14 @@ fn particulars(finding: &Finding) -> Option<String> {
     Some(parts.join("; ")).filter(|line| !line.is_empty())
 }
 
-fn arguments(event: &Event, style: Style) -> Option<String> {
+pub fn arguments(event: &Event, style: Style) -> Option<String> {
     let missing = event
         .arguments
         .iter()
         .map(|argument| argument.value.as_ref().err())
         .collect::<Option<Vec<_>>>();
     if let Some(reasons) = missing {
-        return reasons.first().map(|reason| format!("arguments: {reason}"));
+        return reasons.first().map(ToString::to_string);
     }
     let shown = event.arguments.iter().map(|argument| {
         let value = argument.value.clone().unwrap_or_else(|_| "?".to_owned());
@@ -361,5 +373,5 @@ fn arguments(event: &Event, style: Style) -> Option<String> {
     if shown.len() < event.arguments.len() {
         shown.push(format!("and {} more", event.arguments.len() - shown.len()));
     }
-    Some(format!("arguments: {}", shown.join(", ")))
+    Some(shown.join(", "))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wavetrap_model::{Frame, Group, HOST, RankSet, base_name};
+use wavetrap_model::{Frame, Group, HOST, RankSet, base_name, counted};
 
 /// What makes two frames one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct Node {
     pub parent: Option<usize>,
     pub children: Vec<usize>,
     pub frame: Frame,
+    /// The first of the frames that it merges, with all that is known of it.
+    pub original: Frame,
     pub ranks: RankSet,
     /// The threads that pass through it, in the sample that has the most.
     pub count: u64,
@@ -46,14 +48,14 @@ impl Tree {
             let mut parent = None;
             let unknown = Frame::default();
             let frames = Some(shown(group)).filter(|frames| !frames.is_empty());
-            for frame in frames.unwrap_or_else(|| vec![&unknown]).into_iter().rev() {
-                let frame = merged(frame, by);
+            for original in frames.unwrap_or_else(|| vec![&unknown]).into_iter().rev() {
+                let frame = merged(original, by);
                 // Tools differ in how much of a path they print.
                 let file = frame.file.as_deref().map(|file| base_name(file).to_owned());
                 let module = frame.module.clone().filter(|_| file.is_none());
                 let key =
                     (parent, group.vendor == Some(HOST), Frame { file, module, ..frame.clone() });
-                let index = *known.entry(key).or_insert_with(|| tree.add(parent, frame));
+                let index = *known.entry(key).or_insert_with(|| tree.add(parent, frame, original));
                 tree.nodes[index].pass(group);
                 parent = Some(index);
             }
@@ -73,13 +75,23 @@ impl Tree {
         Self::new(groups, by, |group| group.frames.iter().collect())
     }
 
-    fn add(&mut self, parent: Option<usize>, frame: Frame) -> usize {
+    /// A node, and those below it that all of its threads pass through.
+    pub fn run(&self, first: usize) -> Vec<usize> {
+        let next = |index: &usize| match self.nodes[*index].children[..] {
+            [only] if self.nodes[only].count == self.nodes[*index].count => Some(only),
+            _ => None,
+        };
+        std::iter::successors(Some(first), next).collect()
+    }
+
+    fn add(&mut self, parent: Option<usize>, frame: Frame, original: &Frame) -> usize {
         let index = self.nodes.len();
         parent.map_or(&mut self.roots, |parent| &mut self.nodes[parent].children).push(index);
         self.nodes.push(Node {
             parent,
             children: Vec::new(),
             frame,
+            original: original.clone(),
             ranks: RankSet::new(),
             count: 0,
             rounds: RankSet::new(),
@@ -104,6 +116,17 @@ impl Tree {
 }
 
 impl Node {
+    /// Its ranks, its threads if they are more, and its samples if they are not all `rounds`.
+    pub fn members(&self, rounds: u32) -> Vec<String> {
+        let seen = self.rounds.len();
+        let parts = [
+            (!self.ranks.is_empty()).then(|| self.ranks.describe("rank")),
+            (self.count > self.ranks.len()).then(|| counted(self.count, "thread")),
+            (seen < u64::from(rounds)).then(|| format!("in {seen} of {rounds} samples")),
+        ];
+        parts.into_iter().flatten().collect()
+    }
+
     fn pass(&mut self, group: &Group) {
         self.ranks |= &group.ranks;
         self.is_helper &= group.vendor == Some(HOST) && !group.is_main;

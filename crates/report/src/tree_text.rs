@@ -28,11 +28,7 @@ pub fn rows(groups: &[Group], style: Style, around: &dyn Surroundings) -> Vec<St
         _ => branches(&tree.roots, ""),
     };
     while let Some((first, indent, branch)) = pending.pop() {
-        let next = |index: &usize| match tree.nodes[*index].children[..] {
-            [only] if tree.nodes[only].count == tree.nodes[*index].count => Some(only),
-            _ => None,
-        };
-        let run: Vec<usize> = std::iter::successors(Some(first), next).collect();
+        let run = tree.run(first);
         let below = indent.clone()
             + if branch == "├ " {
                 "│ "
@@ -75,13 +71,7 @@ pub fn rows(groups: &[Group], style: Style, around: &dyn Surroundings) -> Vec<St
 }
 
 fn remarks(node: &Node, starts_run: bool, rounds: u32, style: Style) -> String {
-    let mut parts = Vec::new();
-    if starts_run {
-        parts.extend((!node.ranks.is_empty()).then(|| node.ranks.describe("rank")));
-        parts.extend((node.count > node.ranks.len()).then(|| counted(node.count, "thread")));
-        let seen = node.rounds.len();
-        parts.extend((seen < u64::from(rounds)).then(|| format!("in {seen} of {rounds} samples")));
-    }
+    let mut parts = if starts_run { node.members(rounds) } else { Vec::new() };
     parts.extend(node.states.iter().take(2).map(|state| style.fit(state, 60)));
     parts.join(", ")
 }

@@ -4,6 +4,7 @@ mod accepted;
 mod commands;
 mod evidence;
 mod output;
+mod page;
 mod sources;
 mod vendors;
 

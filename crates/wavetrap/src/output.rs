@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use wavetrap_model::Report;
-use wavetrap_report::{MergeBy, Style};
+use wavetrap_report::{MergeBy, Style, Surroundings, printable_json};
 
 use crate::Failure;
 use crate::accepted::AcceptedOptions;
+use crate::page::own_names;
 use crate::sources::{SourceMap, Sources};
 
 #[derive(clap::Args)]
@@ -24,6 +25,14 @@ pub struct ReportOptions {
     /// Merge stacks into one tree by source line, or only by function
     #[arg(long, value_parser = ["line", "function"], default_value = "line")]
     pub by: String,
+
+    /// Also write the report as one self-contained web page
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+
+    /// Leave source text, log context, folders, and user and host names out of every output
+    #[arg(long)]
+    pub redact: bool,
 
     /// Also write the merged stacks for Graphviz or STAT's viewer
     #[arg(long, value_name = "FILE")]
@@ -54,27 +63,34 @@ impl ReportOptions {
     pub fn write(&self, report: &Report, evidence: &[PathBuf]) -> Result<ExitCode, Failure> {
         let sources = Sources::new(&self.source_map, evidence, &self.search_path);
         let mut report = report.clone();
-        self.dot.iter().chain(&self.sarif).try_for_each(|path| self.accepted.protect(path))?;
+        let inputs: Vec<PathBuf> = report.inputs.iter().map(|it| it.path.clone().into()).collect();
+        let mut files = [&self.html, &self.dot, &self.sarif].into_iter().flatten();
+        files.try_for_each(|path| self.accepted.protect(path))?;
         self.accepted.apply(&mut report)?;
         let advice = report.findings.first().and_then(|finding| {
             let written = |path: &str| std::fs::metadata(path).ok()?.modified().ok();
             let failed_at = finding.event.evidence.first().and_then(|place| written(&place.path));
             sources.advice(finding.source.as_ref()?, failed_at)
         });
-        report.next_steps.extend(advice);
+        report.next_steps.extend(advice.filter(|_| !self.redact));
+        let redacted = self.redact.then(|| own_names(evidence).redact(&mut report, &sources));
+        let around: &dyn Surroundings = redacted.as_ref().map_or(&sources, |it| it);
         let by = if self.by == "function" { MergeBy::Function } else { MergeBy::Line };
         let style = Style { colour: colour(), full: self.full, by };
+        if let Some(path) = &self.html {
+            save(path, &wavetrap_report::html(&report, style, around), &inputs)?;
+        }
         if let Some(path) = &self.dot {
-            save(path, &wavetrap_report::dot(&report, style), &report)?;
+            save(path, &wavetrap_report::dot(&report, style), &inputs)?;
         }
         if let Some(path) = &self.sarif {
             let root = std::env::current_dir().unwrap_or_default();
-            save(path, &format!("{:#}\n", wavetrap_report::sarif(&report, &root)), &report)?;
+            save(path, &format!("{:#}\n", wavetrap_report::sarif(&report, &root)), &inputs)?;
         }
         let text = if self.json {
-            format!("{:#}\n", wavetrap_report::json(&report, style, &sources))
+            format!("{:#}\n", wavetrap_report::json(&report, style, around))
         } else {
-            wavetrap_report::text(&report, style, &sources)
+            wavetrap_report::text(&report, style, around)
         };
         print(&text)?;
         Ok(ExitCode::from(u8::from(self.check && report.found_failure())))
@@ -82,18 +98,18 @@ impl ReportOptions {
 }
 
 /// Writes a view to a file, unless that file is itself evidence.
-pub fn save(path: &Path, text: &str, report: &Report) -> Result<(), Failure> {
+pub fn save(path: &Path, text: &str, inputs: &[PathBuf]) -> Result<(), Failure> {
     let target = path.canonicalize().ok();
-    let is_it = |input: &str| target.is_some() && Path::new(input).canonicalize().ok() == target;
-    if report.inputs.iter().any(|input| is_it(&input.path)) {
-        return Err(Failure(format!(
-            "{}: this is one of the inputs; name another file",
-            path.display()
-        )));
+    if target.is_some() && inputs.iter().any(|input| input.canonicalize().ok() == target) {
+        return Err(is_an_input(path));
     }
     std::fs::write(path, text).map_err(|error| {
         Failure(format!("{}: cannot be written: {error}; name another file", path.display()))
     })
+}
+
+pub fn is_an_input(path: &Path) -> Failure {
+    Failure(format!("{}: this is one of the inputs; name another file", path.display()))
 }
 
 /// Whether stdout takes colour.
@@ -107,7 +123,7 @@ pub fn colour() -> bool {
 /// Writes to stdout. A reader that has stopped listening, such as `head`, is no error.
 pub fn print(text: &str) -> Result<(), Failure> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(printable_json(text).as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure(format!("cannot write the report: {error}")))
         }

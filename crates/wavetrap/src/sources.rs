@@ -1,7 +1,7 @@
 //! Source text. Evidence can name any path, so only folders that the user pointed at are read.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,10 +10,11 @@ use std::time::{Duration, SystemTime};
 
 use wavetrap_analysis::Knowledge;
 use wavetrap_model::{Frame, shell_word};
-use wavetrap_report::Surroundings;
+use wavetrap_report::{Excerpt, Surroundings};
 
 use crate::vendors::AllVendors;
 
+const LINES_AROUND: usize = 4;
 const LARGEST_SOURCE: u64 = 32 << 20;
 
 #[derive(Clone, Debug)]
@@ -120,6 +121,19 @@ impl Surroundings for Sources {
         let index = frame.line?.checked_sub(1)? as usize;
         Some(self.lines(frame.file.as_deref()?)?.get(index)?.trim().to_owned())
             .filter(|text| !text.is_empty())
+    }
+
+    fn source_excerpt(&self, frame: &Frame) -> Option<Excerpt> {
+        let (lines, index) =
+            (self.lines(frame.file.as_deref()?)?, frame.line?.checked_sub(1)? as usize);
+        lines.get(index)?;
+        let numbered = (1..).zip(lines.iter()).take(index + LINES_AROUND + 1);
+        let near = numbered.skip(index.saturating_sub(LINES_AROUND));
+        Some(near.map(|(number, line)| (number, line.clone())).collect())
+    }
+
+    fn log_excerpt(&self, path: &str, cited: &BTreeSet<u64>) -> Result<Excerpt, String> {
+        crate::evidence::log_excerpt(path, cited)
     }
 
     fn is_runtime_frame(&self, frame: &Frame) -> bool {

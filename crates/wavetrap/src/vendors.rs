@@ -2,7 +2,7 @@
 
 use wavetrap_analysis::Knowledge;
 use wavetrap_logs::LogReader;
-use wavetrap_model::{Event, Frame, HOST, Kind, Wait};
+use wavetrap_model::{Event, Frame, HOST, Kind, Picture, Wait};
 use wavetrap_vendor::Vendor;
 
 pub const VENDORS: &[&dyn Vendor] = &[
@@ -20,6 +20,11 @@ pub fn log_reader() -> LogReader {
         let of_vendors = VENDORS.iter().flat_map(|vendor| vendor.grammars());
         of_vendors.chain(wavetrap_logs::grammars()).collect()
     }))
+}
+
+pub fn pictures(event: &Event) -> Vec<Picture> {
+    let own = VENDORS.iter().filter(|vendor| Some(vendor.name()) == event.vendor);
+    own.flat_map(|vendor| vendor.pictures(event)).collect()
 }
 
 pub struct AllVendors;

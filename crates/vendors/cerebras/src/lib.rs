@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use wavetrap_binary::Elf;
 use wavetrap_debuginfo::CodeObject;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Facts, Frame, Input};
+use wavetrap_model::{Event, Facts, Frame, Input, Picture};
 use wavetrap_vendor::{Context, DeviceCode, InputFile, Opened, PlainCode, Vendor};
 
 pub use simulation::Simulation;
@@ -82,6 +82,10 @@ impl Vendor for Cerebras {
 
     fn locate(&self, events: &mut [&mut Event], context: &Context) {
         explain::locate(events, context);
+    }
+
+    fn pictures(&self, event: &Event) -> Vec<Picture> {
+        explain::pictures(event).unwrap_or_default()
     }
 
     fn is_runtime_frame(&self, frame: &Frame) -> bool {

@@ -29,6 +29,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         }
         paths.push(STDIN.into());
     }
-    let report = Evidence::gather(&paths, &arguments.report.search_path)?.explain();
+    let evidence = Evidence::gather(&paths, &arguments.report.search_path)?;
+    let report = evidence.explain_with(arguments.report.html.is_some());
     arguments.report.write(&report, &paths)
 }

@@ -78,7 +78,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
                     .into(),
             ));
         }
-        return report.write(&Evidence::gather(targets, &report.search_path)?.explain(), targets);
+        let evidence = Evidence::gather(targets, &report.search_path)?;
+        return report.write(&evidence.explain_with(report.html.is_some()), targets);
     }
     let job = arguments.job(&pids, &options).map_err(Failure)?;
     let collector = || collector(arguments.collector.as_deref(), &job, &options);

@@ -9,11 +9,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::json;
-use wavetrap_model::Frame;
-use wavetrap_report::{frame_json, printable};
+use wavetrap_model::{Frame, base_name};
+use wavetrap_report::{Block, Listing, frame_json, printable};
+use wavetrap_vendor::Function;
 
 use crate::Failure;
-use crate::output::print;
+use crate::output::{print, save};
+use crate::page::{PageOptions, render};
 use lookup::{Answer, Objects};
 
 /// Give the function, source line and inline chain of addresses in any vendor's code
@@ -39,6 +41,9 @@ pub struct Arguments {
     /// Write the answers as JSON
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    page: PageOptions,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
@@ -52,14 +57,21 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         }
     };
     let mut all_understood = true;
+    let mut blocks = Vec::new();
+    let mut left_out = 0;
     if arguments.list {
         print(&listing(&objects, arguments.json))?;
+        blocks = listing_blocks(&objects, &mut left_out);
     } else {
         let mut answers = Vec::new();
         for query in queries(&arguments.addresses)? {
             let query = query?;
             let answer = objects.answer(&query);
             all_understood &= answer.is_ok();
+            match arguments.page.html.is_some() && blocks.len() < Listing::MOST_ROWS {
+                true => blocks.extend(answer_blocks(&query, &answer)),
+                false => left_out += 1,
+            }
             if arguments.json {
                 answers.push(answer_json(&query, &answer));
             } else {
@@ -72,6 +84,18 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         }
     }
     objects.problems().for_each(warn);
+    if let Some(file) = &arguments.page.html {
+        let what = if arguments.list { "Functions" } else { "Addresses" };
+        let mut page = Listing {
+            title: format!("{what} in {}", base_name(&path.to_string())),
+            subject: path.to_string(),
+            problems: said.into_iter().collect(),
+            blocks,
+            ..Listing::default()
+        };
+        page.cut(left_out);
+        save(file, &render(page, arguments.page.redact), std::slice::from_ref(&arguments.object))?;
+    }
     Ok(ExitCode::from(if all_understood { 0 } else { 2 }))
 }
 
@@ -121,6 +145,32 @@ fn answer_text(query: &str, answer: &Result<Answer, String>) -> String {
         writeln!(text, "{}", printable(row.trim_end())).ok();
     }
     text + "\n"
+}
+
+fn answer_blocks(query: &str, answer: &Result<Answer, String>) -> [Block; 2] {
+    match answer.as_ref().ok().filter(|answer| answer.frames.iter().any(Frame::is_known)) {
+        Some(Answer { frames, targets, .. }) => [
+            Block::Heading(format!("{query} ({})", targets.join(", "))),
+            Block::Frames(frames.clone()),
+        ],
+        None => [Block::Heading(query.to_owned()), Block::Sentence("Not found.".to_owned())],
+    }
+}
+
+fn listing_blocks(objects: &Objects, left_out: &mut u64) -> Vec<Block> {
+    let columns = [("bytes", true), ("function", false), ("symbol", false)];
+    let columns = columns.map(|(name, is_number)| (name.to_owned(), is_number));
+    let mut room = Listing::MOST_ROWS;
+    let blocks = objects.iter().flat_map(|object| {
+        let functions = object.listed_functions();
+        let row = |it: &&Function| vec![it.size.to_string(), it.name.clone(), it.symbol.clone()];
+        let rows: Vec<_> = functions.iter().take(room).map(row).collect();
+        room -= rows.len();
+        *left_out += (functions.len() - rows.len()) as u64;
+        let heading = Block::Heading(format!("{}: {}", object.number, object.label));
+        [heading, Block::Table { columns: columns.to_vec(), rows }]
+    });
+    blocks.collect()
 }
 
 /// With the offset, where there is no line to show.

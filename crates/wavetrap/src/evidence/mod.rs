@@ -3,7 +3,7 @@
 mod folder;
 mod sniff;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -13,13 +13,15 @@ use wavetrap_analysis::Dump;
 use wavetrap_binary::{Bytes, Elf, spool};
 use wavetrap_logs::LogReader;
 use wavetrap_model::{Event, Facts, Input, PassedOver, Report};
+use wavetrap_report::Excerpt;
 use wavetrap_vendor::{Context, InputFile, Inspect};
 
 use crate::Failure;
-use crate::vendors::{AllVendors, VENDORS, log_reader};
+use crate::vendors::{AllVendors, VENDORS, log_reader, pictures};
 use sniff::{Content, Stream};
 
 pub const STDIN: &str = "-";
+const MOST_ILLUSTRATED: usize = 4;
 const UNKNOWN: &str = "unknown";
 const CODE: &str = "code_object";
 const LOOKED_FOR: &str = "a text log, saved stacks, a flight-recorder dump, a 64-bit ELF core or device dump, or a code object, plain or in gzip or zstd";
@@ -82,7 +84,12 @@ impl Evidence {
         (self.explain(), dumps)
     }
 
-    pub fn explain(mut self) -> Report {
+    pub fn explain(self) -> Report {
+        self.explain_with(false)
+    }
+
+    /// `maps` are those of devices and fabrics, which only a page shows.
+    pub fn explain_with(mut self, maps: bool) -> Report {
         let mut events = self.facts.take_events();
         for vendor in VENDORS {
             // A sanitizer's report has all that is known of the device, and stacks of the host.
@@ -95,7 +102,13 @@ impl Evidence {
                 vendor.locate(&mut own, &self.context);
             }
         }
-        let report = wavetrap_analysis::explain(events, &self.facts, &self.dumps, &AllVendors);
+        let mut report = wavetrap_analysis::explain(events, &self.facts, &self.dumps, &AllVendors);
+        if maps {
+            report.unit_maps =
+                wavetrap_analysis::unit_maps(&self.dumps, &report.findings, &AllVendors);
+            let events = report.findings.iter().take(MOST_ILLUSTRATED).map(|it| &it.event);
+            report.pictures = events.flat_map(pictures).collect();
+        }
         // Only now, since a dump is read as the analysis asks for its parts.
         for dump in &self.dumps {
             let input =
@@ -333,6 +346,16 @@ impl Gathering {
         };
         self.add(path, UNKNOWN, Some(format!("cannot be read: {error}; {remedy}")));
     }
+}
+
+/// Reads the cited lines of a log again, with those around them.
+pub fn log_excerpt(path: &str, cited: &BTreeSet<u64>) -> Result<Excerpt, String> {
+    // Opening a pipe again would wait for ever.
+    if !Path::new(path).is_file() {
+        return Err("it cannot be read twice; save it to a file, and name that".to_owned());
+    }
+    let read = || wavetrap_logs::excerpt(Stream::new(File::open(path)?)?.reader(), cited);
+    read().map_err(|error| error.to_string())
 }
 
 fn shown(path: &Path) -> String {

@@ -124,7 +124,8 @@ impl Target for Dump {
             ];
             for (mask, state) in masks.into_iter().filter(|(mask, _)| *mask != 0) {
                 let thread = Thread { unit, lane: Some(mask.trailing_zeros()) };
-                visit(ThreadStack { thread, count: mask.count_ones().into(), pcs: &pcs, state });
+                let count = mask.count_ones().into();
+                visit(ThreadStack { thread, count, lanes: Some(mask), pcs: &pcs, state });
             }
         }
     }

@@ -249,7 +249,7 @@ impl Target for Dump {
                 (None, None) => format!("registers {}", self.contents.absence()),
             };
             let (thread, pcs) = (Thread::of_unit(unit), self.stack(Thread::of_unit(unit)));
-            visit(ThreadStack { thread, count: 1, pcs: &pcs, state: Some(&state) });
+            visit(ThreadStack { thread, count: 1, lanes: None, pcs: &pcs, state: Some(&state) });
         }
     }
 

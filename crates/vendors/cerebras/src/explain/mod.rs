@@ -2,6 +2,7 @@
 
 mod ending;
 mod fault;
+mod picture;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +12,8 @@ use wavetrap_model::{
     Event, Evidence, Facts, Fields, Input, Kind, Value, Witness, counted, shell_word,
 };
 use wavetrap_vendor::Context;
+
+pub use picture::pictures;
 
 use crate::artifacts::{self, Build, parent};
 use crate::fabric::Pe;

@@ -170,7 +170,13 @@ impl Target for Core {
                 pcs.extend(calls.key());
                 self.woven(unit, stack).gil
             });
-            visit(ThreadStack { thread: Thread::of_unit(unit), count: 1, pcs: &pcs, state });
+            visit(ThreadStack {
+                thread: Thread::of_unit(unit),
+                count: 1,
+                lanes: None,
+                pcs: &pcs,
+                state,
+            });
         }
     }
 

@@ -121,7 +121,13 @@ impl Target for Core {
     fn each_stack(&self, visit: &mut dyn FnMut(ThreadStack<'_>)) {
         for unit in 0..self.threads.len() {
             let pcs: Vec<u64> = self.levels(unit).iter().map(|level| level.pc).collect();
-            visit(ThreadStack { thread: Thread::of_unit(unit), count: 1, pcs: &pcs, state: None });
+            visit(ThreadStack {
+                thread: Thread::of_unit(unit),
+                count: 1,
+                lanes: None,
+                pcs: &pcs,
+                state: None,
+            });
         }
     }
 

@@ -257,20 +257,23 @@ impl Target for Dump {
         for (unit, warp) in self.tables.warps.rows.iter().enumerate() {
             let faulted_lanes = faulted.get(&unit).copied().unwrap_or(0);
             let (mut thread, mut count, mut state) = (Thread::default(), 0, None);
+            let mut mask = 0;
             for lane in self.tables.lanes(unit) {
                 self.tables.stack(unit, &lane, &mut next_pcs);
                 let next_state = lane_state(warp, &lane, faulted_lanes);
                 if count == 0 || next_pcs != pcs || next_state != state {
                     if count > 0 {
-                        visit(ThreadStack { thread, count, pcs: &pcs, state });
+                        visit(ThreadStack { thread, count, lanes: Some(mask), pcs: &pcs, state });
                     }
                     std::mem::swap(&mut pcs, &mut next_pcs);
                     (thread, count, state) = (Thread { unit, lane: Some(lane.id) }, 0, next_state);
+                    mask = 0;
                 }
+                mask |= 1_u64.unbounded_shl(lane.id);
                 count += 1;
             }
             if count > 0 {
-                visit(ThreadStack { thread, count, pcs: &pcs, state });
+                visit(ThreadStack { thread, count, lanes: Some(mask), pcs: &pcs, state });
             }
         }
     }

@@ -67,9 +67,9 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         return Err(not_found(&simulation, &lost, &format!("no wavelet {ident:#x}")));
     };
     let (layout, sender) = (simulation.layout(), fabric.sender(ident));
-    let mut page = selection.pes.page(&simulation);
+    let mut page = selection.pes.page(&simulation, "The way of a wavelet");
     page.problems.extend(lost);
-    page.line(&format!(
+    page.sentence(&format!(
         "{}wavelet {ident:#x} of color {}, sent by {}",
         if first.is_control { "control " } else { "" },
         first.color,

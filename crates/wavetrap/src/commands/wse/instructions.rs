@@ -62,7 +62,7 @@ pub fn run(Arguments { selection, view }: &Arguments) -> Result<(), Failure> {
     let wanted =
         if matches!(view, View::Trace(_)) { Wanted::Instructions } else { Wanted::Dispatches };
     let (area, trace) = (selection.area(&simulation)?, selection.trace(&simulation, wanted)?);
-    let mut page = selection.pes.page(&simulation);
+    let mut page = selection.pes.page(&simulation, "Instruction trace");
     page.notes.extend(simulation.layout().and_then(|layout| layout.offset_note(area.single())));
     page.notes.extend(untraced(&simulation, &trace));
     match view {
@@ -136,7 +136,10 @@ fn instructions(
         *cycles.entry((instruction.pc, instruction.name.clone())).or_default() += step.cycles;
         let frame = places.at(instruction.pe, instruction.pc);
         if page.is_json {
-            return page.item(&step_json(&step, frame.map(frame_json)));
+            page.item(&step_json(&step, frame.map(frame_json)));
+        }
+        if !page.takes_text() {
+            return;
         }
         let source = frame.and_then(|frame| frame.short_place().or(frame.function.clone()));
         let pe = has_pe.then(|| instruction.pe.to_string());
@@ -164,8 +167,8 @@ fn summary(cycles: HashMap<(u32, Rc<str>), u64>, page: &mut Page) {
     let total: u64 = cycles.values().sum();
     let mut rows: Vec<_> = cycles.into_iter().collect();
     rows.sort_by_key(|(instruction, cycles)| Reverse((*cycles, instruction.clone())));
-    page.line("");
-    page.line("Summary:");
+    page.print("");
+    page.sentence("Summary:");
     page.field("cycles", &total.into());
     page.list("summary");
     let mut table = Table::new(["cycles (%)", "opaddr", "instruction"].map(Column::text));

@@ -9,7 +9,8 @@ use wavetrap_cerebras::layout::Layout;
 use wavetrap_cerebras::map;
 use wavetrap_cerebras::route::Route;
 use wavetrap_cerebras::routing::loose_ends;
-use wavetrap_model::counted;
+use wavetrap_model::{Picture, counted};
+use wavetrap_report::Block;
 
 use super::page::{Page, pe_json};
 use super::selection::{Selection, color_parser, failure};
@@ -69,39 +70,53 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         part
     };
     if let (Some(path), [(color, extent)]) = (&arguments.svg, &maps[..]) {
-        let rows = extent.height.min(IN_A_PICTURE.isqrt()).max(IN_A_PICTURE / extent.width);
-        let shown = part(*extent, (IN_A_PICTURE / extent.height.min(rows), rows), "the picture");
+        let shown = part(*extent, picture_size(*extent, IN_A_PICTURE), "the picture");
         let picture = map::svg(layout, *color, shown, &[]);
         std::io::Write::write_all(&mut create(path, &simulation)?, picture.as_bytes())
             .map_err(|error| cannot_write(path, &error))?;
     }
-    let mut page = selection.page(&simulation);
+    let mut page = selection.page(&simulation, "Routes");
     page.field("fabric", &json!([layout.fabric.width, layout.fabric.height]));
     page.list("colors");
     for (index, (color, extent)) in maps.iter().copied().enumerate() {
         let names = names(layout, color, extent);
         if page.is_json {
             page.item(&json(layout, color, extent, &names));
+        }
+        if !page.takes_text() {
             continue;
         }
         if index > 0 {
-            page.line("");
+            page.print("");
         }
         let known_as =
             if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
-        page.line(&format!("color {color}{known_as} on the {} fabric, as loaded", layout.fabric));
-        map::text(layout, color, part(extent, ON_A_TERMINAL, "the map"))
-            .lines()
-            .for_each(|it| page.line(it));
+        let caption = format!("color {color}{known_as} on the {} fabric, as loaded", layout.fabric);
+        page.print(&caption);
+        if let Some(web) = &mut page.web {
+            let size = picture_size(extent, IN_A_PICTURE / maps.len() as u32);
+            let svg = map::svg(layout, color, part(extent, size, "the page"), &[]);
+            web.block(Block::Picture(Picture { caption, svg }));
+        }
+        if !page.is_json {
+            let text = map::text(layout, color, part(extent, ON_A_TERMINAL, "the map"));
+            text.lines().for_each(|it| page.print(it));
+        }
         list_routes(layout, color, extent, &mut page);
     }
-    page.line("");
-    map::LEGEND.lines().for_each(|line| page.line(line));
+    page.print("");
+    map::LEGEND.lines().for_each(|line| page.print(line));
     page.notes.extend(notes.into_iter().chain(layout.offset_note(None)));
     let ends =
         loose_ends(layout, area).into_iter().filter(|end| maps.iter().any(|it| it.0 == end.color));
     page.notes.extend(ends.map(|end| end.sentence()));
     page.finish()
+}
+
+/// The columns and rows of a picture with at most `most` PEs.
+fn picture_size(extent: Rect, most: u32) -> (u32, u32) {
+    let rows = extent.height.min(most.isqrt()).max(most / extent.width);
+    (most / extent.height.min(rows), rows)
 }
 
 /// The first few that the sources give a color.

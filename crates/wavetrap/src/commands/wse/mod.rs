@@ -10,6 +10,7 @@ mod stops;
 mod symbols;
 mod timeline;
 mod wavelets;
+mod web_page;
 
 use std::ffi::OsString;
 use std::io;

@@ -7,8 +7,9 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use serde_json::{Value as Json, json};
 use wavetrap_cerebras::Problem;
 use wavetrap_cerebras::fabric::Pe;
-use wavetrap_report::printable;
+use wavetrap_report::{Block, printable, printable_json};
 
+use super::web_page::WebPage;
 use crate::Failure;
 
 /// The rows that are looked at to set the columns' widths.
@@ -19,6 +20,7 @@ pub struct Page {
     pub is_json: bool,
     pub notes: Vec<String>,
     pub problems: Vec<Problem>,
+    pub web: Option<WebPage>,
     out: BufWriter<StdoutLock<'static>>,
     error: Option<io::Error>,
     /// In the JSON list that is open.
@@ -34,9 +36,10 @@ pub fn hex_json(number: Option<impl std::fmt::LowerHex>) -> Json {
 }
 
 impl Page {
-    pub fn new(is_json: bool, problems: Vec<Problem>) -> Self {
+    pub fn new(is_json: bool, problems: Vec<Problem>, web: Option<WebPage>) -> Self {
         let out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        let mut page = Self { is_json, notes: Vec::new(), problems, out, error: None, items: None };
+        let mut page =
+            Self { is_json, notes: Vec::new(), problems, web, out, error: None, items: None };
         if is_json {
             page.write(format_args!("{{\n\"schema\": 1"));
         }
@@ -45,7 +48,12 @@ impl Page {
 
     /// Nobody reads any more, as after `head`.
     pub fn is_closed(&self) -> bool {
-        self.error.is_some()
+        self.error.is_some() && self.web.is_none()
+    }
+
+    /// Whether lines and rows go anywhere.
+    pub fn takes_text(&self) -> bool {
+        !self.is_json || self.web.is_some()
     }
 
     fn write(&mut self, text: std::fmt::Arguments<'_>) {
@@ -56,6 +64,18 @@ impl Page {
 
     /// A line of the text view.
     pub fn line(&mut self, text: &str) {
+        self.web.iter_mut().for_each(|web| web.line(text.trim_end()));
+        self.print(text);
+    }
+
+    /// A line that a web page may wrap.
+    pub fn sentence(&mut self, text: &str) {
+        self.web.iter_mut().for_each(|web| web.block(Block::Sentence(text.to_owned())));
+        self.print(text);
+    }
+
+    /// A line for standard output alone.
+    pub fn print(&mut self, text: &str) {
         let text = text.trim_end();
         if self.is_json {
         } else if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
@@ -67,12 +87,13 @@ impl Page {
 
     pub fn banner(&mut self, title: &str) {
         let rule = "=".repeat(50);
-        [&rule, title, &rule].into_iter().for_each(|line| self.line(line));
+        [&rule, title, &rule].into_iter().for_each(|line| self.print(line));
+        self.web.iter_mut().for_each(|web| web.block(Block::Heading(title.to_owned())));
     }
 
     /// A field of the JSON document.
     pub fn field(&mut self, name: &str, value: &Json) {
-        self.key(name, format_args!("{value}"));
+        self.key(name, format_args!("{}", printable_json(&value.to_string())));
     }
 
     /// Opens a field of the JSON document that [`Self::item`] adds to.
@@ -90,7 +111,8 @@ impl Page {
 
     pub fn item(&mut self, value: &Json) {
         if let Some(count) = self.items.filter(|_| self.is_json) {
-            self.write(format_args!("{}\n  {value}", if count == 0 { "" } else { "," }));
+            let comma = if count == 0 { "" } else { "," };
+            self.write(format_args!("{comma}\n  {}", printable_json(&value.to_string())));
             self.items = Some(count + 1);
         }
     }
@@ -112,6 +134,7 @@ impl Page {
             remarks("note", &self.notes);
             remarks("warning", &problems);
         }
+        self.web.map_or(Ok(()), |web| web.write(&self.notes, &problems))?;
         match outcome {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(Failure(format!("cannot write the report: {error}")))
@@ -164,6 +187,13 @@ impl Table {
 
     pub fn row(&mut self, page: &mut Page, cells: impl IntoIterator<Item = String>) {
         let cells: Vec<String> = cells.into_iter().collect();
+        if let Some(web) = &mut page.web {
+            if self.held.as_ref().is_some_and(Vec::is_empty) {
+                let columns = self.columns.iter().map(|it| (it.name.clone(), it.is_number));
+                web.block(Block::Table { columns: columns.collect(), rows: Vec::new() });
+            }
+            web.row(&cells);
+        }
         for (column, cell) in self.columns.iter_mut().zip(&cells) {
             column.width = column.width.max(cell.chars().count());
         }
@@ -199,7 +229,7 @@ impl Table {
             }
             .ok();
         }
-        page.line(&line);
+        page.print(&line);
     }
 }
 

@@ -34,7 +34,7 @@ pub fn run(Arguments { selection, filter }: &Arguments) -> Result<(), Failure> {
     let simulation = selection.pes.open()?;
     let (area, trace) =
         (selection.area(&simulation)?, selection.trace(&simulation, Wanted::Instructions)?);
-    let mut page = selection.pes.page(&simulation);
+    let mut page = selection.pes.page(&simulation, "Cycles by source line");
     let mut by_address: HashMap<(Pe, u32), u64> = HashMap::new();
     page.problems.extend(steps::read(&trace, |step| {
         if filter.takes(&step.instruction) {
@@ -60,7 +60,7 @@ pub fn run(Arguments { selection, filter }: &Arguments) -> Result<(), Failure> {
     let mut lines: Vec<_> = lines.into_iter().collect();
     lines.sort_by_key(|(_, tally)| Reverse(tally.cycles));
 
-    page.line(&format!(
+    page.sentence(&format!(
         "{} on {area}, one for each element; waiting is not counted",
         counted(total, "cycle")
     ));

@@ -9,7 +9,9 @@ use wavetrap_cerebras::trace::{Origin, Trace, Wanted};
 use wavetrap_cerebras::{Problem, Simulation};
 
 use super::page::Page;
+use super::web_page::WebPage;
 use crate::Failure;
+use crate::page::PageOptions;
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -38,6 +40,9 @@ pub struct Selection {
     /// Write JSON
     #[arg(long, global = true)]
     pub json: bool,
+
+    #[command(flatten)]
+    page: PageOptions,
 }
 
 #[derive(clap::Args)]
@@ -73,8 +78,9 @@ impl Selection {
         Ok(Simulation::open(&self.artifact_dir)?)
     }
 
-    pub fn page(&self, simulation: &Simulation) -> Page {
-        Page::new(self.json, simulation.problems.clone())
+    pub fn page(&self, simulation: &Simulation, title: &str) -> Page {
+        let web = WebPage::new(&self.page, title, simulation);
+        Page::new(self.json, simulation.problems.clone(), web)
     }
 
     /// The PEs that were asked for, if any were.

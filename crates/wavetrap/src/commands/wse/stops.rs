@@ -23,13 +23,13 @@ pub fn run(Arguments { selection }: &Arguments) -> Result<(), Failure> {
     let area = selection.area(&simulation)?;
     let found =
         stops::read(&simulation, area, selection.from).map_err(|it| failure(&simulation, it))?;
-    let mut page = selection.pes.page(&simulation);
-    page.line(
+    let mut page = selection.pes.page(&simulation, "Where the PEs stopped");
+    page.sentence(
         "Inferred from the end of the trace. A PE that stopped may only be waiting for another.",
     );
     page.list("stops");
     for group in &found.groups {
-        page.line(&found.sentence(group));
+        page.sentence(&found.sentence(group));
         for stop in group.stops.iter().filter(|_| selection.pes.json) {
             page.item(&json!({
                 "x": stop.pe.x,
@@ -45,7 +45,7 @@ pub fn run(Arguments { selection }: &Arguments) -> Result<(), Failure> {
             }));
         }
     }
-    found.absence_sentence().iter().for_each(|line| page.line(line));
+    found.absence_sentence().iter().for_each(|line| page.sentence(line));
     page.field("never_ran", &found.never_ran.iter().copied().map(pe_json).collect());
     page.field("untraced", &found.untraced.iter().copied().map(pe_json).collect());
     page.notes.extend(simulation.layout().and_then(|layout| layout.offset_note(area.single())));

@@ -67,7 +67,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     if pes.is_empty() {
         return Err(failure(&simulation, no_program(&simulation, layout, area)));
     }
-    let mut page = selection.page(&simulation);
+    let mut page = selection.page(&simulation, "Symbols");
     let programs: BTreeSet<usize> = pes.iter().filter_map(|pe| layout.program_index(*pe)).collect();
     page.problems
         .extend(programs.into_iter().filter_map(|it| layout.programs()[it].problem()).take(8));
@@ -79,6 +79,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     page.list("pes");
     if page.is_json {
         pes.iter().for_each(|pe| page.item(&json(arguments, layout, *pe)));
+    }
+    if !page.takes_text() {
         return page.finish();
     }
 
@@ -100,7 +102,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         if index > 0 {
             page.line("");
         }
-        page.line(&heading(layout, group));
+        page.sentence(&heading(layout, group));
         sections(arguments, layout, group[0]).iter().for_each(|line| page.line(line));
     }
     if groups.len() < pes.len() {

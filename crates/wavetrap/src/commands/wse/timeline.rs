@@ -58,14 +58,14 @@ pub fn run(Arguments { selection, output }: &Arguments) -> Result<(), Failure> {
         }));
     }
     let count = writer.finish().map_err(|error| cannot_write(output, &error))?;
-    let mut page = selection.pes.page(&simulation);
+    let mut page = selection.pes.page(&simulation, "Timeline");
     page.problems.extend(lost);
     page.notes
         .extend(instructions.iter().chain(&wavelets).find_map(|it| untraced(&simulation, it)));
     for (trace, what) in [(instructions, "instructions"), (wavelets, "wavelets")] {
         page.notes.extend(trace.is_none().then(|| format!("the trace has no {what} of these PEs")));
     }
-    page.line(&format!(
+    page.sentence(&format!(
         "wrote {} to {}; Perfetto draws a cycle as a microsecond",
         counted(count, "event"),
         output.display()

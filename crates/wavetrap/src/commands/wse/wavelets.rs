@@ -52,7 +52,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let simulation = selection.pes.open()?;
     let (area, trace) =
         (selection.area(&simulation)?, selection.trace(&simulation, Wanted::Wavelets)?);
-    let (layout, mut page) = (simulation.layout(), selection.pes.page(&simulation));
+    let (layout, mut page) =
+        (simulation.layout(), selection.pes.page(&simulation, "Wavelet trace"));
 
     // The vendor prints the colors as a Python tuple.
     let which = match &colors.iter().map(u8::to_string).collect::<Vec<_>>()[..] {
@@ -85,7 +86,10 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         count += 1;
         layout.into_iter().for_each(|layout| links.add(layout, &wavelet));
         if page.is_json {
-            return page.item(&wavelet_json(&wavelet, *fmt));
+            page.item(&wavelet_json(&wavelet, *fmt));
+        }
+        if !page.takes_text() {
+            return;
         }
         let cells = [
             wavelet.cycle.to_string(),

@@ -1,0 +1,68 @@
+//! The lines around those that a report cites, numbered as the scan numbers them.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, BufReader, Read};
+
+use crate::{scan, text};
+
+/// A record starts at the cited line, so more of it lies after.
+const BEFORE: u64 = 3;
+const AFTER: u64 = 6;
+const LONGEST: u64 = 1 << 20;
+
+/// What could be read of those lines. Reading ends at the last of them.
+pub fn excerpt(log: impl Read, cited: &BTreeSet<u64>) -> io::Result<Vec<(u64, String)>> {
+    let mut log = text::as_utf8(log)?;
+    let mut head = Vec::new();
+    log.by_ref().take(scan::BLOCK as u64).read_to_end(&mut head).ok();
+    let (line_end, is_container) = (scan::line_end(&head), text::is_container_log(&head));
+    let mut log = BufReader::with_capacity(scan::BLOCK, io::Cursor::new(head).chain(log));
+    let mut lines = Vec::new();
+    let mut number = 1;
+    for place in cited {
+        while number <= place.saturating_add(AFTER) {
+            let is_wanted = number.saturating_add(BEFORE) >= *place;
+            let mut line = Vec::new();
+            let mut read = 0;
+            if is_wanted {
+                read = log.by_ref().take(LONGEST).read_until(line_end, &mut line).unwrap_or(0);
+            }
+            if line.last() != Some(&line_end) {
+                read += log.skip_until(line_end).unwrap_or(0);
+            }
+            if read == 0 {
+                return Ok(lines);
+            }
+            lines.extend(is_wanted.then(|| (number, shown(line, is_container))));
+            number += 1;
+        }
+    }
+    Ok(lines)
+}
+
+/// Of a line that a progress bar has redrawn, its last state.
+fn shown(mut line: Vec<u8>, is_container: bool) -> String {
+    if let Some(inner) = is_container.then(|| text::container_text(&line)).flatten() {
+        line = inner.into_bytes();
+    }
+    let length = text::strip_escapes(&mut line);
+    let line = text::decode(&line[..length]);
+    let line = line.trim_start_matches('\u{feff}').trim_end();
+    line.rsplit('\r').next().unwrap_or(line).replace('\0', "")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_keep_their_numbers_however_the_log_was_saved() {
+        let log: String = (1..=40).map(|n| format!("\x1b[31mline {n}\x1b[0m\n")).collect();
+        let utf16: Vec<u8> = log.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let ends = ["\n", "\r\n", "\r"].map(|end| log.replace('\n', end).into_bytes());
+        let expected: Vec<_> = (1..=10).chain(35..=40).map(|n| (n, format!("line {n}"))).collect();
+        for saved in ends.into_iter().chain([utf16]) {
+            assert_eq!(excerpt(&saved[..], &[2, 4, 38, 900].into()).unwrap(), expected);
+        }
+    }
+}

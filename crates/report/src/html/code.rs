@@ -1,0 +1,118 @@
+//! Call stacks, and numbered lines of sources and logs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use wavetrap_model::{Frame, Report, base_name, counted};
+
+use super::markup::{Markup, markup};
+use crate::{Excerpt, Style, Surroundings, stack};
+
+/// Runaway recursion has a hundred thousand.
+const MOST_FRAMES: usize = 200;
+/// A longer stack is folded after this many rows.
+const OPEN_ROWS: usize = 12;
+const MOST_CITED: usize = 24;
+const LONGEST_LINE: usize = 1000;
+
+/// `users_line` is marked. Runs of library frames are folded.
+pub fn frames(frames: &[Frame], users_line: Option<&Frame>, around: &dyn Surroundings) -> Markup {
+    if !frames.iter().any(Frame::is_known) {
+        return Markup::default();
+    }
+    let marked = users_line.and_then(|line| frames.iter().position(|frame| frame == line));
+    let kept = MOST_FRAMES.max(marked.map_or(0, |index| index + 1)).min(frames.len());
+    let is_library: Vec<bool> = frames.iter().map(|it| around.is_runtime_frame(it)).collect();
+    let has_users = is_library.contains(&false);
+    let mut rows = 0;
+    let mut is_shown = |index: usize| {
+        let is_call = index == 0 || is_library.get(index + 1) == Some(&false);
+        let is_telling = !has_users || !is_library[index] || is_call;
+        rows += usize::from(is_telling);
+        Some(index) == marked || is_telling && rows <= OPEN_ROWS
+    };
+    let shown: Vec<(usize, bool)> = (0..kept).map(|index| (index, is_shown(index))).collect();
+    let runs = shown.chunk_by(|one, other| one.1 == other.1).map(|run| {
+        let row = |&(index, _): &(usize, bool)| {
+            let class = match (Some(index) == marked, is_library[index]) {
+                (true, _) => "yours",
+                (false, true) => "library",
+                (false, false) => "",
+            };
+            frame(&frames[index], class, None)
+        };
+        let rows: Markup = run.iter().map(row).collect();
+        if run[0].1 || run.len() == 1 {
+            return rows;
+        }
+        let noun = if run.iter().all(|it| is_library[it.0]) { "library frame" } else { "frame" };
+        markup!("<details><summary>{}</summary>{}</details>", counted(run.len() as u64, noun), rows)
+    });
+    let rest = (frames.len() > kept).then(|| {
+        let count = counted((frames.len() - kept) as u64, "more frame");
+        markup!(r#"<div class="frame dim">{}: see --json</div>"#, count)
+    });
+    markup!(r#"<div class="frames">{}{}</div>"#, runs.collect::<Markup>(), rest)
+}
+
+pub fn frame(frame: &Frame, class: &str, text: Option<String>) -> Markup {
+    let offset = frame.function_offset.filter(|_| frame.line.is_none() && frame.function.is_some());
+    let tags = [(frame.inlined, "inlined"), (frame.inferred, "inferred")];
+    let tags = tags.iter().filter(|it| it.0).map(|it| markup!(r#" <i class="tag">{}</i>"#, it.1));
+    markup!(
+        "<div class=\"frame {}\"><b>{}{}</b> <span title=\"{}\">{}</span>{}{}</div>\n",
+        class,
+        Style::default().fit(frame.function.as_deref().unwrap_or("??"), LONGEST_LINE),
+        offset.map(|offset| format!("+{offset:#x}")),
+        frame.file.as_ref().or(frame.module.as_ref()),
+        stack::place(frame, Style::default()),
+        tags.collect::<Markup>(),
+        text.map(|text| markup!(" <code>{}</code>", Style::default().fit(&text, 100))),
+    )
+}
+
+pub fn source(frame: &Frame, around: &dyn Surroundings) -> Option<Markup> {
+    let (file, line) = (frame.file.as_deref()?, frame.line?);
+    let excerpt = around.source_excerpt(frame)?;
+    Some(markup!(
+        r#"<figure class="excerpt"><figcaption title="{}">{}</figcaption>{}</figure>"#,
+        file,
+        base_name(file),
+        numbered(&excerpt, &BTreeSet::from([u64::from(line)]))
+    ))
+}
+
+/// The lines that the first findings cite, each file once.
+pub fn evidence(report: &Report, around: &dyn Surroundings) -> Markup {
+    let cited = report.findings.iter().flat_map(|finding| finding.event.evidence.iter().take(4));
+    let cited = cited.filter_map(|place| Some((&*place.path, place.line?)));
+    let mut order = Vec::new();
+    let mut files: BTreeMap<&str, BTreeSet<u64>> = BTreeMap::new();
+    for (path, line) in cited.take(MOST_CITED) {
+        order.extend((!files.contains_key(path)).then_some(path));
+        files.entry(path).or_default().insert(line);
+    }
+    let figure = |path: &str| {
+        let body = match around.log_excerpt(path, &files[path]) {
+            Ok(excerpt) => numbered(&excerpt, &files[path]),
+            Err(reason) => markup!(r#"<p class="dim">Its lines are not shown: {}.</p>"#, reason),
+        };
+        markup!(r#"<figure class="excerpt log"><figcaption>{}</figcaption>{}</figure>"#, path, body)
+    };
+    order.into_iter().filter(|_| !around.is_redacted()).map(figure).collect()
+}
+
+fn numbered(excerpt: &Excerpt, marked: &BTreeSet<u64>) -> Markup {
+    let line = |(number, text): &(u64, String)| {
+        let text = Style::default().fit(&text.replace('\t', "    "), LONGEST_LINE);
+        match marked.contains(number) {
+            true => markup!(r#"<mark data-line="{}">{}</mark>"#, number.to_string(), text),
+            false => markup!(r#"<div data-line="{}">{}</div>"#, number.to_string(), text),
+        }
+    };
+    let digits = excerpt.last().map_or(1, |(number, _)| number.to_string().len());
+    let run = |run: &[(u64, String)]| {
+        let lines: Markup = run.iter().map(line).collect();
+        markup!(r#"<div class="lines" style="--digits:{}">{}</div>"#, digits, lines)
+    };
+    excerpt.chunk_by(|one, next| one.0 + 1 == next.0).map(run).collect()
+}

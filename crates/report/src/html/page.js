@@ -1,0 +1,321 @@
+
+'use strict';
+// Text from the evidence reaches the document only through textContent and fillText.
+document.body.classList.add('has-script');
+
+const ranges = (set) => (set ? set.split(',') : []).map((part) => {
+  const [first, last = first] = part.split('-').map(Number);
+  return [first, last];
+});
+
+function eachMember(set, visit) {
+  for (const [first, last] of ranges(set)) for (let at = first; at <= last; at++) visit(at);
+}
+
+function element(parent, name, className = '') {
+  return Object.assign(parent.appendChild(document.createElement(name)), {className});
+}
+
+// A map's content is boxes of cells. A cell has a class and, if it is a unit, one for each lane.
+function rankContent(data) {
+  const classOf = new Map();
+  data.members.forEach((set, index) => eachMember(set, (rank) => classOf.set(rank, index)));
+  const cells = [];
+  const boxes = data.boxes.map((text) => {
+    const space = text.indexOf(' ');
+    const box = {name: text.slice(space + 1), first: cells.length};
+    eachMember(text.slice(0, space), (rank) => cells.push({box, rank, class: classOf.get(rank)}));
+    return Object.assign(box, {count: cells.length - box.first});
+  });
+  const describe = (cell) => `rank ${cell.rank}, ${cell.box.name}: ${data.classes[cell.class].label}`;
+  return {boxes, cells, describe, noun: 'rank'};
+}
+
+function unitContent(data) {
+  const cells = [];
+  const boxes = data.boxes.map(([name, units]) => {
+    const box = {name, first: cells.length, count: units.length};
+    for (const [place, masks, named] of units) {
+      const parts = masks.split(' ').map((part) => part.split(':'));
+      const classes = parts.map(([index]) => Number(index));
+      cells.push({box, place, parts, classes, named, class: Math.min(...classes)});
+    }
+    return box;
+  });
+  const lanes = (cell) => {
+    const classes = new Array(data.lanes).fill(-1);
+    for (const [index, hex] of cell.parts) {
+      const bits = [...BigInt(`0x${hex}`).toString(2)].reverse();
+      bits.forEach((bit, lane) => { if (bit === '1') classes[lane] = Number(index); });
+    }
+    return classes;
+  };
+  const describe = (cell) => {
+    const place = [cell.box.name, cell.place].filter(Boolean).join(', ');
+    return data.lanes ? place : `${place}: ${data.classes[cell.class].label}`;
+  };
+  return {boxes, cells, describe, noun: 'unit', lanes: data.lanes ? lanes : null};
+}
+
+// Boxes flow like words, and the cells in a box likewise. Returns the height.
+function layOut({boxes, cells}, width, shape, measure) {
+  const {pitchX, pitchY, header, pad, gap} = shape;
+  const most = Math.max(1, Math.min(shape.columns, Math.floor((width - 2 * pad) / pitchX)));
+  let x = 0, y = 0, tallest = 0;
+  for (const box of boxes) {
+    box.columns = Math.min(box.count, most);
+    const label = header ? Math.min(measure(box.name) + 2, 160) : 0;
+    box.width = Math.max(box.columns * pitchX, label) + 2 * pad;
+    box.height = header + Math.ceil(box.count / box.columns) * pitchY + 2 * pad;
+    if (x > 0 && x + box.width > width) [x, y, tallest] = [0, y + tallest + gap, 0];
+    Object.assign(box, {x, y});
+    for (let at = 0; at < box.count; at++) {
+      const cell = cells[box.first + at];
+      cell.x = x + pad + (at % box.columns) * pitchX;
+      cell.y = y + pad + header + Math.floor(at / box.columns) * pitchY;
+    }
+    x += box.width + gap;
+    tallest = Math.max(tallest, box.height);
+  }
+  return y + tallest;
+}
+
+// From the most detailed to the densest.
+function shapes(content, lanes) {
+  const plain = [[26, 18], [14, 16], [9, 15], [9, 0], [6, 0], [4, 0], [3, 0], [2, 0], [1, 0]];
+  const isNamed = content.boxes.some((box) => box.name);
+  const sizes = plain.map(([pitch, header]) => ({
+    pitchX: pitch === 26 ? 34 : pitch, pitchY: pitch, space: pitch > 9 ? 2 : Number(pitch > 2),
+    header: isNamed ? header : 0, pad: header ? 4 : 0, gap: header ? 6 : Math.min(pitch - 1, 3),
+    columns: lanes ? 16 : Infinity,
+  }));
+  const strips = [[8, 12], [4, 8]].map(([lane, pitchY]) => ({
+    lane, pitchX: lane * lanes + 1, pitchY, space: 1, header: isNamed ? 18 : 0, pad: 4, gap: 6, columns: 1,
+  }));
+  return lanes ? [...strips, ...sizes.slice(1)] : sizes;
+}
+
+class Plot {
+  constructor(figure) {
+    this.data = JSON.parse(figure.dataset.map);
+    this.content = (figure.dataset.kind === 'ranks' ? rankContent : unitContent)(this.data);
+    this.frame = element(figure, 'div', 'plot');
+    this.canvas = element(this.frame, 'canvas');
+    this.cursor = element(this.frame, 'div', 'cursor');
+    this.readout = element(figure, 'output', 'readout');
+    this.detail = this.content.lanes && element(figure, 'div', 'lanes');
+    this.buttons = [...figure.querySelectorAll('.legend button')];
+    this.only = -1;
+    this.canvas.tabIndex = 0;
+    this.canvas.setAttribute('role', 'application');
+    this.canvas.setAttribute('aria-label', `Map of ${this.content.noun}s. Arrow keys move in it.`);
+    this.draw();
+    const {cells} = this.content;
+    const named = cells.findIndex((cell) => cell.named !== undefined);
+    this.select(named >= 0 ? named : Math.max(0, cells.findIndex((cell) => this.isAlarm(cell))));
+    this.listen();
+  }
+
+  isAlarm(cell) {
+    return this.data.classes[cell.class].alarm;
+  }
+
+  draw() {
+    const {canvas, content} = this;
+    const pen = canvas.getContext('2d');
+    const width = this.width = this.frame.clientWidth;
+    const font = '12px system-ui, sans-serif';
+    pen.font = font;
+    let height;
+    const all = shapes(content, this.data.lanes);
+    for (const shape of all) {
+      const isLast = shape === all.at(-1);
+      const room = shape.pitchY > 3 ? 620 : 1100;
+      if (!isLast && content.cells.length * shape.pitchX * shape.pitchY > width * room) continue;
+      this.shape = shape;
+      height = layOut(content, width, shape, (text) => pen.measureText(text).width) + 1;
+      if (height <= room) break;
+    }
+    const scale = Math.min(window.devicePixelRatio, 16000 / height);
+    Object.assign(canvas, {width: width * scale, height: height * scale});
+    Object.assign(canvas.style, {width: `${width}px`, height: `${height}px`});
+    pen.scale(scale, scale);
+    Object.assign(pen, {font, textBaseline: 'middle'});
+    const style = getComputedStyle(canvas);
+    this.colour = (name) => style.getPropertyValue(`--${name}`);
+    if (this.shape.pad) content.boxes.forEach((box) => this.drawBox(pen, box));
+    pen.textAlign = 'center';
+    content.cells.forEach((cell) => this.drawCell(pen, cell));
+    this.ring(pen);
+  }
+
+  drawBox(pen, box) {
+    Object.assign(pen, {fillStyle: this.colour('panel'), strokeStyle: this.colour('rule')});
+    pen.fillRect(box.x, box.y, box.width, box.height);
+    pen.strokeRect(box.x + 0.5, box.y + 0.5, box.width - 1, box.height - 1);
+    pen.fillStyle = this.colour('dim');
+    if (this.shape.header) pen.fillText(box.name, box.x + 4, box.y + 11, box.width - 8);
+  }
+
+  drawCell(pen, cell) {
+    const {pitchX, pitchY, space, lane: laneWidth} = this.shape;
+    const fill = (index, x, width) => {
+      pen.globalAlpha = this.only < 0 || this.only === index ? 1 : 0.15;
+      pen.fillStyle = this.data.classes[index].colour;
+      pen.fillRect(x, cell.y, width - space, pitchY - space);
+    };
+    if (laneWidth) {
+      const lanes = this.content.lanes(cell);
+      lanes.forEach((index, lane) => index >= 0 && fill(index, cell.x + lane * laneWidth, laneWidth));
+    } else {
+      fill(cell.classes?.includes(this.only) ? this.only : cell.class, cell.x, pitchX);
+    }
+    if (pitchY > 20 && cell.rank !== undefined) {
+      pen.fillStyle = '#000';
+      pen.fillText(cell.rank, cell.x + pitchX / 2 - 1, cell.y + pitchY / 2, pitchX - 4);
+    }
+    pen.globalAlpha = 1;
+  }
+
+  // One small cell among thousands would not be seen.
+  ring(pen) {
+    const {pitchX, pitchY, lane} = this.shape;
+    const isWanted = (cell) => (this.only < 0 ? this.isAlarm(cell) : cell.class === this.only);
+    const few = this.content.cells.filter(isWanted);
+    if (lane || pitchY > 9 || few.length > 64) return;
+    pen.lineWidth = 2.5;
+    for (const cell of few) {
+      pen.strokeStyle = this.only < 0 ? this.colour('alarm') : this.colour('text');
+      pen.beginPath();
+      pen.arc(cell.x + pitchX / 2, cell.y + pitchY / 2, 13, 0, 2 * Math.PI);
+      pen.stroke();
+    }
+  }
+
+  select(index) {
+    const {pitchX, pitchY, space} = this.shape;
+    const cell = this.content.cells[this.selected = index];
+    const place = {left: cell.x, top: cell.y, width: pitchX - space, height: pitchY - space};
+    for (const [name, value] of Object.entries(place)) this.cursor.style[name] = `${value}px`;
+    this.readout.textContent = this.content.describe(cell);
+    if (this.detail) this.showLanes(cell);
+  }
+
+  showLanes(cell) {
+    const named = new Set();
+    eachMember(cell.named, (lane) => named.add(lane));
+    if (named.size) this.readout.textContent += `: the verdict names ${named.size > 1 ? 'lanes' : 'lane'} ${cell.named}`;
+    this.detail.replaceChildren();
+    this.content.lanes(cell).forEach((index, lane) => {
+      const {colour = '', label = 'not running'} = this.data.classes[index] ?? {};
+      const box = element(this.detail, 'span', named.has(lane) ? 'named' : index < 0 ? 'absent' : '');
+      Object.assign(box, {textContent: lane, title: `lane ${lane} ${label}`});
+      box.style.background = colour;
+    });
+  }
+
+  nearest(x, y, isAllowed = () => true) {
+    const {pitchX, pitchY} = this.shape;
+    let best = this.selected, least = Infinity;
+    this.content.cells.forEach((cell, index) => {
+      const distance = (cell.x + pitchX / 2 - x) ** 2 + (cell.y + pitchY / 2 - y) ** 2;
+      if (distance < least && isAllowed(cell)) [best, least] = [index, distance];
+    });
+    return best;
+  }
+
+  // Shows the stacks of the selected rank.
+  open() {
+    const {rank} = this.content.cells[this.selected];
+    if (rank === undefined || !filter) return;
+    filter.value = rank;
+    filterStacks();
+  }
+
+  move(key) {
+    const {cells} = this.content;
+    const {x, y} = cells[this.selected];
+    const vertically = (sign) => this.nearest(
+      x + this.shape.pitchX / 2, y + this.shape.pitchY / 2, (cell) => sign * (cell.y - y) > 0);
+    switch (key) {
+      case 'ArrowLeft': return Math.max(this.selected - 1, 0);
+      case 'ArrowRight': return Math.min(this.selected + 1, cells.length - 1);
+      case 'ArrowUp': return vertically(-1);
+      case 'ArrowDown': return vertically(1);
+      case 'Home': return 0;
+      case 'End': return cells.length - 1;
+      default: return -1;
+    }
+  }
+
+  listen() {
+    const {canvas} = this;
+    const point = (event) => this.select(this.nearest(event.offsetX, event.offsetY));
+    canvas.addEventListener('mousemove', point);
+    canvas.addEventListener('click', (event) => { point(event); this.open(); });
+    canvas.addEventListener('keydown', (event) => {
+      if (event.key === 'Enter') this.open();
+      const next = this.move(event.key);
+      if (next < 0 || event.altKey || event.ctrlKey || event.metaKey) return;
+      event.preventDefault();
+      this.select(next);
+      this.cursor.scrollIntoView({block: 'nearest'});
+    });
+    const redraw = () => { this.draw(); this.select(this.selected); };
+    this.buttons.forEach((button, index) => button.addEventListener('click', () => {
+      this.only = this.only === index ? -1 : index;
+      this.buttons.forEach((each, at) => each.setAttribute('aria-pressed', at === this.only));
+      const has = (cell) => (cell.classes ?? [cell.class]).includes(index);
+      this.selected = Math.max(0, this.content.cells.findIndex(has));
+      redraw();
+    }));
+    matchMedia('(prefers-color-scheme: dark)').addEventListener('change', redraw);
+    addEventListener('resize', () => this.frame.clientWidth !== this.width && redraw());
+  }
+}
+
+const filter = document.getElementById('filter');
+const branches = [...document.querySelectorAll('.branch')];
+const firstOpen = branches.map((branch) => branch.open);
+
+// A number is a rank. Other text keeps the stacks that have a frame with it.
+function filterStacks() {
+  const query = filter.value.trim().toLowerCase();
+  const rank = Number(/^(?:rank\s*)?(\d+)$/.exec(query)?.[1]);
+  const isText = query !== '' && Number.isNaN(rank);
+  let shown = 0;
+  const visit = (branch, isUnderMatch) => {
+    const children = [...branch.children];
+    let matches = isUnderMatch;
+    for (const frame of children.filter((child) => child.classList.contains('frame'))) {
+      const isFound = isText && frame.textContent.toLowerCase().includes(query);
+      frame.classList.toggle('found', isFound);
+      matches ||= isFound;
+    }
+    const below = children.filter((child) => child.classList.contains('branch'));
+    const hasMatchBelow = below.map((child) => visit(child, matches)).includes(true);
+    const hasRank = () => ranges(branch.dataset.ranks).some(([first, last]) => first <= rank && rank <= last);
+    const isKept = query === '' || (isText ? matches || hasMatchBelow : hasRank());
+    branch.hidden = !isKept;
+    if (isKept && !hasMatchBelow) shown++;
+    if (isKept && query !== '') branch.open = hasMatchBelow || shown <= 200;
+    return isKept;
+  };
+  for (const root of document.getElementById('tree').children) visit(root, false);
+  if (query === '') branches.forEach((branch, index) => { branch.open = firstOpen[index]; });
+  const tally = shown === 1 ? '1 stack matches' : `${shown || 'no'} stacks match`;
+  document.getElementById('matches').textContent = query === '' ? '' : tally;
+}
+
+if (filter) {
+  filter.addEventListener('input', filterStacks);
+  for (const [id, open] of [['fold', false], ['unfold', true]]) {
+    document.getElementById(id).addEventListener('click', () => branches.forEach((it) => { it.open = open; }));
+  }
+  addEventListener('keydown', (event) => {
+    if (event.key !== '/' || event.target === filter) return;
+    event.preventDefault();
+    filter.focus();
+  });
+}
+for (const figure of document.querySelectorAll('.map')) new Plot(figure);

@@ -1,0 +1,75 @@
+//! What a subcommand prints, kept for `--html` up to a size that a browser opens at once.
+
+use std::path::PathBuf;
+
+use wavetrap_cerebras::{Problem, Simulation};
+use wavetrap_report::{Block, Listing};
+
+use crate::Failure;
+use crate::output::{is_an_input, save};
+use crate::page::{PageOptions, render};
+
+pub struct WebPage {
+    file: PathBuf,
+    is_input: bool,
+    redact: bool,
+    listing: Listing,
+    /// In the last block.
+    rows: usize,
+    left_out: u64,
+}
+
+impl WebPage {
+    pub fn new(options: &PageOptions, title: &str, simulation: &Simulation) -> Option<Self> {
+        let file = options.html.clone()?;
+        let subject = simulation.folder.display().to_string();
+        Some(Self {
+            is_input: simulation.is_input(&file),
+            file,
+            redact: options.redact,
+            listing: Listing { title: title.to_owned(), subject, ..Listing::default() },
+            rows: 0,
+            left_out: 0,
+        })
+    }
+
+    pub fn block(&mut self, block: Block) {
+        self.listing.blocks.push(block);
+        self.rows = 0;
+    }
+
+    pub fn line(&mut self, text: &str) {
+        if !matches!(self.listing.blocks.last(), Some(Block::Lines(_))) {
+            self.block(Block::Lines(Vec::new()));
+        }
+        if let (true, Some(Block::Lines(lines))) = (self.has_room(), self.listing.blocks.last_mut())
+        {
+            lines.push(text.to_owned());
+        }
+    }
+
+    /// Adds to the table that is the last block.
+    pub fn row(&mut self, cells: &[String]) {
+        if let (true, Some(Block::Table { rows, .. })) =
+            (self.has_room(), self.listing.blocks.last_mut())
+        {
+            rows.push(cells.to_vec());
+        }
+    }
+
+    fn has_room(&mut self) -> bool {
+        self.rows += 1;
+        self.left_out += u64::from(self.rows > Listing::MOST_ROWS);
+        self.rows <= Listing::MOST_ROWS
+    }
+
+    pub fn write(mut self, notes: &[String], problems: &[Problem]) -> Result<(), Failure> {
+        if self.is_input {
+            return Err(is_an_input(&self.file));
+        }
+        self.listing.notes = notes.to_vec();
+        self.listing.problems = problems.iter().map(Problem::to_string).collect();
+        self.listing.cut(self.left_out);
+        save(&self.file, &render(self.listing, self.redact), &[])
+    }
+}
