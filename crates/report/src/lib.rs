@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 use wavetrap_model::Frame;
 
 pub use dot::dot;
-pub use html::{Block, Listing, html, listing};
+pub use html::{Block, CheckRow, Listing, html, listing};
 pub use json::{fields_json, frame_json, json};
 pub use redact::{Names, Redacted};
 pub use sarif::sarif;

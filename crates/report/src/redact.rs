@@ -215,7 +215,7 @@ mod tests {
             ("tcp://headnode:2950 refused", "tcp://host-2:2950 refused"),
             ("cannot open '/lustre/p7/ada/x.pt'", "cannot open '.../x.pt'"),
             ("/home/ada is full; tell ada", ".../USER is full; tell USER"),
-            ("ada@login.example.org: denied", "USER@host-1: denied"),
+            ("ada@login.example.org: denied", "USER@host-2: denied"),
             (
                 "1/2 of I/O at 0000:18:00 in Tile<32>::at",
                 "1/2 of I/O at 0000:18:00 in Tile<32>::at",

@@ -72,6 +72,11 @@ pub fn of_listing(listing: &mut Listing, visit: Visit<'_>) {
             Block::Lines(lines) => walk.words(lines),
             Block::Table { rows, .. } => walk.words(rows.iter_mut().flatten()),
             Block::Frames(frames) => frames.iter_mut().for_each(|it| (walk.visit)(Text::Frame(it))),
+            Block::Checks(checks) => {
+                walk.words(
+                    checks.iter_mut().flat_map(|it| it.fix.iter_mut().chain([&mut it.summary])),
+                );
+            }
             Block::Picture(_) => {}
         }
     }

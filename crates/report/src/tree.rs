@@ -23,8 +23,8 @@ pub struct Node {
     /// The threads that pass through it, in the sample that has the most.
     pub count: u64,
     pub rounds: RankSet,
-    /// The states of the threads whose innermost frame it is.
-    pub states: Vec<String>,
+    /// The states of the threads whose innermost frame it is, each with how many are in it.
+    pub states: Vec<(String, u64)>,
     counts: HashMap<u32, u64>,
     is_helper: bool,
 }
@@ -59,10 +59,12 @@ impl Tree {
                 tree.nodes[index].pass(group);
                 parent = Some(index);
             }
-            if let Some((leaf, state)) = parent.zip(group.state.as_ref())
-                && !tree.nodes[leaf].states.contains(state)
-            {
-                tree.nodes[leaf].states.push(state.clone());
+            if let Some((leaf, state)) = parent.zip(group.state.as_ref()) {
+                let states = &mut tree.nodes[leaf].states;
+                match states.iter_mut().find(|(known, _)| known == state) {
+                    Some((_, count)) => *count += group.count,
+                    None => states.push((state.clone(), group.count)),
+                }
             }
         }
         tree.sort();

@@ -72,7 +72,7 @@ pub fn rows(groups: &[Group], style: Style, around: &dyn Surroundings) -> Vec<St
 
 fn remarks(node: &Node, starts_run: bool, rounds: u32, style: Style) -> String {
     let mut parts = if starts_run { node.members(rounds) } else { Vec::new() };
-    parts.extend(node.states.iter().take(2).map(|state| style.fit(state, 60)));
+    parts.extend(node.states.iter().take(2).map(|(state, _)| style.fit(state, 60)));
     parts.join(", ")
 }
 

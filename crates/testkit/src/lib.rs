@@ -1,11 +1,13 @@
 //! What the tests of every crate share: the corpus, outside tools and scratch folders.
 
+mod browser;
 mod cluster;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use browser::Browser;
 pub use cluster::{Cluster, Launched, eventually};
 pub use tempfile::{TempDir, tempdir};
 

@@ -38,7 +38,7 @@ pub fn frames(frames: &[Frame], users_line: Option<&Frame>, around: &dyn Surroun
                 (false, true) => "library",
                 (false, false) => "",
             };
-            frame(&frames[index], class, None)
+            frame(&frames[index], class, around.source_text(&frames[index]))
         };
         let rows: Markup = run.iter().map(row).collect();
         if run[0].1 || run.len() == 1 {

@@ -1,9 +1,9 @@
 //! A finding, with the same words as on a terminal.
 
-use wavetrap_model::{Finding, Frame, Role, Value};
+use wavetrap_model::{Finding, Frame, Role};
 
 use super::code;
-use super::markup::{Markup, markup};
+use super::markup::{Markup, markup, sentence};
 use crate::{Style, Surroundings, text};
 
 pub fn headline(finding: &Finding, around: &dyn Surroundings) -> Markup {
@@ -44,11 +44,11 @@ fn body(finding: &Finding, around: &dyn Surroundings) -> Markup {
         )
     });
     markup!(
-        r#"{}<div class="code">{}{}</div>{}<dl>{}</dl>{}"#,
+        r#"{}{}<div class="code">{}{}</div><dl>{}</dl>{}"#,
         message,
+        notes.map(|note| markup!("<p>{}</p>", sentence(note))).collect::<Markup>(),
         code::frames(&event.frames, finding.source.as_ref(), around),
         finding.source.as_ref().and_then(|frame| code::source(frame, around)),
-        notes.map(|note| markup!("<p>{}</p>", note)).collect::<Markup>(),
         facts(finding),
         related.collect::<Markup>()
     )
@@ -57,18 +57,12 @@ fn body(finding: &Finding, around: &dyn Surroundings) -> Markup {
 fn facts(finding: &Finding) -> Markup {
     let event = &finding.event;
     let arguments = text::arguments(event, Style { full: true, ..Style::default() });
-    let tool = event.tally.as_ref().map(|tally| {
-        let reports = event.details.get("reports").and_then(Value::number);
-        let reports = wavetrap_model::counted(reports.unwrap_or(tally.reports()), "report");
-        format!("{}, {reports}", tally.tool)
-    });
     let waiting = &finding.waiting_ranks;
     let cited: Vec<String> = event.evidence.iter().take(8).map(ToString::to_string).collect();
     let rows = [
         ("unit", text::units(event)),
         ("fault", text::particulars(finding)),
         ("arguments", arguments),
-        ("sanitizer", tool),
         ("waiting", (!waiting.is_empty()).then(|| waiting.describe("rank"))),
         ("inferred, not read", Some(event.inferred.join(", ").replace('_', " "))),
         ("evidence", Some(cited.join(", "))),

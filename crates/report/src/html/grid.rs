@@ -4,9 +4,9 @@ use serde_json::{Value as Json, json};
 
 use super::markup::{Markup, markup};
 
-const ALARMS: [&str; 4] = ["#e5383b", "#f77f00", "#d6409f", "#a4512e"];
+const ALARMS: [&str; 4] = ["#e5383b", "#f77f00", "#d6409f", "#c9784a"];
 const CALM: [&str; 8] =
-    ["#4c8fd6", "#3fae8c", "#9b83d9", "#c9b037", "#4fc0d8", "#7fae45", "#5560c4", "#b08f78"];
+    ["#4c8fd6", "#3fae8c", "#9b83d9", "#c9b037", "#4fc0d8", "#7fae45", "#7f8cf0", "#b08f78"];
 const QUIET: &str = "#a3abb8";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

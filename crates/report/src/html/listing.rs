@@ -2,7 +2,7 @@
 
 use wavetrap_model::{Frame, Picture, counted};
 
-use super::markup::{Markup, markup};
+use super::markup::{Markup, markup, sentence};
 use super::{code, page, picture, titled_list};
 use crate::Surroundings;
 
@@ -30,6 +30,15 @@ pub enum Block {
     /// With the source of the innermost line.
     Frames(Vec<Frame>),
     Picture(Picture),
+    Checks(Vec<CheckRow>),
+}
+
+#[derive(Clone, Debug)]
+pub struct CheckRow {
+    /// Such as `ok` or `problem`.
+    pub status: &'static str,
+    pub summary: String,
+    pub fix: Option<String>,
 }
 
 impl Listing {
@@ -73,6 +82,20 @@ fn block(block: &Block, around: &dyn Surroundings) -> Markup {
             frames.iter().find_map(|frame| code::source(frame, around))
         ),
         Block::Picture(it) => picture(it),
+        Block::Checks(checks) => {
+            let rows = checks.iter().map(|CheckRow { status, summary, fix }| {
+                let fix =
+                    fix.as_ref().map(|fix| markup!(r#"<p class="fix">{}</p>"#, sentence(fix)));
+                markup!(
+                    r#"<dt class="{}">{}</dt><dd>{}{}</dd>"#,
+                    status,
+                    status,
+                    sentence(summary),
+                    fix
+                )
+            });
+            markup!(r#"<dl class="checks">{}</dl>"#, rows.collect::<Markup>())
+        }
     }
 }
 

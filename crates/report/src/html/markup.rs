@@ -99,3 +99,15 @@ impl<T: Part> Part for Option<T> {
         self.as_ref().map(Part::markup).unwrap_or_default()
     }
 }
+
+/// A sentence, in which `backticks` mark code.
+pub fn sentence(text: &str) -> Markup {
+    if text.matches('`').count() % 2 == 1 {
+        return text.markup();
+    }
+    let part = |(index, part): (usize, &str)| match index % 2 {
+        0 => part.markup(),
+        _ => markup!("<code>{}</code>", part),
+    };
+    text.split('`').enumerate().map(part).collect()
+}

@@ -16,8 +16,8 @@ use sha2::{Digest, Sha256};
 use wavetrap_model::{Finding, Picture, Report, Role, byte_size, counted, thousands};
 
 use crate::{Style, Surroundings, text};
-pub use listing::{Block, Listing, listing};
-use markup::{Markup, markup};
+pub use listing::{Block, CheckRow, Listing, listing};
+use markup::{Markup, markup, sentence};
 
 const SCRIPT: &str = include_str!("page.js");
 const STYLE: &str = include_str!("page.css");
@@ -114,7 +114,7 @@ fn page(title: &str, first: Markup, sections: &[Section], is_redacted: bool) -> 
 }
 
 fn titled_list<'a>(title: &str, items: impl Iterator<Item = &'a str>) -> Markup {
-    let items: Markup = items.map(|item| markup!("<li>{}</li>", item)).collect();
+    let items: Markup = items.map(|item| markup!("<li>{}</li>", sentence(item))).collect();
     if items.is_empty() {
         return items;
     }

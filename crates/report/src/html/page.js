@@ -101,6 +101,7 @@ class Plot {
     this.content = (figure.dataset.kind === 'ranks' ? rankContent : unitContent)(this.data);
     this.frame = element(figure, 'div', 'plot');
     this.canvas = element(this.frame, 'canvas');
+    this.rings = element(this.frame, 'div');
     this.cursor = element(this.frame, 'div', 'cursor');
     this.readout = element(figure, 'output', 'readout');
     this.detail = this.content.lanes && element(figure, 'div', 'lanes');
@@ -112,7 +113,8 @@ class Plot {
     this.draw();
     const {cells} = this.content;
     const named = cells.findIndex((cell) => cell.named !== undefined);
-    this.select(named >= 0 ? named : Math.max(0, cells.findIndex((cell) => this.isAlarm(cell))));
+    this.select(named >= 0 ? named : Math.max(0, cells.findIndex((cell) => cell.class === 0)));
+    this.frame.hidden = cells.length === 1;
     this.listen();
   }
 
@@ -122,6 +124,7 @@ class Plot {
 
   draw() {
     const {canvas, content} = this;
+    if (this.frame.hidden) return;
     const pen = canvas.getContext('2d');
     const width = this.width = this.frame.clientWidth;
     const font = '12px system-ui, sans-serif';
@@ -146,7 +149,7 @@ class Plot {
     if (this.shape.pad) content.boxes.forEach((box) => this.drawBox(pen, box));
     pen.textAlign = 'center';
     content.cells.forEach((cell) => this.drawCell(pen, cell));
-    this.ring(pen);
+    this.ring();
   }
 
   drawBox(pen, box) {
@@ -160,7 +163,9 @@ class Plot {
   drawCell(pen, cell) {
     const {pitchX, pitchY, space, lane: laneWidth} = this.shape;
     const fill = (index, x, width) => {
-      pen.globalAlpha = this.only < 0 || this.only === index ? 1 : 0.15;
+      const isMuted = pitchY < 10 && !laneWidth && this.data.classes[0].alarm && !this.data.classes[index].alarm;
+      if (this.only < 0) pen.globalAlpha = isMuted ? 0.6 : 1;
+      else pen.globalAlpha = this.only === index ? 1 : 0.15;
       pen.fillStyle = this.data.classes[index].colour;
       pen.fillRect(x, cell.y, width - space, pitchY - space);
     };
@@ -178,17 +183,15 @@ class Plot {
   }
 
   // One small cell among thousands would not be seen.
-  ring(pen) {
+  ring() {
     const {pitchX, pitchY, lane} = this.shape;
     const isWanted = (cell) => (this.only < 0 ? this.isAlarm(cell) : cell.class === this.only);
     const few = this.content.cells.filter(isWanted);
+    this.rings.replaceChildren();
     if (lane || pitchY > 9 || few.length > 64) return;
-    pen.lineWidth = 2.5;
-    for (const cell of few) {
-      pen.strokeStyle = this.only < 0 ? this.colour('alarm') : this.colour('text');
-      pen.beginPath();
-      pen.arc(cell.x + pitchX / 2, cell.y + pitchY / 2, 13, 0, 2 * Math.PI);
-      pen.stroke();
+    for (const {x, y} of few) {
+      const {style} = element(this.rings, 'div', 'ring');
+      Object.assign(style, {left: `${x + pitchX / 2}px`, top: `${y + pitchY / 2}px`});
     }
   }
 
@@ -205,8 +208,10 @@ class Plot {
     const named = new Set();
     eachMember(cell.named, (lane) => named.add(lane));
     if (named.size) this.readout.textContent += `: the verdict names ${named.size > 1 ? 'lanes' : 'lane'} ${cell.named}`;
+    const lanes = this.content.lanes(cell);
+    if (lanes.every((index, lane) => index < 0 || named.has(lane))) named.clear();
     this.detail.replaceChildren();
-    this.content.lanes(cell).forEach((index, lane) => {
+    lanes.forEach((index, lane) => {
       const {colour = '', label = 'not running'} = this.data.classes[index] ?? {};
       const box = element(this.detail, 'span', named.has(lane) ? 'named' : index < 0 ? 'absent' : '');
       Object.assign(box, {textContent: lane, title: `lane ${lane} ${label}`});

@@ -88,8 +88,10 @@ impl Writer<'_> {
                 ("", self.around.source_text(&node.frame).filter(|_| node.frame.line.is_some()))
             }
         };
-        let states =
-            node.states.iter().map(|state| markup!(r#"<div class="state">{}</div>"#, state));
+        let states = node.states.iter().map(|(state, count)| {
+            let some = (*count < node.count).then(|| counted(*count, "thread") + ": ");
+            markup!(r#"<div class="state">{}{}</div>"#, some, state)
+        });
         [code::frame(&node.frame, class, text)].into_iter().chain(states).collect()
     }
 }

@@ -11,10 +11,11 @@ use wavetrap_ascend::{Ascend, acl_json};
 use wavetrap_binary::Bytes;
 use wavetrap_binary::elf::{ET_CORE, Header};
 use wavetrap_model::{HOST, counted};
-use wavetrap_report::{Style, printable};
+use wavetrap_report::{Block, CheckRow, Listing, Style, printable};
 use wavetrap_vendor::check::{Check, Node, Purpose, Status, line_tables};
 use wavetrap_vendor::{InputFile, Vendor};
 
+use crate::page::{PageOptions, render};
 use crate::vendors::VENDORS;
 use crate::{Failure, output};
 
@@ -45,6 +46,9 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
 
+    #[command(flatten)]
+    page: PageOptions,
+
     /// Exit with status 1 if a problem was found
     #[arg(long)]
     check: bool,
@@ -59,6 +63,17 @@ struct Subject {
 impl Subject {
     fn add(&mut self, vendor: &'static str, checks: Vec<Check>) {
         self.checks.extend(checks.into_iter().map(|check| (vendor, check)));
+    }
+
+    fn title(&self) -> String {
+        let name = self.binary.as_ref().map_or("this node".into(), |path| path.to_string_lossy());
+        format!("{name}: {}", verdict(self.problems()))
+    }
+
+    fn worst_first(&self) -> Vec<&Check> {
+        let mut checks: Vec<&Check> = self.checks.iter().map(|(_, check)| check).collect();
+        checks.sort_by_key(|check| std::cmp::Reverse(check.status));
+        checks
     }
 
     fn problems(&self) -> u64 {
@@ -79,6 +94,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         [] => vec![of_node(arguments)?],
         paths => paths.iter().map(|path| of_binary(path, purpose)).collect::<Result<_, _>>()?,
     };
+    if let Some(file) = &arguments.page.html {
+        let checks = subjects.iter().flat_map(|subject| &subject.checks);
+        let binaries = subjects.iter().filter_map(|subject| subject.binary.clone());
+        let inputs: Vec<PathBuf> =
+            checks.filter_map(|it| it.1.path.clone()).chain(binaries).collect();
+        output::save(file, &render(as_listing(&subjects), arguments.page.redact), &inputs)?;
+    }
     let style = Style { colour: output::colour(), ..Style::default() };
     output::print(&if arguments.json {
         format!("{:#}\n", as_json(&subjects))
@@ -155,16 +177,30 @@ fn of_binary(path: &Path, purpose: Purpose) -> Result<Subject, Failure> {
     Ok(subject)
 }
 
-fn as_text(subject: &Subject, style: Style) -> String {
-    let name = subject.binary.as_ref().map_or("this node".into(), |path| path.to_string_lossy());
-    let verdict = match subject.problems() {
-        0 => "no problem found".to_owned(),
-        count => counted(count, "problem"),
+fn verdict(problems: u64) -> String {
+    if problems == 0 { "no problem found".to_owned() } else { counted(problems, "problem") }
+}
+
+fn as_listing(subjects: &[Subject]) -> Listing {
+    let blocks = subjects.iter().flat_map(|subject| {
+        let rows = subject.worst_first().into_iter().map(|check| CheckRow {
+            status: check.status.name(),
+            summary: check.summary.clone(),
+            fix: check.fix.clone(),
+        });
+        let heading = (subjects.len() > 1).then(|| Block::Heading(subject.title()));
+        heading.into_iter().chain([Block::Checks(rows.collect())])
+    });
+    let title = match subjects {
+        [only] => only.title(),
+        _ => verdict(subjects.iter().map(Subject::problems).sum()),
     };
-    let mut text = format!("{}\n\n", style.bold(&printable(&format!("{name}: {verdict}"))));
-    let mut checks: Vec<_> = subject.checks.iter().collect();
-    checks.sort_by_key(|(_, check)| std::cmp::Reverse(check.status));
-    for (_, check) in checks {
+    Listing { title, blocks: blocks.collect(), ..Listing::default() }
+}
+
+fn as_text(subject: &Subject, style: Style) -> String {
+    let mut text = format!("{}\n\n", style.bold(&printable(&subject.title())));
+    for check in subject.worst_first() {
         let status = format!("{:<7}", check.status.name());
         let status = if check.status == Status::Problem { style.alarm(&status) } else { status };
         writeln!(text, "  {status}  {}", printable(&check.summary)).ok();

@@ -11,6 +11,7 @@ use wavetrap_cerebras::{Problem, Simulation};
 use super::page::Page;
 use super::web_page::WebPage;
 use crate::Failure;
+use crate::output::is_an_input;
 use crate::page::PageOptions;
 
 #[derive(clap::Args)]
@@ -75,7 +76,11 @@ pub fn failure(simulation: &Simulation, cause: impl ToString) -> Failure {
 
 impl Selection {
     pub fn open(&self) -> Result<Simulation, Failure> {
-        Ok(Simulation::open(&self.artifact_dir)?)
+        let simulation = Simulation::open(&self.artifact_dir)?;
+        match &self.page.html {
+            Some(file) if simulation.is_input(file) => Err(is_an_input(file)),
+            _ => Ok(simulation),
+        }
     }
 
     pub fn page(&self, simulation: &Simulation, title: &str) -> Page {

@@ -6,12 +6,11 @@ use wavetrap_cerebras::{Problem, Simulation};
 use wavetrap_report::{Block, Listing};
 
 use crate::Failure;
-use crate::output::{is_an_input, save};
+use crate::output::save;
 use crate::page::{PageOptions, render};
 
 pub struct WebPage {
     file: PathBuf,
-    is_input: bool,
     redact: bool,
     listing: Listing,
     /// In the last block.
@@ -24,7 +23,6 @@ impl WebPage {
         let file = options.html.clone()?;
         let subject = simulation.folder.display().to_string();
         Some(Self {
-            is_input: simulation.is_input(&file),
             file,
             redact: options.redact,
             listing: Listing { title: title.to_owned(), subject, ..Listing::default() },
@@ -64,9 +62,6 @@ impl WebPage {
     }
 
     pub fn write(mut self, notes: &[String], problems: &[Problem]) -> Result<(), Failure> {
-        if self.is_input {
-            return Err(is_an_input(&self.file));
-        }
         self.listing.notes = notes.to_vec();
         self.listing.problems = problems.iter().map(Problem::to_string).collect();
         self.listing.cut(self.left_out);

@@ -2,6 +2,7 @@
 
 mod corpus;
 mod ctf;
+mod pages;
 mod programs;
 mod simulation;
 mod traces;

@@ -16,7 +16,7 @@ const OVERLAP: &str = "\
 @52 FATAL: P1.0: Id: 1, Instr: 31,  Seq: 0, Pipe: 2, Msg: instruction post check failed at 0x0080
 @53 Stopping due to fatal error: P1.0 (hwtile) P1.0: Id: 1, Instr: 31,  Seq: 0, Pipe: 2, Msg: instruction post check failed at 0x0080
 ";
-const COLLISION: &str = "\
+pub const COLLISION: &str = "\
 @13 ERROR: P2.0 (hwtile) wavelet C5 from Ramp: ctrl=0, idx=0000, data=0000 (+0.000(-15)), ident=0000020500000000
 @13 ERROR: P2.0 (hwtile) wavelet C5 from West: ctrl=0, idx=0000, data=0000 (+0.000(-15)), ident=0000000500000001
 @13 ERROR: P2.0 (hwtile) C5 arrived from Ramp and West on the same cycle
