@@ -20,7 +20,7 @@ fn pattern(text: &str) -> Regex {
 
 /// The folders of an absolute path in a sentence.
 static FOLDERS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"(^|[\s"'`=(\[<,:])(?:~[\w.-]*|\.\.?|/)?/(?:[^\s/"'`:,()\[\]]+/+)+"#)
+    pattern(r#"(^|[\s"'`=(\[<,:])(?:~[\w.-]*|\.\.?)?/+(?:[^\s/"'`:,()\[\]]+/+)+"#)
 });
 static USER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -29,11 +29,14 @@ static USER: LazyLock<Regex> = LazyLock::new(|| {
 });
 static LOGIN: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\b([a-z][\w.-]*)@([a-z][a-z\d.-]*[a-z\d])\b"));
-/// IP addresses, a name with a port as NCCL or a URL writes it, and a node with a number.
+/// IP addresses; a name with a port, as NCCL or a URL writes it; a name in a domain; and one that
+/// is called a host.
 static HOST: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"\b((?:\d{1,3}\.){3}\d{1,3})\b|\[([\da-f]*:[\da-f]*:[\da-f:]*[\da-f])\]:\d",
-        r"|\b([A-Za-z][\w.-]*)<\d{2,5}>(?:[\s,.]|$)|://([A-Za-z][\w.-]*\w)",
+        r"|\b([A-Za-z][\w.-]*)<\d{2,5}>(?:[\s,.]|$)|://([A-Za-z][\w.-]*\w):\d",
+        r"|\b([a-z]+[\d-][a-z\d-]*(?:\.[a-z\d-]+)*\.",
+        r"(?:com|org|net|edu|gov|local|localdomain|internal|cluster|uk|de|fr|ch|fi|eu|cn|jp))\b",
         r"|\b(?i:host(?:name)?|node|peer|server)[ =:]+([A-Za-z][\w-]*\d[\w-]*(?:\.[\w-]+)*)",
     ))
 });
@@ -79,7 +82,8 @@ impl Names {
 
     fn apply(mut self, walk: &mut dyn FnMut(Visit<'_>), around: &dyn Surroundings) -> Redacted {
         walk(&mut |text| texts::flatten(text, &mut |text| self.learn(&text)));
-        let shapes: HashSet<String> = self.hosts.iter().map(|host| shape(short(host))).collect();
+        let hosts = self.hosts.iter().map(|host| short(host)).chain(["node0", "nid0"]);
+        let shapes: HashSet<String> = hosts.map(shape).collect();
         walk(&mut |text| {
             if let Text::Words(words) = text {
                 self.learn_siblings(words, &shapes);
@@ -214,6 +218,9 @@ mod tests {
             ("closed by remote peer worker-a<4444>", "closed by remote peer host-2<4444>"),
             ("tcp://headnode:2950 refused", "tcp://host-2:2950 refused"),
             ("cannot open '/lustre/p7/ada/x.pt'", "cannot open '.../x.pt'"),
+            ("in file:///opt/ada/k.so#offset=8", "in file:.../k.so#offset=8"),
+            ("login-a.hpc.example.org lost nid0042", "host-2 lost host-3"),
+            ("no layer1.conv.weight", "no layer1.conv.weight"),
             ("/home/ada is full; tell ada", ".../USER is full; tell USER"),
             ("ada@login.example.org: denied", "USER@host-2: denied"),
             (

@@ -1,6 +1,7 @@
 //! `--redact`
 
 use std::fs;
+use std::path::Path;
 
 use wavetrap_testkit::{root, run};
 
@@ -19,15 +20,16 @@ my_token=hunter2
 fn no_output_has_source_context_folders_users_or_hosts() {
     let job = Job::with(&[("grace/job.log", LOG), ("grace/train.py", "secret_sauce()\n")]);
     let out = Job::with(&[]);
-    let outputs = |options: &[&str]| {
+    let of_one = |evidence: &Path, options: &[&str]| {
         let mut command = wavetrap();
         command.env("USER", "lin").current_dir(out.path()).arg("explain").args(options);
-        command.args([example(), job.path().join("grace")]).arg("--full");
+        command.arg(evidence).arg("--full");
         let text = run(command.args(["--html", "page", "--dot", "dot", "--sarif", "sarif"]));
         let files =
             ["page", "dot", "sarif"].map(|it| fs::read_to_string(out.path().join(it)).unwrap());
         text + &run(command.arg("--json")) + &files.concat()
     };
+    let outputs = |options: &[&str]| of_one(&example(), options) + &of_one(job.path(), options);
     let (whole, redacted) = (outputs(&[]), outputs(&["--redact"]));
     let folder = job.path().to_str().unwrap();
     let private = "node11,node12,node13,example.org,10.1.2.3,ada may,/ada,grace,atlas,says lin,\

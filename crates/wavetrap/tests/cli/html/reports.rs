@@ -33,8 +33,11 @@ fn maps_follow_the_mouse_and_the_keys_in_both_schemes() {
     browser.open(&page(&job, "explain", &[&example()]));
     let readout = |browser: &mut Browser| browser.text("#ranks .readout");
     assert_eq!(readout(&mut browser), "rank 11, node12: read an illegal address in kernel gather");
-    let under_cursor = "{const [canvas, cursor] = document.querySelectorAll('#ranks :is(canvas, .cursor)');
-        [...canvas.getContext('2d').getImageData(cursor.offsetLeft + 1, cursor.offsetTop + 1, 1, 1).data]}";
+    let under_cursor =
+        "{const [canvas, cursor] = document.querySelectorAll('#ranks :is(canvas, .cursor)');
+        const pixel = new OffscreenCanvas(1, 1).getContext('2d');
+        pixel.drawImage(canvas, -cursor.offsetLeft - 1, -cursor.offsetTop - 1);
+        [...pixel.getImageData(0, 0, 1, 1).data]}";
     assert_eq!(browser.eval(under_cursor), json!([0xe5, 0x38, 0x3b, 255]));
     browser.click("#ranks canvas", (50, 30));
     assert!(readout(&mut browser).starts_with("rank 1, node11: timed out in ALLREDUCE"));

@@ -30,7 +30,7 @@ fn every_subcommand_writes_a_page_beside_its_usual_output() {
     for (command, place, words) in [
         ("instr-trace --x 0 --y 0 trace", "tbody tr", "FMOV32"),
         ("wavelet-trace --x 1 --y 0 trace", "thead", "color"),
-        ("symbol-info --x 0 --y 0", "pre", "relay"),
+        ("symbol-info --x 0 --y 0 show", "pre", "relay"),
         ("map --color 5", "figcaption", "color 5"),
         ("profile", "tbody", "relay.csl:20"),
         ("stops", "p", "relay.csl:"),
