@@ -5,9 +5,8 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use crate::{scan, text};
 
-/// A record starts at the cited line, so more of it lies after.
-const BEFORE: u64 = 3;
-const AFTER: u64 = 6;
+/// Lines on each side of a cited one.
+const AROUND: u64 = 5;
 const LONGEST: u64 = 1 << 20;
 
 /// What could be read of those lines. Reading ends at the last of them.
@@ -20,8 +19,8 @@ pub fn excerpt(log: impl Read, cited: &BTreeSet<u64>) -> io::Result<Vec<(u64, St
     let mut lines = Vec::new();
     let mut number = 1;
     for place in cited {
-        while number <= place.saturating_add(AFTER) {
-            let is_wanted = number.saturating_add(BEFORE) >= *place;
+        while number <= place.saturating_add(AROUND) {
+            let is_wanted = number.saturating_add(AROUND) >= *place;
             let mut line = Vec::new();
             let mut read = 0;
             if is_wanted {
@@ -60,7 +59,7 @@ mod tests {
         let log: String = (1..=40).map(|n| format!("\x1b[31mline {n}\x1b[0m\n")).collect();
         let utf16: Vec<u8> = log.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let ends = ["\n", "\r\n", "\r"].map(|end| log.replace('\n', end).into_bytes());
-        let expected: Vec<_> = (1..=10).chain(35..=40).map(|n| (n, format!("line {n}"))).collect();
+        let expected: Vec<_> = (1..=9).chain(33..=40).map(|n| (n, format!("line {n}"))).collect();
         for saved in ends.into_iter().chain([utf16]) {
             assert_eq!(excerpt(&saved[..], &[2, 4, 38, 900].into()).unwrap(), expected);
         }

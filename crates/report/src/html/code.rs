@@ -12,6 +12,7 @@ const MOST_FRAMES: usize = 200;
 /// A longer stack is folded after this many rows.
 const OPEN_ROWS: usize = 12;
 const MOST_CITED: usize = 24;
+const LONGEST_NAME: usize = 100;
 const LONGEST_LINE: usize = 1000;
 
 /// `users_line` is marked. Runs of library frames are folded.
@@ -56,18 +57,45 @@ pub fn frames(frames: &[Frame], users_line: Option<&Frame>, around: &dyn Surroun
 
 pub fn frame(frame: &Frame, class: &str, text: Option<String>) -> Markup {
     let offset = frame.function_offset.filter(|_| frame.line.is_none() && frame.function.is_some());
+    let name = frame.function.as_deref().unwrap_or("??");
+    let shortened = shortened(name);
     let tags = [(frame.inlined, "inlined"), (frame.inferred, "inferred")];
     let tags = tags.iter().filter(|it| it.0).map(|it| markup!(r#" <i class="tag">{}</i>"#, it.1));
     markup!(
-        "<div class=\"frame {}\"><b>{}{}</b> <span title=\"{}\">{}</span>{}{}</div>\n",
+        "<div class=\"frame {}\"><b{}>{}{}</b> <span title=\"{}\">{}</span>{}{}</div>\n",
         class,
-        Style::default().fit(frame.function.as_deref().unwrap_or("??"), LONGEST_LINE),
+        (name != shortened)
+            .then(|| markup!(r#" title="{}""#, Style::default().fit(name, LONGEST_LINE))),
+        shortened,
         offset.map(|offset| format!("+{offset:#x}")),
         frame.file.as_ref().or(frame.module.as_ref()),
         stack::place(frame, Style::default()),
         tags.collect::<Markup>(),
         text.map(|text| markup!(" <code>{}</code>", Style::default().fit(&text, 100))),
     )
+}
+
+/// A frame in a legend or a heading.
+pub fn brief(frame: &Frame) -> String {
+    Frame { function: frame.function.as_deref().map(shortened), ..frame.clone() }.to_string()
+}
+
+/// A long name loses its templates' arguments, which can fill a screen.
+fn shortened(name: &str) -> String {
+    if name.len() <= LONGEST_NAME || name.matches('<').count() != name.matches('>').count() {
+        return Style::default().fit(name, 2 * LONGEST_NAME);
+    }
+    let (mut short, mut depth) = (String::new(), 0_usize);
+    for character in name.chars() {
+        match (character, depth) {
+            ('<', 0) => short += "<...>",
+            (_, 0) => short.push(character),
+            _ => {}
+        }
+        depth =
+            (depth + usize::from(character == '<')).saturating_sub(usize::from(character == '>'));
+    }
+    Style::default().fit(&short, 2 * LONGEST_NAME)
 }
 
 pub fn source(frame: &Frame, around: &dyn Surroundings) -> Option<Markup> {
@@ -115,4 +143,16 @@ fn numbered(excerpt: &Excerpt, marked: &BTreeSet<u64>) -> Markup {
         markup!(r#"<div class="lines" style="--digits:{}">{}</div>"#, digits, lines)
     };
     excerpt.chunk_by(|one, next| one.0 + 1 == next.0).map(run).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_long_name_loses_its_arguments() {
+        let long = format!("ns::Server<0>::Run<{}>", "Tile<half, 16>, ".repeat(9));
+        assert_eq!(shortened(&long), "ns::Server<...>::Run<...>");
+        assert_eq!(shortened("Tile<half>::at"), "Tile<half>::at");
+    }
 }

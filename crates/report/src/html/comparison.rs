@@ -42,10 +42,10 @@ pub fn table(comparison: &Comparison) -> Markup {
             side(row.ranks[1], &row.right, &row.left)
         )
     };
-    let rank = has_ranks.then(|| markup!(r#"<th class="narrow">rank</th>"#));
+    let rank = has_ranks.then(|| markup!("<th>rank</th>"));
     let table = (!rows.is_empty()).then(|| {
         markup!(
-            r#"<div class="scroll" tabindex="0"><table class="sides"><thead><tr><th class="narrow">index</th>{}<th>{}</th>{}<th>{}</th></tr></thead><tbody>{}</tbody></table></div>"#,
+            r#"<div class="scroll" tabindex="0"><table class="sides"><thead><tr><th>index</th>{}<th>{}</th>{}<th>{}</th></tr></thead><tbody>{}</tbody></table></div>"#,
             rank,
             left,
             rank,

@@ -175,9 +175,9 @@ class Plot {
     } else {
       fill(cell.classes?.includes(this.only) ? this.only : cell.class, cell.x, pitchX);
     }
-    if (pitchY > 20 && cell.rank !== undefined) {
+    if (pitchY > 20) {
       pen.fillStyle = '#000';
-      pen.fillText(cell.rank, cell.x + pitchX / 2 - 1, cell.y + pitchY / 2, pitchX - 4);
+      pen.fillText(cell.rank ?? cell.place.split(' ').at(-1), cell.x + pitchX / 2 - 1, cell.y + pitchY / 2, pitchX - 4);
     }
     pen.globalAlpha = 1;
   }

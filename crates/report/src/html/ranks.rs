@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use serde_json::json;
-use wavetrap_model::{Finding, Frame, Group, HOST, RankSet, Report, Role, counted};
+use wavetrap_model::{Finding, Group, HOST, RankSet, Report, Role, counted};
 
+use super::code;
 use super::grid::{self, Class, Tone};
 use super::markup::{Markup, markup};
 
@@ -94,7 +95,7 @@ fn by_place<'a>(groups: impl Iterator<Item = &'a Group>) -> Vec<Candidate> {
     let mut known = HashMap::new();
     for group in groups {
         let frame = group.source.as_ref().or(group.frames.iter().find(|it| it.function.is_some()));
-        let place = frame.map_or("an unknown place".to_owned(), Frame::to_string);
+        let place = frame.map_or("an unknown place".to_owned(), code::brief);
         let label = match &group.wait {
             Some(wait) if group.source.is_some() => format!("in {}, from {place}", wait.call),
             Some(wait) => format!("in {}", wait.call),

@@ -71,7 +71,7 @@ impl Writer<'_> {
             nodes[first].ranks.to_string(),
             is_open.then_some(" open"),
             nodes[first].members(self.rounds).join(", "),
-            telling.map(|index| nodes[*index].frame.to_string()),
+            telling.map(|index| code::brief(&nodes[*index].frame)),
             rows,
             children
         )

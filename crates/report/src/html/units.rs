@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value as Json, json};
 use wavetrap_model::{Fields, LaneClass, MappedUnit, UnitMap, base_name, counted};
 
+use super::code;
 use super::grid::{self, Class, Tone};
 use super::markup::Markup;
 use crate::text;
@@ -58,7 +59,7 @@ pub fn map(map: &UnitMap) -> Markup {
 }
 
 fn label(class: &LaneClass) -> String {
-    let place = class.frame.as_ref().map(|frame| format!("in {frame}"));
+    let place = class.frame.as_ref().map(|frame| format!("in {}", code::brief(frame)));
     let state = class.state.clone().or_else(|| class.has_faulted.then(|| "faulted".to_owned()));
     let parts: Vec<String> = place.into_iter().chain(state).collect();
     if parts.is_empty() { "at an unknown place".to_owned() } else { parts.join(": ") }

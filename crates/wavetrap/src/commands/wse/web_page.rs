@@ -21,7 +21,8 @@ pub struct WebPage {
 impl WebPage {
     pub fn new(options: &PageOptions, title: &str, simulation: &Simulation) -> Option<Self> {
         let file = options.html.clone()?;
-        let subject = simulation.folder.display().to_string();
+        let folder = std::path::absolute(&simulation.folder);
+        let subject = folder.as_ref().unwrap_or(&simulation.folder).display().to_string();
         Some(Self {
             file,
             redact: options.redact,
