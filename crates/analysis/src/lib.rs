@@ -94,6 +94,7 @@ pub fn explain(
     classes.extend(bugs.classes());
 
     let mut findings = roles::assign(classes, standstill, facts, &roster, vendors);
+    facts.stood_still.into_iter().for_each(|seconds| hang::confirm(&mut findings, seconds));
     bugs.insert(&mut findings, vendors);
     if findings.iter().all(|finding| {
         finding.role != Role::Cause

@@ -8,13 +8,16 @@ mod bounded;
 mod fan_out;
 mod find;
 pub mod framing;
+mod kernel_log;
 mod launch;
 mod merge;
 mod node;
 mod process;
 mod procfs;
+mod recording;
 mod reply;
 mod selection;
+pub mod supervise;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,9 +27,16 @@ use wavetrap_debuginfo::binaries::{Binaries, Debuginfod, Search};
 use wavetrap_model::{Facts, Input};
 
 pub use fan_out::fan_out;
+use find::OURS;
 pub use find::{Found, Member, members};
+pub use kernel_log::kernel_log;
 pub use launch::{Job, Route};
 pub use node::collect;
+use process::REFUSED;
+pub use process::{ThreadStack, stacks_of};
+pub use procfs::node_name;
+pub use recording::Recording;
+pub use reply::SentFrame;
 pub use selection::{Selection, Step};
 
 #[derive(Clone, Debug)]
@@ -73,21 +83,35 @@ pub fn snapshot(
     collector: impl FnOnce() -> Vec<String>,
 ) -> Result<Snapshot, String> {
     let mut merge = merge::Merge::default();
+    let problems = sample(job, options, collector, &mut |sender, record| merge.add(sender, record));
+    merge.finish(job, problems)
+}
+
+/// Gives each record to `receive`, with its sender. Returns the problems of reaching the job.
+fn sample(
+    job: &Job,
+    options: &Options,
+    collector: impl FnOnce() -> Vec<String>,
+    receive: &mut dyn FnMut(u64, &str),
+) -> Vec<String> {
     let mut problems = job.remarks.clone();
     if job.routes.is_empty() {
         node::records(&job.selection, options, &mut |record| {
-            merge.add(0, record);
+            receive(0, record);
             true
         });
     } else {
         let command = collector();
         let pauses = options.interval.saturating_mul(options.samples.saturating_sub(1));
         let commands = job.routes.iter().map(|route| route.command(&command)).collect();
-        let mut messages = framing::Reader::default();
+        let (mut messages, mut is_silent) = (framing::Reader::default(), true);
         let failures = fan_out(commands, options.timeout.saturating_add(pauses), &mut |line| {
-            messages.read(line, &mut |sender, record| merge.add(sender, record))
+            messages.read(line, &mut |sender, record| {
+                is_silent = false;
+                receive(sender, record);
+            })
         });
-        if merge.is_silent() {
+        if is_silent {
             let program = Path::new(command.first().map_or("", String::as_str)).display();
             problems.push(format!(
                 "no node answered; each must be able to run {program}, or the file that \
@@ -96,5 +120,5 @@ pub fn snapshot(
         }
         problems.extend(failures);
     }
-    merge.finish(job, problems)
+    problems
 }

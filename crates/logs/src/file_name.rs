@@ -19,7 +19,11 @@ pub fn speaker(path: &str) -> Speaker {
     Speaker {
         local_rank,
         task: rank.filter(|_| local_rank.is_none()),
-        pid: numbered(pattern!(r"(?:^|/)plog-([0-9]+)_[^/]*$")),
+        pid: numbered(pattern!(r"(?:^|/)plog-([0-9]+)_[^/]*$")).or_else(|| {
+            // As `wavetrap run` names them.
+            let name = pattern!(r"(?:^|/)sanitizers/[a-z-]*sanitizer(?:\.rank[0-9]+)?\.([0-9]+)$");
+            number(&name.captures(path)?, 1)
+        }),
         ..Speaker::default()
     }
 }

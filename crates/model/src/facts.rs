@@ -49,6 +49,8 @@ pub struct Facts {
     pub nodes: Vec<JobNode>,
     /// The number of ranks, where the evidence states it.
     pub job_size: Option<u32>,
+    /// For this many seconds before the samples, the job printed nothing and no stack changed.
+    pub stood_still: Option<f64>,
     /// The log's collector left out lines, so a rank's silence means nothing.
     pub lines_folded: bool,
     /// The tasks of srun or mpirun are launchers themselves, so their numbers are not ranks.

@@ -5,6 +5,7 @@ mod commands;
 mod evidence;
 mod output;
 mod page;
+mod run_folder;
 mod sources;
 mod vendors;
 
@@ -24,6 +25,8 @@ struct Cli {
 enum Command {
     Explain(commands::explain::Arguments),
     Run(commands::run::Arguments),
+    #[command(hide = true, subcommand)]
+    RunHelper(commands::run::helper::Task),
     Stacks(commands::stacks::Arguments),
     Debug(commands::debug::Arguments),
     Symbolize(commands::symbolize::Arguments),
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::Explain(arguments) => commands::explain::run(&arguments),
         Command::Run(arguments) => commands::run::run(&arguments),
+        Command::RunHelper(task) => Ok(commands::run::helper::run(task)),
         Command::Stacks(arguments) => commands::stacks::run(&arguments),
         Command::Symbolize(arguments) => commands::symbolize::run(&arguments),
         Command::Wse(arguments) => commands::wse::run(&arguments),

@@ -114,10 +114,13 @@ pub fn is_an_input(path: &Path) -> Failure {
 
 /// Whether stdout takes colour.
 pub fn colour() -> bool {
+    io::stdout().is_terminal() && allows_colour()
+}
+
+/// Whether a terminal is to be given colour.
+pub fn allows_colour() -> bool {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    io::stdout().is_terminal()
-        && variable("NO_COLOR").is_none()
-        && variable("TERM").is_some_and(|term| term != "dumb")
+    variable("NO_COLOR").is_none() && variable("TERM").is_some_and(|term| term != "dumb")
 }
 
 /// Writes to stdout. A reader that has stopped listening, such as `head`, is no error.

@@ -5,7 +5,7 @@ mod places;
 mod recorder;
 mod stacks;
 
-use wavetrap_model::{Facts, Finding, RankSet, Role, Sample};
+use wavetrap_model::{Facts, Finding, Kind, RankSet, Role, Sample, Witness};
 
 use crate::Knowledge;
 use crate::roster::Roster;
@@ -79,6 +79,18 @@ impl Standstill {
             });
             findings.insert(at, finding);
         }
+    }
+}
+
+/// A job that was watched standing still has failed, even where no rank stands out.
+pub fn confirm(findings: &mut [Finding], seconds: f64) {
+    let is_explained = has_cause(findings);
+    let Some(first) = findings.first_mut().filter(|it| it.event.kind == Kind::Hang) else { return };
+    first.event.note(format!("For {seconds} s the job printed nothing, and no stack changed."));
+    if !is_explained {
+        first.role = Role::Cause;
+        first.event.witness = first.event.witness.min(Witness::Waited);
+        first.event.infer("kind");
     }
 }
 

@@ -18,6 +18,7 @@ use wavetrap_model::base_name;
 use crate::procfs::{self, Environment};
 pub use capture::{Capture, ThreadStack};
 use memory::LiveMemory;
+pub use refusal::REFUSED;
 pub use trace::NoSuspension;
 
 const IS_AARCH64: bool = cfg!(target_arch = "aarch64");
@@ -111,6 +112,12 @@ impl Process {
         };
         Some(Environment(pointers.map(variable).collect()))
     }
+}
+
+/// The stack of each thread of a process, and what was wrong with it or its binaries.
+pub fn stacks_of(pid: u32, binaries: &Arc<Binaries>) -> (Vec<ThreadStack>, Vec<String>) {
+    let capture = Process::open(pid, binaries).and_then(Process::capture);
+    capture.map_or_else(|why| (Vec::new(), vec![why]), Capture::unwind)
 }
 
 /// A binary that was rebuilt or removed while it ran. Only root may open a library so.

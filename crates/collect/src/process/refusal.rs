@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::procfs::{self, Stat, status_row};
 
+pub const REFUSED: &str = "ptrace was refused";
 const CAP_SYS_PTRACE: u32 = 19;
 
 #[derive(Default)]
@@ -38,7 +39,7 @@ pub fn explain(folder: &str) -> String {
         has_capability: capabilities.is_some_and(|mask| mask >> CAP_SYS_PTRACE & 1 == 1),
         has_seccomp: status_row("/proc/self", "Seccomp") == [2],
     };
-    format!("ptrace was refused: {}", cause(&circumstances))
+    format!("{REFUSED}: {}", cause(&circumstances))
 }
 
 fn cause(circumstances: &Circumstances) -> String {

@@ -26,6 +26,11 @@ impl SignalFrame {
         (code == expected).then_some(Self { architecture, start: registers.sp()? })
     }
 
+    /// The frame of a handler that was given these two pointers.
+    pub fn of_handler(architecture: Architecture, info: u64, context: u64) -> Self {
+        Self { architecture, start: architecture.either(context, info) }
+    }
+
     /// The frame of a handler that has returned to `registers`, if it still lies below them.
     pub fn left_below(registers: &Registers, memory: &dyn Memory) -> Option<Self> {
         // Matrix and vector state comes first, and may be large.

@@ -49,6 +49,10 @@ impl Vendor for Amd {
         VENDOR
     }
 
+    fn kernel_log_words(&self) -> &'static [&'static str] {
+        &["amdgpu", "kfd"]
+    }
+
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         let mut grammars = log::grammars();
         grammars.push(Box::<agent::AgentLog>::default());

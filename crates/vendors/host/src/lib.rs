@@ -18,6 +18,8 @@ use wavetrap_model::{Event, Facts, Frame, Input, Wait};
 use wavetrap_vendor::check::{Check, Node, Purpose};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
+pub use dump::{Held, read_crash};
+
 const VENDOR: &str = wavetrap_model::HOST;
 
 pub struct Host;
@@ -25,6 +27,10 @@ pub struct Host;
 impl Vendor for Host {
     fn name(&self) -> &'static str {
         VENDOR
+    }
+
+    fn kernel_log_words(&self) -> &'static [&'static str] {
+        &["Killed process "]
     }
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {

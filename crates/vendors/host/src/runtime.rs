@@ -7,6 +7,8 @@ use wavetrap_model::{Frame, base_name};
 
 /// Libraries, without `lib` and from the first `.` on. Those that end in `*` are prefixes.
 const LIBRARIES: &[&str] = &[
+    // What `wavetrap run` loads.
+    "wavetrap_*",
     // The system.
     "c",
     "c-2",

@@ -13,6 +13,10 @@ impl Vendor for Intel {
         VENDOR
     }
 
+    fn kernel_log_words(&self) -> &'static [&'static str] {
+        &["i915 ", "xe 0000:"]
+    }
+
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         vec![Box::new(Rules(&[("Segmentation fault from GPU", page_fault)]))]
     }

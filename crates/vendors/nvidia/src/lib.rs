@@ -48,6 +48,10 @@ impl Vendor for Nvidia {
         VENDOR
     }
 
+    fn kernel_log_words(&self) -> &'static [&'static str] {
+        &["NVRM"]
+    }
+
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         log::grammars()
     }

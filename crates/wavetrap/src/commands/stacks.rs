@@ -55,7 +55,7 @@ fn seconds(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "give a number of seconds, such as 0.5".to_owned())
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
+pub fn timeout(text: &str) -> Result<Duration, String> {
     Some(seconds(text)?).filter(|it| !it.is_zero()).ok_or_else(|| "give more than 0".to_owned())
 }
 

@@ -1,6 +1,7 @@
 //! Reads whatever the user has: files, folders and streams, each recognised by its content.
 
 mod folder;
+mod of_run;
 mod sniff;
 
 use std::collections::{BTreeSet, HashSet};
@@ -32,6 +33,8 @@ pub struct Evidence {
     pub dumps: Vec<Dump>,
     /// The same, as the prompt sees them.
     inspected: Vec<Rc<dyn Inspect>>,
+    /// What `run` saved: stacks alone, with nothing to look around in.
+    crashes: Vec<Dump>,
     pub context: Context,
     inputs: Vec<Input>,
     passed_over: PassedOver,
@@ -45,6 +48,7 @@ impl Evidence {
             facts: Facts::default(),
             dumps: Vec::new(),
             inspected: Vec::new(),
+            crashes: Vec::new(),
             context,
             inputs: Vec::new(),
             passed_over: PassedOver::default(),
@@ -67,6 +71,7 @@ impl Evidence {
             facts,
             dumps: Vec::new(),
             inspected: Vec::new(),
+            crashes: Vec::new(),
             context,
             inputs: vec![input],
             passed_over,
@@ -90,6 +95,7 @@ impl Evidence {
 
     /// `maps` are those of devices and fabrics, which only a page shows.
     pub fn explain_with(mut self, maps: bool) -> Report {
+        self.dumps.append(&mut self.crashes);
         let mut events = self.facts.take_events();
         for vendor in VENDORS {
             // A sanitizer's report has all that is known of the device, and stacks of the host.
@@ -161,6 +167,8 @@ impl Gathering {
             self.report_failure(path, outcome);
         } else if path.is_dir() {
             self.folder(path);
+        } else if let Some(run) = of_run::named(path) {
+            self.run(&run);
         } else {
             self.file(path, Found::Named);
         }
@@ -170,6 +178,11 @@ impl Gathering {
         if !self.is_new(path) {
             return;
         }
+        let runs = self.runs(path);
+        if runs.iter().any(|run| run == path) {
+            return;
+        }
+        self.seen.extend(runs.iter().filter_map(|run| run.canonicalize().ok()));
         self.artifacts(path);
         match folder::entries(path) {
             Ok(entries) => {

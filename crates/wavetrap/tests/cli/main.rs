@@ -12,6 +12,7 @@ mod live_jobs;
 mod live_processes;
 mod nec;
 mod nvidia;
+mod run;
 mod sanitizers;
 mod saved_stacks;
 mod schema;

@@ -20,11 +20,17 @@ fn file_name(path: &Path) -> String {
     name.trim_end_matches(".zst").trim_end_matches(".gz").to_owned()
 }
 
-/// From the host's note, or from a default name: `gpucore.PID`, `core.PID.gpu`.
+/// From the host's note, or from a default name: `gpucore.PID`, `core.PID.gpu`. `run`
+/// asks for `gpucore.HOST.PID`.
 pub fn pid((path, core): &Core) -> Option<u32> {
     let info = core.notes().find(|note| note.name == b"CORE" && note.kind == NT_PRPSINFO);
-    let named =
-        || number(&pattern!(r"^(?:gpu)?core\.(\d+)(?:\.gpu)?$").captures(&file_name(path))?, 1);
+    let named = || {
+        number(
+            &pattern!(r"^(?:core|gpucore(?:\..+)?)\.(\d+)(?:\.gpu)?$")
+                .captures(&file_name(path))?,
+            1,
+        )
+    };
     info.and_then(|info| info.data.u32_at(24)).or_else(named)
 }
 

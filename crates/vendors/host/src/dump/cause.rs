@@ -172,7 +172,7 @@ impl Core {
     }
 
     /// The fault that a signal frame records.
-    fn recorded(
+    pub(super) fn recorded(
         &self,
         frame: SignalFrame,
         interrupted: &Registers,

@@ -1,4 +1,7 @@
-//! The memory that a core holds.
+//! The memory that a core holds, or a process that is read as one.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use wavetrap_binary::elf::{PT_LOAD, Segment};
 use wavetrap_binary::{Bytes, Elf};
@@ -11,6 +14,8 @@ pub const PF_R: u32 = 4;
 
 pub struct CoreMemory {
     file: Bytes,
+    /// `/proc/PID/mem`, in place of `file`.
+    live: Option<File>,
     /// By address.
     segments: Vec<Segment>,
 }
@@ -19,7 +24,12 @@ impl CoreMemory {
     pub fn new(elf: &Elf) -> Self {
         let mut segments: Vec<_> = elf.segments().filter(|load| load.kind == PT_LOAD).collect();
         segments.sort_by_key(|segment| segment.address);
-        Self { file: elf.bytes().clone(), segments }
+        Self { file: elf.bytes().clone(), live: None, segments }
+    }
+
+    /// `segments` are in order.
+    pub fn live(memory: File, segments: Vec<Segment>) -> Self {
+        Self { file: Vec::new().into(), live: Some(memory), segments }
     }
 
     pub fn segments(&self) -> &[Segment] {
@@ -39,6 +49,12 @@ impl CoreMemory {
     /// What the file holds of the mapping at an address, and where that starts.
     pub fn mapping_at(&self, address: u64) -> Option<(u64, Bytes)> {
         let segment = self.segment_at(address)?;
+        if let Some(live) = &self.live {
+            const LARGEST_COPY: u64 = 16 << 20;
+            let mut copy = vec![0; segment.memory_size.min(LARGEST_COPY) as usize];
+            live.read_exact_at(&mut copy, segment.address).ok()?;
+            return Some((segment.address, copy.into()));
+        }
         Some((segment.address, self.file.slice_clamped(segment.offset, segment.file_size)))
     }
 
@@ -56,6 +72,9 @@ impl CoreMemory {
 
 impl Memory for CoreMemory {
     fn read(&self, mut address: u64, mut into: &mut [u8]) -> Result<(), Missing> {
+        if let Some(live) = &self.live {
+            return live.read_exact_at(into, address).map_err(|_| Missing::NotDumped);
+        }
         while !into.is_empty() {
             let segment = self.segment_at(address).ok_or(Missing::NotDumped)?;
             let skipped = address - segment.address;

@@ -3,6 +3,7 @@
 mod cause;
 mod environment;
 mod fault;
+mod held;
 mod inspect;
 mod memory;
 mod modules;
@@ -24,6 +25,7 @@ use wavetrap_model::{
 };
 use wavetrap_vendor::{Context, Opened};
 
+pub use held::{Held, read_crash};
 use memory::CoreMemory;
 use modules::Loader;
 use notes::{AT_ENTRY, Notes};
@@ -89,9 +91,19 @@ impl Core {
         }
         let mut space = AddressSpace::new(binaries.clone(), machine, folder.to_owned(), modules);
         space.signature_mask |= notes.signature_mask.unwrap_or(0);
+        Ok(Self::new(architecture, notes, memory, space, problems))
+    }
+
+    fn new(
+        architecture: Architecture,
+        notes: Notes,
+        memory: CoreMemory,
+        space: AddressSpace,
+        problems: Vec<String>,
+    ) -> Self {
         let stacks = notes.threads.iter().map(|_| OnceCell::new()).collect();
         let (process, python) = (OnceCell::new(), OnceCell::new());
-        Ok(Self { architecture, notes, memory, space, stacks, process, python, problems })
+        Self { architecture, notes, memory, space, stacks, process, python, problems }
     }
 
     fn stack(&self, unit: usize) -> &Stack {

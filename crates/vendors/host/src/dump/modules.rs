@@ -38,7 +38,7 @@ impl Loader<'_> {
         (modules, problems)
     }
 
-    fn vdso(&self) -> Option<Module> {
+    pub fn vdso(&self) -> Option<Module> {
         let start = self.notes.auxiliary_value(AT_SYSINFO_EHDR)?;
         let elf = self.image_at(start)?;
         let bias = start.wrapping_sub(linked_at(&elf));

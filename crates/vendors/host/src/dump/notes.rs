@@ -64,6 +64,20 @@ impl HostThread {
         })
     }
 
+    /// A thread as a signal found it.
+    pub fn interrupted(
+        id: u32,
+        info: SignalInfo,
+        registers: &Registers,
+        thread_pointer: u64,
+    ) -> Self {
+        let layout = registers.architecture.status_layout().into_iter();
+        let words = layout.map(|(_, number)| number.and_then(|it| registers.get(it)).unwrap_or(0));
+        let general = words.flat_map(u64::to_le_bytes).collect();
+        let (signal, tls) = (info.number, Some(thread_pointer));
+        Self { id, signal, info: Some(info), general, floating: Vec::new(), tls }
+    }
+
     pub fn thread_pointer(&self, architecture: Architecture) -> Option<u64> {
         architecture.thread_pointer(&self.general).or(self.tls)
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use wavetrap_libraries::{CRASH_HANDLER, Library};
 use wavetrap_vendor::{Arming, Capture};
@@ -15,6 +16,18 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
 
+    /// Report a job with no output, and no change in any rank's stacks, for this long
+    #[arg(long, value_name = "SECONDS", value_parser = crate::commands::stacks::timeout)]
+    pub hang_after: Option<Duration>,
+
+    /// Then dump its devices and end it, with exit status 124
+    #[arg(long, requires = "hang_after")]
+    pub kill_on_hang: bool,
+
+    /// Dump the devices of a hung job that is to go on, though it may not survive that
+    #[arg(long, requires = "hang_after")]
+    dump_on_hang: bool,
+
     /// Print what the job would be started with, and start nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -25,7 +38,15 @@ pub struct Arguments {
 
     /// Dump all of a device's memory, not only the state of its kernels
     #[arg(long)]
-    full_dumps: bool,
+    pub full_dumps: bool,
+
+    /// Keep this many dumps for the job [default: 256, or 4 with --full-dumps]
+    #[arg(long, value_name = "N")]
+    pub max_dumps: Option<u32>,
+
+    /// Keep this much of dumps for the job, such as 500M or 2T
+    #[arg(long, value_name = "SIZE", default_value = "256G", value_parser = size)]
+    pub max_dump_size: u64,
 
     /// Run the command under NVIDIA's compute-sanitizer
     #[arg(long, value_name = "TOOL", num_args = 0..=1, require_equals = true,
@@ -38,7 +59,27 @@ pub struct Arguments {
     pub command: Vec<OsString>,
 }
 
+fn size(text: &str) -> Result<u64, String> {
+    let text = text.trim_end_matches(['B', 'b']).trim_end_matches('i').to_uppercase();
+    let power = ['K', 'M', 'G', 'T'].iter().position(|unit| text.ends_with(*unit));
+    let number = text[..text.len() - usize::from(power.is_some())].trim().parse::<f64>().ok();
+    let unit = 1024_f64.powi(power.map_or(0, |power| power as i32 + 1));
+    let bytes = number.filter(|number| *number >= 0.0).map(|number| (number * unit) as u64);
+    bytes.ok_or_else(|| "give a size, such as 500M or 2T".to_owned())
+}
+
+/// What the vendors ask for. This writes nothing.
+pub fn of_vendors(capture: &Capture) -> Arming {
+    let mut arming = Arming::default();
+    VENDORS.iter().for_each(|vendor| vendor.arm(capture, &mut arming));
+    arming
+}
+
 impl Arguments {
+    pub fn dumps_on_hang(&self) -> bool {
+        self.dump_on_hang || self.kill_on_hang
+    }
+
     pub fn capture(&self, folder: PathBuf, task: Option<u32>) -> Capture {
         Capture {
             folder,
@@ -51,10 +92,14 @@ impl Arguments {
     }
 
     pub fn arm(&self, capture: &Capture) -> Arming {
-        let mut arming = Arming::default();
-        VENDORS.iter().for_each(|vendor| vendor.arm(capture, &mut arming));
+        let mut arming = of_vendors(capture);
         if let Some(handler) = self.unpack(CRASH_HANDLER, capture, &mut arming) {
             arming.preload(&handler, "holds a crashed process while its stacks are read");
+            arming.set(super::FOLDER_VARIABLE, &capture.folder, "where it saves them");
+            let program = std::env::current_exe().unwrap_or_default();
+            arming.set("WAVETRAP_RUN_PROGRAM", program, "what reads them");
+            let variables = crate::run_folder::recorded_variables();
+            arming.set("WAVETRAP_RUN_VARIABLES", variables, "the only variables that are saved");
         }
         arming
     }

@@ -1,0 +1,81 @@
+//! Stacks that are kept as the nodes sent them, to be merged later or with those of other nodes.
+//!
+//! As text: a line of JSON about the job, then one for each record, after its sender's number.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::merge::Merge;
+use crate::reply::Record;
+use crate::{Job, Options, Selection, Snapshot};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Recording {
+    /// Those that should have answered.
+    nodes: Vec<String>,
+    problems: Vec<String>,
+    #[serde(skip)]
+    records: Vec<(u64, String)>,
+}
+
+impl Recording {
+    /// Samples a job as [`crate::snapshot`] does.
+    pub fn take(job: &Job, options: &Options, collector: impl FnOnce() -> Vec<String>) -> Self {
+        let mut records = Vec::new();
+        let mut keep = |sender, record: &str| records.push((sender, record.to_owned()));
+        let problems = crate::sample(job, options, collector, &mut keep);
+        Self { nodes: job.nodes.clone(), problems, records }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut lines = text.lines();
+        let head: Self = serde_json::from_str(lines.next()?).ok()?;
+        let record = |line: &str| {
+            let (sender, record) = line.split_once(' ')?;
+            Some((sender.parse().ok()?, record.to_owned()))
+        };
+        Some(Self { records: lines.map_while(record).collect(), ..head })
+    }
+
+    /// The nodes that answered or were asked to.
+    pub fn nodes(&self) -> BTreeSet<String> {
+        let heads = self.records.iter().filter(|(_, text)| text.starts_with(r#"{"node":"#));
+        let names = heads.filter_map(|(_, text)| match serde_json::from_str(text) {
+            Ok(Record::Node { name, .. }) => Some(name),
+            _ => None,
+        });
+        names.chain(self.nodes.iter().cloned()).collect()
+    }
+
+    /// Whether a process could not be read for want of permission.
+    pub fn was_refused(&self) -> bool {
+        let mut records = self.records.iter().map(|(_, text)| text);
+        records.any(|text| text.starts_with(r#"{"problem":"#) && text.contains(crate::REFUSED))
+    }
+
+    /// Merges the parts of one job, which is called `name`.
+    pub fn merge(parts: &[Self], name: &str) -> Result<Snapshot, String> {
+        let mut merge = Merge::default();
+        let mut senders = FxHashMap::default();
+        for (part, Self { records, .. }) in parts.iter().enumerate() {
+            for (sender, record) in records {
+                let next = senders.len() as u64;
+                merge.add(*senders.entry((part, *sender)).or_insert(next), record);
+            }
+        }
+        let nodes = parts.iter().flat_map(|part| part.nodes.clone()).collect();
+        let job =
+            Job { name: name.to_owned(), selection: Selection::All, nodes, ..Job::local(&[]) };
+        merge.finish(&job, parts.iter().flat_map(|part| part.problems.clone()).collect())
+    }
+}
+
+impl fmt::Display for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", serde_json::to_string(self).map_err(|_| fmt::Error)?)?;
+        self.records.iter().try_for_each(|(sender, record)| writeln!(f, "{sender} {record}"))
+    }
+}

@@ -1,0 +1,88 @@
+//! Keeping a job's dumps from filling the disk. No driver knows of another rank's, so those that
+//! are over the cap are removed as they appear.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use wavetrap_model::byte_size;
+use wavetrap_vendor::Capture;
+
+use super::Arguments;
+use super::watch::wait_until;
+use crate::run_folder::{Folder, files_below};
+
+/// How many dumps of a whole memory are kept, unless the user says.
+pub const MOST_WHOLE: u32 = 4;
+const MOST_SMALL: u32 = 256;
+/// Starts the name of a folder that holds the two halves of one dump.
+pub const OF_PROCESS: &str = "process.";
+/// Some process has taken a request for a dump.
+pub const COMING: &str = "dump-coming";
+/// A dump that has not grown for this long is taken to be whole, and one that has not begun, lost.
+const SETTLED: Duration = Duration::from_secs(5);
+const LONGEST_START: Duration = Duration::from_secs(20);
+const LONGEST_DUMP: Duration = Duration::from_secs(600);
+
+pub struct Cap {
+    count: u32,
+    bytes: u64,
+    /// A removed file takes up room for as long as its writer goes on.
+    removed: Vec<File>,
+}
+
+impl Cap {
+    pub fn new(arguments: &Arguments) -> Self {
+        let usual = if arguments.full_dumps { MOST_WHOLE } else { MOST_SMALL };
+        let count = arguments.max_dumps.unwrap_or(usual);
+        Self { count, bytes: arguments.max_dump_size, removed: Vec::new() }
+    }
+
+    /// The earliest stay, since the first failure is the cause. Says so if any had to go.
+    pub fn enforce(&mut self, folder: &Folder) -> Option<String> {
+        let files = files_below(&folder.path(Capture::DUMPS)).into_iter();
+        let mut files: Vec<_> =
+            files.filter_map(|path| Some((path.metadata().ok()?, path))).collect();
+        files.sort_by_key(|(file, _)| file.created().or_else(|_| file.modified()).ok());
+        let (mut kept, mut total, mut has_removed) = (HashSet::new(), 0_u64, false);
+        for (file, path) in &files {
+            let dump = path.parent().filter(|it| is_of_process(it)).unwrap_or(path);
+            let has_place = kept.contains(dump) || kept.len() < self.count as usize;
+            if has_place && total.saturating_add(file.len()) <= self.bytes {
+                kept.insert(dump);
+                total += file.len();
+            } else {
+                self.removed.extend(File::options().write(true).open(path));
+                has_removed |= fs::remove_file(path).is_ok();
+            }
+        }
+        self.removed.drain(..self.removed.len().saturating_sub(MOST_SMALL as usize));
+        self.removed.iter().for_each(|file| drop(file.set_len(0)));
+        has_removed.then(|| {
+            let (count, size) = (self.count, byte_size(self.bytes));
+            format!("dumps beyond {count}, or beyond {size} in all, are removed; see --max-dumps and --max-dump-size")
+        })
+    }
+}
+
+fn is_of_process(folder: &Path) -> bool {
+    folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(OF_PROCESS))
+}
+
+/// A process must not be signalled before its dump is complete.
+pub fn wait_for_triggered<T>(folder: &Folder, mut meanwhile: impl FnMut() -> T) {
+    if !folder.scratch(COMING).exists() {
+        return;
+    }
+    let mut last = (0, Instant::now());
+    wait_until(LONGEST_DUMP, || {
+        meanwhile();
+        let files = files_below(&folder.path(Capture::DUMPS));
+        let size: u64 = files.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum();
+        if size != last.0 {
+            last = (size, Instant::now());
+        }
+        last.1.elapsed() > if size == 0 { LONGEST_START } else { SETTLED }
+    });
+}

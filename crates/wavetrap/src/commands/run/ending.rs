@@ -1,0 +1,133 @@
+//! When the command has ended: one verdict for a job that failed, and no trace of one that did not.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use wavetrap_collect::supervise::exit_like;
+use wavetrap_model::Role;
+
+use super::watch::{Watch, wait_until};
+use crate::run_folder::*;
+
+pub const VERDICT: &str = "verdict";
+pub const VERDICT_GIVEN: &str = "verdict-given";
+/// As `timeout` exits.
+const ENDED_AS_HUNG: u8 = 124;
+/// Tasks that fail together end within this time of each other.
+const TOGETHER: Duration = Duration::from_secs(1);
+/// mpirun sends `SIGKILL` one second after `SIGTERM`.
+const TOGETHER_IN_HASTE: Duration = Duration::from_millis(200);
+const LONGEST_GATHERING: Duration = Duration::from_secs(10);
+const LONGEST_VERDICT: Duration = Duration::from_secs(60);
+
+impl Watch<'_> {
+    /// `status` is absent for a job that could not be ended.
+    pub(super) fn end(mut self, status: Option<ExitStatus>) -> ExitCode {
+        let time = now();
+        self.job.output.finish();
+        let has_failed = status.is_none_or(|status| !status.success());
+        // Our own copy of the signal that ended the job may still be on its way.
+        self.hear_all(if has_failed { Duration::from_millis(5) } else { Duration::ZERO });
+        let is_killed = self.is_to_be_killed();
+        let end = End {
+            task: self.place.task,
+            host: self.place.host.clone(),
+            time,
+            exit_code: status.and_then(|status| status.code()),
+            signal: status.and_then(|status| status.signal()).map(i32::unsigned_abs),
+            was_told: self.was_told_to_end || is_killed,
+        };
+        let has_failed = has_failed || is_killed;
+        // What a job prints as we end it would only bury the hang.
+        if !is_killed && (has_failed || self.presence.has_failed()) {
+            self.presence.mark_failed();
+            self.save_logs();
+        }
+        if has_failed || self.place.task.is_some() {
+            let written = self.folder.write_json(&self.presence.end_file(), &end);
+            self.check(if has_failed { written } else { Ok(()) });
+        }
+        let is_reporter = has_failed && self.folder.claim(VERDICT);
+        if is_reporter {
+            self.give_verdict();
+        } else if has_failed && !end.was_told {
+            // The launcher would end the task that is reporting as soon as we exit.
+            wait_until(LONGEST_VERDICT, || self.folder.scratch(VERDICT_GIVEN).exists());
+        }
+        if self.presence.leave() {
+            self.close();
+        }
+        if self.presence.has_failed() {
+            self.presence.tidy();
+        }
+        match status.filter(|_| !is_killed) {
+            Some(status) => exit_like(status),
+            None => ExitCode::from(ENDED_AS_HUNG),
+        }
+    }
+
+    fn hear_all(&mut self, patience: Duration) {
+        while let Some(notice) = self.job.notice(patience) {
+            self.hear(Some(notice));
+        }
+    }
+
+    /// Every task has succeeded, by its exit status.
+    fn close(&mut self) {
+        if !self.folder.holds_failure() {
+            return self.presence.remove();
+        }
+        self.presence.reopen();
+        self.save_logs();
+        self.wait_for_others();
+        self.cap_dumps();
+        self.report("the job exited with status 0, but left evidence of a failure", None);
+    }
+
+    fn give_verdict(&mut self) {
+        self.wait_for_others();
+        self.cap_dumps();
+        match self.verdict() {
+            // Whoever interrupts a job knows why it ended.
+            Ok(report)
+                if self.was_told_to_end
+                    && self.snapshots == 0
+                    && report.findings.iter().all(|it| it.role != Role::Cause) =>
+            {
+                if self.place.task.is_none() {
+                    self.presence.remove();
+                }
+            }
+            verdict => self.show("the job failed", verdict, None),
+        }
+        self.folder.claim(VERDICT_GIVEN);
+    }
+
+    /// Until they have all ended, or none has for a while.
+    fn wait_for_others(&mut self) {
+        let Some(tasks) = self.place.tasks else { return };
+        let mut last = (0, Instant::now());
+        wait_until(LONGEST_GATHERING, || {
+            self.hear_all(Duration::ZERO);
+            let ended = listed(&self.folder.path(ENDS)).len();
+            if ended != last.0 {
+                last = (ended, Instant::now());
+            }
+            let together = if self.was_told_to_end { TOGETHER_IN_HASTE } else { TOGETHER };
+            ended >= tasks as usize || last.1.elapsed() > together
+        });
+    }
+
+    pub(super) fn save_logs(&mut self) {
+        let save = |(stream, log): (&str, Vec<u8>)| {
+            let name = format!("{}.{stream}.log", self.presence.name);
+            self.folder.write(&self.folder.path(OUTPUT).join(name), &log)
+        };
+        let logs = self.job.output.logs().filter(|(_, log)| !log.is_empty());
+        let mut outcomes: Vec<_> = logs.map(save).collect();
+        outcomes
+            .push(self.folder.save_kernel_log(&self.place.host, self.presence.manifest.started));
+        outcomes.into_iter().for_each(|outcome| self.check(outcome));
+    }
+}

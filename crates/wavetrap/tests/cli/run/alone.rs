@@ -1,0 +1,144 @@
+//! Crashes, hangs and sanitizers' reports of one process.
+
+use std::os::unix::process::ExitStatusExt;
+
+use wavetrap_testkit::{root, tool};
+
+use super::*;
+
+#[test]
+fn a_crash_is_read_before_the_programs_own_handler_and_only_if_it_is_one() {
+    let Some(job) = with_handlers("gcc", &[]) else { return };
+    let start = |way: &str| within(&job, &format!("rm -rf out; exec $RUN ./handlers {way}"));
+    let output = start("exit");
+    assert_eq!(output.status.code(), Some(12 + 11));
+    assert!(output.stderr.starts_with(b"own handler\n"));
+    assert_at(&cause(job.path(), &output), "segfault", "handlers.c", "crash");
+
+    for way in ["survive", "mend"] {
+        assert_eq!(cause(job.path(), &start(way))["kind"], "exit_status", "{way}");
+    }
+    for way in ["mend then-crash", "thread"] {
+        let output = start(way);
+        let cause = cause(job.path(), &output);
+        assert_at(&cause, "segfault", "handlers.c", "crash");
+        assert_eq!((output.status.signal(), &cause["access"]), (Some(11), &"write".into()));
+    }
+    assert_eq!(explain([job.path().join("out")])["groups"].as_array().unwrap().len(), 2);
+
+    let cause = cause(job.path(), &start("recurse"));
+    assert_at(&cause, "segfault", "handlers.c", "recurse");
+    assert!(cause["summary"].as_str().unwrap().contains("overflowed its stack"), "{cause:#}");
+}
+
+#[test]
+fn a_crash_below_python_has_pythons_line() {
+    let Some(python) = tool("/usr/bin/python3") else { return };
+    let job = Job::with(&[("read.py", "import ctypes\n\nctypes.string_at(8)\n")]);
+    let output = within(&job, &format!("$RUN {} read.py", python.display()));
+    assert_eq!(cause(job.path(), &output)["source"]["line"], 3);
+}
+
+#[test]
+fn sanitizers_still_work_and_their_reports_are_kept() {
+    for (sanitizer, way, mark, succeeds) in [
+        ("address", "leak", "leak", false),
+        ("address", "thread", "crash", false),
+        ("thread", "thread", "crash", false),
+        ("undefined", "overflow", "overflow", true),
+    ] {
+        let Some(job) = with_handlers("gcc", &[&format!("-fsanitize={sanitizer}")]) else { return };
+        // TSan cannot map its shadow where addresses are very random.
+        let output = within(&job, &format!("$RUN setarch -R ./handlers {way}"));
+        assert_eq!(output.status.success(), succeeds, "{output:?}");
+        let cause = cause(job.path(), &output);
+        assert_eq!(cause["source"]["line"], marked("handlers.c", mark), "{cause:#}");
+        assert!(cause["pids"][0].is_number(), "{cause:#}");
+    }
+}
+
+#[test]
+fn a_hang_is_reported_once_and_the_job_goes_on() {
+    let job = Job::with(&[]);
+    let line = "$RUN --hang-after 0.5 sh -c 'mkfifo pipe; read word <pipe; echo $word' 2>said &
+        until grep -q again said; do sleep 0.1; done; sleep 1; echo woken >pipe; wait $!; cat said >&2";
+    let output = within(&job, line);
+    let said = text(&output.stderr);
+    assert_eq!(said.matches("has stood still for 0.5 s; it goes on").count(), 1, "{said}");
+    assert_eq!(output.stdout, b"woken\n");
+    assert!(!job.path().join("out").exists());
+}
+
+#[test]
+fn a_silent_job_whose_stacks_change_is_no_hang() {
+    let Some(python) = tool("/usr/bin/python3") else { return };
+    let job =
+        Job::with(&[("slow.py", &format!("import time\n{}", "time.sleep(0.25)\n".repeat(12)))]);
+    let output =
+        within(&job, &format!("$RUN --hang-after 1 --kill-on-hang {} slow.py", python.display()));
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn the_trigger_pipe_is_used_before_a_hung_job_is_ended() {
+    let Some(python) = tool("/usr/bin/python3") else { return };
+    let dump = root().join("examples/failed-job/core_1796292210_node12_4242.nvcudmp.zst");
+    let command =
+        format!("{} {} {}", python.display(), program("cuda_driver.py").display(), dump.display());
+    let job = Job::with(&[]);
+    let output = within(&job, &format!("$RUN --hang-after 0.5 --kill-on-hang {command}"));
+    assert_eq!(output.status.code(), Some(124));
+    assert_eq!(cause(job.path(), &output)["vendor"], "nvidia");
+}
+
+#[test]
+fn dumps_over_the_cap_are_removed() {
+    let job = Job::with(&[]);
+    let dump = r#"for i in 1 2 3 4; do head -c 1000 /dev/zero >"${CUDA_COREDUMP_FILE%/*}/$i"; sleep 0.02; done; exit 1"#;
+    for (cap, kept) in [("--max-dumps 3", "1\n2\n3\n"), ("--max-dump-size 2K", "1\n2\n")] {
+        let output = within(&job, &format!("rm -rf out; $RUN {cap} sh -c '{dump}'; ls out/dumps"));
+        assert_eq!(text(&output.stdout), kept);
+        assert!(text(&output.stderr).contains("--max-dumps"));
+    }
+}
+
+#[test]
+fn cores_that_are_on_for_a_gpu_are_written_only_beside_its_own() {
+    let pattern = std::fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap();
+    let Some(job) = with_handlers("gcc", &[]).filter(|_| !pattern.contains(['|', '/'])) else {
+        return;
+    };
+    let cores = |before: &str| {
+        let line = format!(
+            "rm -rf out; ROCM_PATH=/ $RUN sh -c '{before} exec ./handlers thread'; find . -name '*core*'"
+        );
+        text(&within(&job, &line).stdout)
+    };
+    assert_eq!(cores(""), "");
+    let both = cores("echo half >gpucore.$$;");
+    assert_eq!(
+        both.lines().filter(|it| it.starts_with("./out/dumps/process.")).count(),
+        2,
+        "{both}"
+    );
+}
+
+#[test]
+fn the_users_own_settings_win() {
+    let job = Job::with(&[]);
+    let own = "CUDA_COREDUMP_FILE=mine TORCH_NCCL_TRACE_BUFFER_SIZE=7 ASAN_OPTIONS=log_path=x LD_PRELOAD=libm.so.6";
+    let plan =
+        text(&within(&job, &format!("{own} $RUN --dry-run --precise -- ./app 'a b'")).stdout);
+    assert!(!job.path().join("out").exists());
+    for wanted in [
+        "export CUDA_COREDUMP_GENERATION_FLAGS=skip_nonrelocated_elf_images,skip_global_memory\n",
+        "export ASCEND_DUMP_SCENE=aic_err_detail_dump\n",
+        "export VE_ADVANCEOFF=YES\n",
+        "export ASAN_OPTIONS=verify_asan_link_order=0:log_path=x\n",
+        "export LD_PRELOAD=libm.so.6:/",
+        "# left as you set them: CUDA_COREDUMP_FILE, TORCH_NCCL_TRACE_BUFFER_SIZE\n./app 'a b'\n",
+    ] {
+        assert!(plan.contains(wanted), "{wanted}: {plan}");
+    }
+    assert!(!plan.contains("UBSAN") && !plan.contains("HSA_XNACK"), "{plan}");
+}

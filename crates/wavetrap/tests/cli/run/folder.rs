@@ -1,0 +1,62 @@
+//! The evidence folder.
+
+use wavetrap_testkit::root;
+
+use super::*;
+use crate::support::wavetrap;
+
+fn fixture(name: &str) -> std::path::PathBuf {
+    root().join("crates/wavetrap/tests/run-v1").join(name)
+}
+
+#[test]
+fn version_1_is_read_without_the_binaries() {
+    for (name, kind, line) in [("crash", "segfault", 9), ("hang", "hang", 11)] {
+        let report = explain([fixture(name)]);
+        let [cause] = causes(&report)[..] else { panic!("{report:#}") };
+        assert_eq!([&cause["kind"], &cause["ranks"], &cause["hosts"][0]], [kind, "2", "n3"]);
+        assert_eq!(cause["source"]["line"], line);
+    }
+}
+
+#[test]
+fn damage_is_named_and_the_rest_is_read() {
+    let job = Job::with(&[]);
+    wavetrap_testkit::run(Command::new("cp").arg("-r").arg(fixture("crash")).arg(job.path()));
+    let folder = job.path().join("crash");
+    // The kernel tells of other people's jobs too.
+    job.write(
+        "crash/kernel-logs/dmesg.n1",
+        b"[ 7.5] NVRM: Xid (PCI:0000:18:00): 31, pid=99999, name=other, Ch 00000008\n",
+    );
+    job.write("crash/crashes/n1.5.json", br#"{"threads": []}"#);
+    let report = explain([&folder]);
+    assert!(matches!(causes(&report)[..], [cause] if cause["kind"] == "segfault"), "{report:#}");
+    assert!(report["inputs"].to_string().contains("holds no crash"));
+
+    job.write("crash/wavetrap-run.json", br#"{"version": 2}"#);
+    let refusal = crate::live::refusal(wavetrap().arg("explain").arg(&folder));
+    assert!(refusal.contains("newer wavetrap"), "{refusal}");
+}
+
+#[test]
+fn it_is_private_and_holds_no_other_variables() {
+    let Some(job) = with_handlers("gcc", &[]) else { return };
+    let line = "umask 0; TOKEN=hunter2 CUDA_VISIBLE_DEVICES=5 $RUN ./handlers thread
+        find out -perm /077; grep -rl hunter2 out; cut -f2 out/processes/*";
+    assert_eq!(text(&within(&job, line).stdout), "CUDA_VISIBLE_DEVICES=5\n");
+}
+
+#[test]
+fn runs_are_kept_apart_and_other_files_are_left_alone() {
+    let job = Job::with(&[]);
+    within(&job, "$RUN sh -c 'exit 3'; $RUN sh -c 'exit 4'; $RUN true");
+    let status = |path: &str| causes(&explain([job.path().join(path)]))[0]["detail"].clone();
+    assert_eq!(
+        [status("out"), status("out/wavetrap-run.json")],
+        ["exit status 4", "exit status 3"]
+    );
+
+    let output = within(&job, "rm -r out; $RUN touch out/result; $RUN true; find out");
+    assert_eq!(text(&output.stdout), "out\nout/result\n");
+}

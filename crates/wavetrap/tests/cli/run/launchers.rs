@@ -1,0 +1,75 @@
+//! Real jobs, with `run` around their launcher and inside it.
+
+use wavetrap_testkit::{Cluster, tool};
+
+use super::*;
+use crate::live::{NAPPING, build};
+
+const MPIRUN: &str = "mpirun -n 3";
+const SRUN: &str = "srun -N 3 -n 3 --mpi=pmix --kill-on-bad-exit";
+
+/// `launch` starts three ranks, and has `{}` for the options of `run`.
+fn every_failure(cluster: Option<Cluster>, launch: &str, host: Option<&str>) {
+    let Some(cluster) = cluster.filter(|it| build(it, "mpicc", "failing").is_some()) else {
+        return;
+    };
+    let Some(python) = tool("/usr/bin/python3") else { return };
+    let start = |options: &str, command: &str| {
+        std::fs::remove_dir_all(cluster.path().join("out")).ok();
+        let napping = NAPPING.replace("./nap", "$PWD/nap");
+        shell(
+            cluster.command("sh"),
+            &format!("{napping} {} {command}", launch.replace("{}", options)),
+        )
+    };
+    let python = format!("{} -m mpi4py {}", python.display(), program("failing.py").display());
+    for (kind, options, command, file) in [
+        ("segfault", "", "./failing segfault", "failing.c"),
+        ("abort", "", "./failing abort", "failing.c"),
+        ("exception", "", &python, "failing.py"),
+        ("hang", "--hang-after 1.5 --kill-on-hang", "./failing hang", "failing.c"),
+    ] {
+        let output = start(options, command);
+        let cause = cause(cluster.path(), &output);
+        assert_at(&cause, kind, file, kind);
+        assert_eq!(cause["ranks"], "2", "{cause:#}");
+        assert!(host.is_none_or(|host| cause["hosts"][0] == host), "{cause:#}");
+        assert!(!output.status.success());
+        if kind == "hang" {
+            assert_eq!((output.status.code(), &cause["waiting_ranks"]), (Some(124), &"0-1".into()));
+        }
+    }
+    let output = start("", "./failing not");
+    assert!(output.status.success() && !text(&output.stderr).contains("wavetrap"), "{output:?}");
+    assert!(!cluster.path().join("out").exists());
+}
+
+#[test]
+fn around_mpirun() {
+    every_failure(Cluster::bare(), &format!("$RUN {{}} -- {MPIRUN}"), None);
+}
+
+#[test]
+fn inside_mpirun() {
+    every_failure(Cluster::bare(), &format!("{MPIRUN} $RUN {{}} --"), None);
+}
+
+#[test]
+fn around_srun() {
+    every_failure(Cluster::slurm(), &format!("$RUN {{}} -- {SRUN}"), Some("n3"));
+}
+
+#[test]
+fn inside_srun() {
+    every_failure(Cluster::slurm(), &format!("{SRUN} $RUN {{}} --"), Some("n3"));
+}
+
+#[test]
+fn one_rank_that_prints_keeps_a_job_from_being_called_hung() {
+    let Some(cluster) = Cluster::bare().filter(|_| tool("mpirun").is_some()) else { return };
+    let ranks =
+        "[ $PMIX_RANK = 1 ] || exec sleep 3; for i in $(seq 30); do echo $i; sleep 0.1; done";
+    let line = format!("{MPIRUN} $RUN --hang-after 1.5 --kill-on-hang -- sh -c '{ranks}'");
+    let output = shell(cluster.command("sh"), &line);
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}

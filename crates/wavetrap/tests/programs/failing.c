@@ -1,0 +1,22 @@
+/* Rank 2 fails in the way that the argument names, while the others wait for it. */
+#include <assert.h>
+#include <mpi.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void fail(const char *way, volatile int *nowhere) {
+    if (!strcmp(way, "segfault")) *nowhere = 1; /* segfault */
+    assert(strcmp(way, "abort")); /* abort */
+    while (!strcmp(way, "hang")) sleep(1000); /* hang */
+}
+
+int main(int argc, char **argv) {
+    int rank;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 2) fail(argv[1], (int *)(argc * 8L));
+    MPI_Barrier(MPI_COMM_WORLD);
+    return MPI_Finalize();
+}
