@@ -17,7 +17,7 @@ mod view;
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use wavetrap_model::{Fault, Fields, Finding, ProcessId, RankSet, Thread};
+use wavetrap_model::{Fault, Fields, Finding, ProcessId, RankSet, Thread, Value};
 use wavetrap_vendor::{Command, Inspect};
 
 use crate::{Console, Debugger, Result, options};
@@ -81,9 +81,13 @@ impl Dump {
             let mut faulted = self.faults().iter().flat_map(|fault| &fault.units).map(|it| it.0);
             let unit = faulted
                 .find(|unit| !self.target.coordinates(Thread::of_unit(*unit)).contradicts(axes))?;
-            let lane =
-                axes.get("lanes").and_then(|lanes| RankSet::parse(&lanes.to_string())?.first());
+
             let thread = self.thread_of(unit);
+            let suspect = match finding.event.details.get("inferred_suspect") {
+                Some(Value::Map(suspect)) => suspect,
+                _ => axes,
+            };
+            let lane = suspect.get("lanes").and_then(|it| RankSet::parse(&it.to_string())?.first());
             Some(Thread { lane: thread.lane.and(lane).or(thread.lane), ..thread })
         };
         finding.event.units.first().and_then(named).or(Some(self.start()))

@@ -101,7 +101,18 @@ impl<'a> View<'a> {
     fn look_up<'s>(&'s self, scope: Scope<'s>, name: &str) -> Result<Value<'s>> {
         let Some(special) = name.strip_prefix('$') else {
             let named = || self.argument(scope, |it| it.name.as_deref() == Some(name));
-            let found = self.built_in(scope, name).or_else(|| scope.look_up(name)).or_else(named);
+            let found = self.built_in(scope, name).or_else(|| scope.look_up(name));
+            let is_kernel = self.index + 1 == self.frames.len();
+            if let Some(lost) =
+                found.as_ref().filter(|it| is_kernel && matches!(it.place, Place::Missing(_)))
+                && let Some(launched) = named()
+            {
+                let value = Value::new(scope, lost.kind.clone(), launched.place);
+                return Ok(
+                    value.doubted(Some("this is the value that the kernel was launched with"))
+                );
+            }
+            let found = found.or_else(named);
             return found.ok_or_else(|| self.unknown(name));
         };
         let number = |number: Option<u32>| number.map(|number| integer(scope, number.into()));

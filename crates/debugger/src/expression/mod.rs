@@ -221,11 +221,14 @@ impl<'a> Parser<'_, 'a> {
     fn primary(&mut self) -> Result<Value<'a>> {
         let (token, rest) = self.tokens.split_first().ok_or("the expression ends too early")?;
         self.tokens = rest;
-        let literal = |name, scalar, bytes: &[u8]| {
+        let literal = |name: &str, scalar, bytes: &[u8]| {
             Value::new(self.scope, Type::scalar(name, scalar), Place::held(bytes))
         };
         match token {
             Token::Integer(value) => Ok(integer(self.scope, *value)),
+            Token::Suffixed(value, scalar) => {
+                Ok(literal(&scalar.to_string(), *scalar, &value.to_le_bytes()))
+            }
             Token::Real(value) => {
                 Ok(literal("double", Scalar::Float(Float::Double), &value.to_le_bytes()))
             }

@@ -115,7 +115,12 @@ impl Printer {
             Kind::Enumeration(scalar, names) => {
                 let number = value.number()?.integer();
                 let name = names.iter().find(|(_, known)| *known == number).filter(|_| is_plain);
-                name.map_or(self.format.apply(*scalar, &value.bytes()?), |(name, _)| name.clone())
+                let plain = if is_plain {
+                    number.to_string()
+                } else {
+                    self.format.apply(*scalar, &value.bytes()?)
+                };
+                name.map_or(plain, |(name, _)| name.clone())
             }
             Kind::Complex(part) => {
                 let (scalar, bytes) = (Scalar::Float(*part), value.bytes()?);

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use wavetrap_debuginfo::variables::Scalar;
+
 use crate::Result;
 
 /// Longer ones first.
@@ -13,6 +15,8 @@ const SIGNS: [&str; 33] = [
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token {
     Integer(i128),
+    /// With a suffix, which says whether it is long and whether it is unsigned.
+    Suffixed(u64, Scalar),
     Real(f64),
     /// With its `::` parts, or its leading `$`.
     Name(String),
@@ -23,6 +27,7 @@ impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Integer(value) => value.fmt(f),
+            Self::Suffixed(value, _) => value.fmt(f),
             Self::Real(value) => value.fmt(f),
             Self::Name(name) => f.write_str(name),
             Self::Sign(sign) => f.write_str(sign),
@@ -91,6 +96,15 @@ fn number(text: &str) -> Result<(Token, usize)> {
             .filter(|_| word.contains(['.', 'e', 'E']))
             .map(Token::Real)
     };
-    let token = integer.ok().map(|value| Token::Integer(value.into())).or_else(real);
+    let suffix = word[digits.len()..].to_lowercase();
+    let typed = |value: u64| {
+        let size = if suffix.contains('l') || value > u32::MAX.into() { 8 } else { 4 };
+        match suffix.contains('u') {
+            _ if suffix.is_empty() => Token::Integer(value.into()),
+            true => Token::Suffixed(value, Scalar::Unsigned(size)),
+            false => Token::Suffixed(value, Scalar::Signed(size)),
+        }
+    };
+    let token = integer.ok().map(typed).or_else(real);
     Ok((token.ok_or(format!("`{word}` is not a number of 64 bits"))?, word.len()))
 }

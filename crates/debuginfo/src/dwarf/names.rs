@@ -102,7 +102,8 @@ pub(super) fn of_function(
 
 fn in_scopes(declaration: Option<&Entry<'_>>, mut name: String) -> String {
     let Some(Entry { unit, raw }) = declaration else { return name };
-    let scopes = unit.functions().scopes(raw.offset()).take(MOST_LINKS);
+    let scopes =
+        unit.functions().scopes(raw.offset()).filter(|it| *it != raw.offset()).take(MOST_LINKS);
     for scope in scopes.filter_map(|scope| Entry::at(*unit, scope)) {
         let scope_name = match scope.string(gimli::DW_AT_name) {
             Some(scope_name) => scope_name,

@@ -4,6 +4,8 @@ mod amd;
 mod ascend;
 mod corpus_logs;
 mod doctor;
+mod debug;
+mod debug_variables;
 mod host_cores;
 mod html;
 mod inputs;

@@ -183,14 +183,12 @@ impl Inspect for Dump {
         code: &[&[u8]],
     ) -> Result<Vec<String>, String> {
         let wave = &self.waves[thread.unit];
-        let tool = disassembler::find("llvm-mc", &["$ROCM_PATH", "/opt/rocm"], "llvm/bin");
-        let tool = tool.ok_or("llvm-mc is not installed; it comes with ROCm and with LLVM")?;
         let chip = &self.snapshot.gpus[self.gpu_of(wave)].name;
         let mut options = vec!["-triple=amdgcn-amd-amdhsa".to_owned(), format!("-mcpu={chip}")];
         if wave.family.generation() > 9 && wave.record.shape.lanes == 64 {
             options.push("-mattr=+wavefrontsize64".to_owned());
         }
-        disassembler::llvm(&tool, &options, code)
+        disassembler::llvm(&["$ROCM_PATH", "/opt/rocm"], &options, code)
     }
 
     fn code_objects(&self) -> Vec<(String, Bytes)> {

@@ -125,7 +125,8 @@ impl Registers<'_> {
         add("exec".into(), "general", words(&wave.hardware[3..3 + mask_words as usize]));
         add("vcc".into(), "general", self.bytes(self.slot_at(self.vcc_slot()), mask_words * 4));
         add("m0".into(), "general", words(&wave.hardware[..1]));
-        for number in 0..self.scalar_count() {
+        // On gfx9 the special registers after the last ordinary one have numbers too.
+        for number in 0..self.scalar_count().max(shape.scalar_slots.min(102)) {
             add(format!("s{number}"), "scalar", self.bytes(self.slot_at(number), 4));
         }
         let files = [('v', 0, shape.vectors), ('a', shape.accumulators_at(), shape.accumulators)];

@@ -79,8 +79,6 @@ impl Inspect for Core {
         _address: u64,
         code: &[&[u8]],
     ) -> Result<Vec<String>, String> {
-        let tool = disassembler::find("llvm-mc", &[], "")
-            .ok_or("llvm-mc is not installed; it comes with LLVM")?;
-        disassembler::llvm(&tool, &["-triple=ve".to_owned()], code)
+        disassembler::llvm(&[], &["-triple=ve".to_owned()], code)
     }
 }

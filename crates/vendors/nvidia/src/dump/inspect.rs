@@ -227,7 +227,7 @@ impl Inspect for Dump {
     ) -> Result<Vec<String>, String> {
         let tool =
             disassembler::find("nvdisasm", &["$CUDA_HOME", "$CUDA_PATH", "/usr/local/cuda"], "bin");
-        let tool = tool.ok_or("nvdisasm is not installed; it comes with the CUDA toolkit, or from `pip install nvidia-cuda-nvdisasm`")?;
+        let tool = tool.into_iter().next().ok_or("nvdisasm is not installed; it comes with the CUDA toolkit, or from `pip install nvidia-cuda-nvdisasm`")?;
         let place = self
             .code
             .place(self.warp_scope(thread.unit), address)

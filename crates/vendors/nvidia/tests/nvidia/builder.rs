@@ -84,6 +84,9 @@ pub struct Warp {
     pub error_pc: Option<u64>,
     pub exception: u32,
     pub system_calls: u32,
+    /// Where these are empty, a lane has a few copies of its own number.
+    pub registers: Vec<u32>,
+    pub local: Vec<u8>,
 }
 
 #[derive(Clone, Default)]
@@ -150,7 +153,8 @@ impl Writer {
     }
 
     fn warp(&mut self, blocks: u32, warp: &Warp) {
-        let flags = [2, 0xf, 0xf, 0, warp.error_pc.is_some().into(), 0, 8];
+        let flags =
+            [2, 0xf, 0xf, 0, warp.error_pc.is_some().into(), 0, warp.registers.len().max(8) as u32];
         let state = row().longs(&[warp.error_pc.unwrap_or(0)]).words(&flags).padded(64);
         let warps = self.add(14, (blocks, 0), &[state]);
         let depth = warp.pcs.len() as u32 - 1;
@@ -163,10 +167,13 @@ impl Writer {
         // Outermost first, since only the level gives the order.
         let calls: Vec<_> = warp.pcs[1..].iter().zip(0..depth).map(call).rev().collect();
         for id in 0..4 {
-            self.add(5, (lanes, id), &[row().words(&[id as u32; 8]).0]);
+            let registers =
+                if warp.registers.is_empty() { &[id as u32; 8][..] } else { &warp.registers };
+            let local = if warp.local.is_empty() { vec![id as u8; 16] } else { warp.local.clone() };
+            self.add(5, (lanes, id), &[row().words(registers).0]);
             self.add(17, (lanes, id), &[vec![0; 32]]);
             self.add(8, (lanes, id), &calls);
-            self.section(0, 0x8000_0003, (lanes, id), LOCAL_AT, &[vec![id as u8; 16]]);
+            self.section(0, 0x8000_0003, (lanes, id), LOCAL_AT, &[local]);
         }
     }
 }

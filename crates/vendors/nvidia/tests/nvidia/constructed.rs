@@ -74,7 +74,7 @@ fn an_assertion_is_found_under_the_drivers_frames() {
     let Some(cubin) = nvcc("-arch=sm_90 -cubin -lineinfo faults.cu") else { return };
     let module = load(&cubin, BASE, |_| true);
     let pcs = vec![0x7000_0040, address_of(&cubin, &module, "_Z5checkPKi", 44) + 16];
-    let warp = Warp { pcs, exception: 12, system_calls: 1, error_pc: None };
+    let warp = Warp { pcs, exception: 12, system_calls: 1, ..Warp::default() };
     let target = open(write(&[running(90, &module, "_Z5checkPKi", vec![warp])]));
     let event = target.faults().remove(0).event;
     assert_eq!((event.kind, event.inferred.len()), (Kind::DeviceAssert, 0));

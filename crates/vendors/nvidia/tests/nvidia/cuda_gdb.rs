@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
+use wavetrap_debuginfo::variables::{Kind, Number, Scope, Value};
 use wavetrap_model::{Target, Thread};
 use wavetrap_testkit::{run, tempdir, tool};
 
@@ -129,5 +130,81 @@ fn an_older_one_agrees_on_a_warp_that_has_exited() {
         let event = open(fixture_dump(name)).faults().remove(0).event;
         assert_eq!(event.detail.as_deref(), after(&output, "CUDA Exception: "));
         assert!(output.contains(&format!("triggered at PC {:#x}", event.pc.unwrap())), "{output}");
+    }
+}
+
+/// The numbers of a variable, in the order in which gdb prints them.
+fn numbers(value: &Value<'_>) -> Vec<Option<f64>> {
+    match &*value.kind.kind {
+        Kind::Array(array) => (0..array.count.unwrap())
+            .flat_map(|at| numbers(&value.element(at as i64).unwrap()))
+            .collect(),
+        Kind::Record(_) => {
+            value.members().iter().flat_map(|member| numbers(&member.value)).collect()
+        }
+        _ => vec![value.number().ok().map(Number::real)],
+    }
+}
+
+#[test]
+fn variables_of_callers_and_in_local_memory_agree_with_cuda_gdb() {
+    let Some(cubin) = nvcc("-arch=sm_90 -cubin -G faults.cu") else { return };
+    let module = load(&cubin, 0x7fff_0000_0000, |_| true);
+    let code = crate::code_objects(cubin.clone()).remove(0);
+    let after_call = |symbol: &str, line| {
+        let lines: Vec<_> =
+            (0..0x800).step_by(16).map(|at| (at, crate::frames_at(&*code, symbol, at))).collect();
+        let is_call = |(at, _): &&(u64, _)| {
+            let elf = wavetrap_binary::Elf::parse(cubin.clone().into()).unwrap();
+            let text = elf.section_data(&elf.section_by_name(&format!(".text.{symbol}")).unwrap());
+            text.get(*at as usize..*at as usize + 2) == Some(&[0x43, 0x79])
+        };
+        let call = lines.iter().find(is_call).map_or_else(
+            || address_of(&cubin, &module, symbol, line) - module.symbols[symbol],
+            |it| it.0,
+        );
+        module.symbols[symbol] + call + 16
+    };
+    let leaf = address_of(&cubin, &module, "_Z10store_leafPii", 15) + 16;
+    let mut registers: Vec<u32> = (100..132).collect();
+    registers[1] = crate::builder::LOCAL_AT as u32 + 16;
+    let local = (1000_u32..1064).flat_map(u32::to_le_bytes).collect();
+    let pcs = vec![leaf, after_call("_Z9store_midPii", 21), after_call(NESTED, 31)];
+    let warp = Warp { pcs, registers, local, ..faulting_at(leaf) };
+    let device = crate::builder::Device {
+        arguments: (1..=16).collect(),
+        ..running(90, &module, NESTED, vec![warp])
+    };
+    let dump = write(&[device]);
+
+    let wanted = [
+        (0, "p"),
+        (0, "v"),
+        (1, "p"),
+        (1, "v"),
+        (1, "doubled"),
+        (2, "p"),
+        (2, "prm"),
+        (2, "local"),
+    ];
+    let commands = wanted.map(|(frame, name)| format!("frame apply level {frame} -q print {name}"));
+    let Some(output) = ask("cuda-gdb", &dump, &commands.each_ref().map(String::as_str)) else {
+        return;
+    };
+    let target = crate::try_open(dump, &Default::default()).unwrap();
+    let thread = Thread { unit: 0, lane: Some(0) };
+    let (frames, activations) = (target.frames(thread), target.activations(thread));
+    for ((frame, name), number) in wanted.into_iter().zip(1..) {
+        let printed =
+            after(&output, &format!("${number} = ")).unwrap_or_else(|| panic!("{output}"));
+        let words = printed.split([' ', ',', '{', '}']);
+        let theirs: Vec<_> = words
+            .filter_map(|it| hex(it).map(|it| it as f64).or(it.parse().ok()))
+            .map(|it| Some(it as f32))
+            .collect();
+        let value =
+            Scope::new(&*target, thread, &activations, &frames, frame).look_up(name).unwrap();
+        let ours: Vec<_> = numbers(&value).into_iter().map(|it| it.map(|it| it as f32)).collect();
+        assert_eq!(ours, theirs, "{name} in frame {frame}: {output}");
     }
 }

@@ -1,0 +1,223 @@
+//! Variables and expressions at the prompt, against gdb on real cores and cuda-gdb on a dump.
+
+use std::path::Path;
+use std::process::Command;
+
+use wavetrap_testkit::{TempDir, corpus, run, tempdir, tool};
+
+use crate::debug::{batch, said};
+use crate::live::program;
+
+/// A folder with `a.out` and its `core`.
+pub fn crashed(compiler: &str, options: &str, source: &str) -> Option<TempDir> {
+    let (compiler, gdb, folder) = (tool(compiler)?, tool("gdb")?, tempdir().unwrap());
+    std::fs::copy(program(source), folder.path().join(source)).unwrap();
+    run(Command::new(compiler).current_dir(&folder).args(options.split(' ')).args(["-g", source]));
+    let mut gdb = Command::new(gdb);
+    run(gdb.current_dir(&folder).env_clear().args([
+        "-nx",
+        "-batch",
+        "-ex",
+        "run",
+        "-ex",
+        "gcore core",
+        "./a.out",
+    ]));
+    Some(folder)
+}
+
+fn gdb(program: &str, start: &[&str], folder: &Path, commands: &[String]) -> Option<String> {
+    let mut gdb = Command::new(tool(program)?);
+    gdb.current_dir(folder).env_remove("DEBUGINFOD_URLS");
+    gdb.args([
+        "-nx",
+        "-batch",
+        "-iex",
+        "set auto-load off",
+        "-ex",
+        "set print symbol off",
+        "-ex",
+        "set print static-members off",
+    ]);
+    let output = gdb.args(start).args(commands.iter().flat_map(|it| ["-ex", it])).output().unwrap();
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// A value's numbers and words, without what the two spell differently.
+fn essence(value: &str) -> Vec<String> {
+    let mut value = value.replace("<optimized out>", "lost").replace("<optimised out>", "lost");
+    value = value
+        .replace("<synthetic pointer>", "lost")
+        .replace("physics::Phase::", "")
+        .replace("\\000", "");
+    // gdb puts the type before a pointer, and the address before a reference.
+    if let Some((_, rest)) =
+        value.split_once(") ").filter(|_| value.starts_with('(') && value.contains(['*', '&']))
+    {
+        value = rest.to_owned();
+    }
+    if let Some((_, rest)) = value.split_once(": ").filter(|_| value.starts_with('@')) {
+        value = rest.to_owned();
+    }
+    let words =
+        value.split([' ', ',', '{', '}', '(', ')', '=', '"', '\'']).filter(|word| !word.is_empty());
+    let number = |word: &str| {
+        Some(format!("{:.6e}", word.strip_suffix('i').unwrap_or(word).parse::<f64>().ok()?))
+    };
+    words.map(|word| number(word).unwrap_or(word.to_owned())).collect()
+}
+
+/// Each variable of each frame.
+fn listed(output: &str) -> Vec<(String, String, Vec<String>)> {
+    let (mut frame, mut all) = (String::new(), Vec::new());
+    for line in output.lines() {
+        if line.starts_with('#') {
+            frame = line.split(' ').next().unwrap().to_owned();
+        } else if let Some((name, value)) = line.split_once(" = ")
+            && name.chars().all(|it| it.is_alphanumeric() || it == '_')
+        {
+            all.push((frame.clone(), name.to_owned(), essence(value)));
+        }
+    }
+    all.sort_by_key(|(frame, name, _)| (frame.clone(), name.clone()));
+    all
+}
+
+fn in_each_frame(frames: usize) -> Vec<String> {
+    (0..frames)
+        .flat_map(|frame| [format!("frame {frame}"), "info args".into(), "info locals".into()])
+        .collect()
+}
+
+fn assert_same_values(folder: &Path, frame: usize, expressions: &[&str]) {
+    let prints = expressions.iter().map(|expression| format!("print {expression}"));
+    let commands: Vec<String> = [format!("frame {frame}")].into_iter().chain(prints).collect();
+    let (ours, theirs) =
+        (said(folder, &commands), gdb("gdb", &["a.out", "core"], folder, &commands).unwrap());
+    for (expression, number) in expressions.iter().zip(1..) {
+        let value = |output: &str, name: &str| {
+            let value = output.lines().find_map(|line| line.strip_prefix(&format!("{name} = ")));
+            essence(value.unwrap_or_else(|| panic!("no {expression} in {output}")))
+        };
+        assert_eq!(value(&ours, expression), value(&theirs, &format!("${number}")), "{expression}");
+    }
+}
+
+#[test]
+fn every_variable_of_a_c_program_is_gdbs() {
+    let builds = [
+        ("gcc", "-O0"),
+        ("gcc", "-O2"),
+        ("gcc", "-O2 -gdwarf-3"),
+        ("clang-19", "-O0"),
+        ("clang-19", "-O2"),
+    ];
+    for (compiler, options) in builds {
+        let Some(folder) = crashed(compiler, options, "variables.c") else { return };
+        let commands = in_each_frame(4);
+        let theirs = listed(&gdb("gdb", &["a.out", "core"], folder.path(), &commands).unwrap());
+        let ours = listed(&said(folder.path(), &commands));
+        assert!(
+            theirs.len() >= 22 && ours.len() == theirs.len(),
+            "{compiler} {options}: {ours:?}\n{theirs:?}"
+        );
+        for (ours, theirs) in ours.iter().zip(&theirs) {
+            // Of an array whose length is lost, gdb shows the address alone.
+            let is_open = ours.2.last().is_some_and(|word| word == "unknown>");
+            assert!(
+                ours == theirs || is_open,
+                "{compiler} {options}: {ours:?}, but gdb has {theirs:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn c_expressions_are_gdbs() {
+    let Some(folder) = crashed("gcc", "-O0", "variables.c") else { return };
+    let expressions = [
+        "*node->next",
+        "node->next->halves[1]",
+        "node->next->flags.middle * -2",
+        "grid",
+        "*grid@2",
+        "grid[1][2] / 4",
+        "&grid[1][1] - &grid[0][0]",
+        "(unsigned char)grid[1][2] + 0",
+        "sizeof(struct node)",
+        "sizeof lengths",
+        "((struct pair *)&node->pair)->second * 2",
+        "lengths[i] << 3 | 1",
+        "(-1 < 1UL << 40) + 2 * (count && !node->next->next)",
+        "colour == BLUE ? 1.5 : 2",
+        "(enum colour)5",
+        "counter",
+        "*(short *)grid@4",
+        "node->name[1]",
+        "~count % 7",
+        "limit - 1",
+        "field[1]",
+        "$rsp + 0 == 0",
+    ];
+    assert_same_values(folder.path(), 2, &expressions);
+}
+
+#[test]
+fn members_references_and_bases_are_gdbs() {
+    for options in ["-O0", "-O2"] {
+        let Some(folder) = crashed("g++", options, "variables.cpp") else { return };
+        let expressions = [
+            "sizes",
+            "this->phase",
+            "other.mass",
+            "steps + 1",
+            "physics::gravity",
+            "pull",
+            "references",
+            "other.references",
+        ];
+        assert_same_values(folder.path(), 0, &expressions[..if options == "-O0" { 8 } else { 5 }]);
+        if options == "-O0" {
+            let output = said(folder.path(), &["up", "p numbers", "p numbers[2]", "p name"]);
+            assert!(
+                output.ends_with("numbers = {3, 1, 4}\nnumbers[2] = 4\nname = \"cumulus\"\n"),
+                "{output}"
+            );
+        }
+    }
+}
+
+#[test]
+fn fortran_arrays_are_gdbs() {
+    let Some(folder) = crashed("gfortran", "-O0 -fno-backtrace", "variables.f90") else { return };
+    let expressions = [
+        "row",
+        "row(3)",
+        "squares",
+        "squares(-1)",
+        "label",
+        "p",
+        "p%x(2)",
+        "field",
+        "field(2,1)",
+        "STEPS",
+        "unused",
+    ];
+    assert_same_values(folder.path(), 0, &expressions);
+}
+
+#[test]
+fn every_variable_of_a_cuda_dump_is_cuda_gdbs() {
+    let Some(dump) = corpus("nvidia/synthetic/debug-vars.nvcudmp") else { return };
+    for lane in [0, 5, 31] {
+        let target = format!("target cudacore {}", dump.display());
+        let start = ["-ex", &target, "-ex", &format!("cuda lane {lane}")];
+        let Some(theirs) = gdb("cuda-gdb", &start, Path::new("."), &in_each_frame(3)) else {
+            return;
+        };
+        let ours =
+            batch(&[&dump], &[vec![format!("focus lane={lane}")], in_each_frame(3)].concat()).1;
+        assert_eq!(listed(&ours), listed(&theirs));
+        assert_eq!(listed(&ours).len(), 11);
+    }
+}
