@@ -47,6 +47,9 @@ pub fn map(report: &Report) -> Markup {
             counted(nodes, "node")
         ),
     };
+    if all.last().is_some_and(|last| u64::from(last) >= all.len()) {
+        caption += ". The job has others, of which the evidence says nothing";
+    }
     boxes.extend((!unplaced.is_empty()).then(|| format!("{unplaced} node unknown")));
     let members: Vec<String> = classes.iter().map(|(_, _, ranks)| ranks.to_string()).collect();
     let class =
@@ -84,7 +87,7 @@ fn candidates(report: &Report) -> Vec<Candidate> {
 /// The summary without its subject, which the legend gives.
 fn predicate(finding: &Finding, ranks: &RankSet) -> String {
     let rest = finding.summary.strip_prefix(&(ranks.describe("rank") + " "));
-    rest.unwrap_or(&finding.summary).to_owned()
+    rest.map_or_else(|| format!("({})", finding.summary), str::to_owned)
 }
 
 /// A rank that moved between samples is where it was seen most.

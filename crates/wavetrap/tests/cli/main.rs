@@ -3,9 +3,9 @@
 mod amd;
 mod ascend;
 mod corpus_logs;
-mod doctor;
 mod debug;
 mod debug_variables;
+mod doctor;
 mod host_cores;
 mod html;
 mod inputs;

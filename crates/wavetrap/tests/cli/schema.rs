@@ -44,6 +44,12 @@ fn reports_of_every_kind_are_valid() {
     reports.push(Job::with(&[("job.log", "all is well\n")]).explain());
     reports.push(json_of(&compared("4")));
 
+    let watched = Job::with(&[]);
+    let aborts = ["run", "--out", "evidence", "--", "sh", "-c", "kill -ABRT $$"];
+    wavetrap().current_dir(watched.path()).args(aborts).output().unwrap();
+    let left = std::fs::read(watched.path().join("evidence/report.json")).unwrap();
+    reports.push(serde_json::from_slice(&left).unwrap());
+
     let mut sleeper = Command::new("sleep").arg("60").spawn().unwrap();
     let live = run(wavetrap().args(["stacks", "--json", &sleeper.id().to_string()]));
     sleeper.kill().unwrap();
