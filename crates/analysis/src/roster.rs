@@ -34,6 +34,7 @@ pub struct Roster {
     /// Entries with a PCI address, for kernel messages that name only the device.
     by_pci: FxHashMap<String, Vec<usize>>,
     hosts: FxHashSet<String>,
+    node_names: FxHashMap<(String, u32), String>,
     tasks_are_ranks: bool,
     /// Every rank that appears anywhere.
     pub ranks: RankSet,
@@ -60,6 +61,7 @@ impl Roster {
             entries,
             by_key: FxHashMap::default(),
             by_pci: FxHashMap::default(),
+            node_names: facts.node_names.clone(),
             ranks: RankSet::new(),
         };
         // Twice, so that a chain of two links is followed: rank to pid, then pid to host.
@@ -91,6 +93,10 @@ impl Roster {
     /// Fills in each name on which all that is known of the process agrees. A file that is named
     /// after one of the job's hosts is taken to come from it.
     pub fn resolve(&self, process: &mut ProcessId, path: Option<&str>) {
+        let own_name = process.short_host().map(str::to_owned).zip(process.pid);
+        if let Some(node) = own_name.and_then(|name| self.node_names.get(&name)) {
+            process.host = Some(node.clone());
+        }
         if self.tasks_are_ranks {
             process.rank = process.rank.or(process.task);
         }

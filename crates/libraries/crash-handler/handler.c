@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <link.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -86,6 +87,8 @@ static char *put_number(char *end, uintptr_t number) {
 static char *put_own_path(char *end, const char *start) {
     return put_number(put(put(put(put(end, folder), start), node), "."), (uintptr_t)getpid());
 }
+
+#include "ending.h"
 
 static uintptr_t thread_pointer(void) {
 #ifdef __aarch64__
@@ -187,6 +190,7 @@ static void on_crash(int number, siginfo_t *info, void *context) {
     /* Before the program's handler, since many end the process themselves. */
     if ((is_fatal || !is_survivable[number]) && getpid() == owner) capture(number, info, context);
     if (is_fatal) {
+        if (mpi_library()) announce_end("signal ", number);
         place_core();
         pass_on(number, info, context);
         return;
@@ -196,8 +200,12 @@ static void on_crash(int number, siginfo_t *info, void *context) {
     if (action.sa_flags & SA_SIGINFO) action.sa_sigaction(number, info, context);
     else action.sa_handler(number);
     /* `abort` ends the process when the handler returns. */
-    if (number == SIGABRT) place_core();
-    else if (number == crash_signal && is_read && !is_pending(number)) withdraw();
+    if (number == SIGABRT && info->si_pid == getpid()) {
+        if (mpi_library()) announce_end("signal ", number);
+        place_core();
+    } else if (number == crash_signal && is_read && !is_pending(number)) {
+        withdraw();
+    }
 }
 
 static int install(int number, const struct sigaction *action) {
@@ -250,11 +258,11 @@ JUMP_FUNCTION(_longjmp)
 JUMP_FUNCTION(siglongjmp)
 JUMP_FUNCTION(__longjmp_chk)
 
-/* Appends a line to the node's list: the pid, then those of the named variables that are set.
- * `names` are words. Those before the one that is `-` give a rank. */
-static void enlist(const char *names) {
+/* Appends a line to the node's list: the pid, the kernel's name for the node, then those of the
+ * named variables that are set. `names` are words. Those before the one that is `-` give a rank. */
+static void enlist(const char *names, const char *host) {
     char line[2048], path[PATH_MAX + 256], name[64];
-    char *end = put_number(line, (uintptr_t)owner);
+    char *end = put(put(put_number(line, (uintptr_t)owner), "\t"), host);
     bool has_rank = false;
     for (int used; sscanf(names, "%63s%n", name, &used) == 1; names += used) {
         if (strcmp(name, "-") == 0) has_rank = strchr(line, '=') != NULL;
@@ -305,15 +313,16 @@ __attribute__((constructor)) static void start(void) {
     if (!names || !copy(folder, sizeof folder, getenv("WAVETRAP_RUN_FOLDER")) ||
         !copy(program, sizeof program, getenv("WAVETRAP_RUN_PROGRAM")))
         return;
-    struct utsname system;
-    if (!copy(node, sizeof node, getenv("SLURMD_NODENAME")) && uname(&system) == 0)
-        copy(node, sizeof node, system.nodename);
+    struct utsname system = {0};
+    uname(&system);
+    if (!copy(node, sizeof node, getenv("SLURMD_NODENAME"))) copy(node, sizeof node, system.nodename);
     /* Now, because a handler must not enter the dynamic linker. */
     (void)NEXT(sigaction), (void)NEXT(signal), (void)NEXT(longjmp), (void)NEXT(siglongjmp);
     (void)NEXT(_longjmp), (void)NEXT(__longjmp_chk);
     after_fork();
     pthread_atfork(NULL, NULL, after_fork);
-    enlist(names);
+    enlist(names, system.nodename);
+    find_watcher();
     if (!__sanitizer_set_report_path) give_signal_stack();
     for (size_t i = 0; i < sizeof CRASHES / sizeof *CRASHES; i++) {
         struct sigaction current;

@@ -49,6 +49,8 @@ pub struct Facts {
     pub nodes: Vec<JobNode>,
     /// The number of ranks, where the evidence states it.
     pub job_size: Option<u32>,
+    /// The scheduler's name for a process's node, by its short host name and its pid.
+    pub node_names: FxHashMap<(String, u32), String>,
     /// For this many seconds before the samples, the job printed nothing and no stack changed.
     pub stood_still: Option<f64>,
     /// The log's collector left out lines, so a rank's silence means nothing.

@@ -113,6 +113,13 @@ fn send(pid: u32, signal: libc::c_int) {
     unsafe { libc::kill(pid as libc::pid_t, signal) };
 }
 
+/// Makes our own writes past `ulimit -f` fail, not end us. A handler is not inherited.
+pub fn survive_file_limit() {
+    if !signals::is_ignored(libc::SIGXFSZ) {
+        signal_hook::flag::register(libc::SIGXFSZ, Arc::default()).ok();
+    }
+}
+
 fn core_limit() -> libc::rlimit {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the call writes one `rlimit`.

@@ -51,9 +51,7 @@ impl Signals {
         // What is ignored, as under nohup, must stay so for the job to inherit.
         let passed = PASSED_ON.into_iter().chain(SIGRTMIN()..=SIGRTMAX());
         let caught = passed.filter(|signal| !is_ignored(*signal));
-        // With the last, a write past `ulimit -f` fails and does not end us.
-        let own = [SIGCHLD, SIGQUIT].into_iter().chain(Some(SIGXFSZ).filter(|it| !is_ignored(*it)));
-        signal_hook::iterator::Signals::new(caught.chain(own)).map(Self)
+        signal_hook::iterator::Signals::new(caught.chain([SIGCHLD, SIGQUIT])).map(Self)
     }
 
     pub fn forward(
@@ -69,9 +67,7 @@ impl Signals {
                 let mut sort = |signals: &mut dyn Iterator<Item = c_int>| {
                     for signal in signals {
                         notice(signal).map(|notice| notify.send(notice));
-                        if ![SIGCHLD, SIGQUIT, SIGXFSZ].contains(&signal)
-                            && !passed.contains(&signal)
-                        {
+                        if ![SIGCHLD, SIGQUIT].contains(&signal) && !passed.contains(&signal) {
                             passed.push(signal);
                         }
                     }

@@ -95,6 +95,9 @@ impl Evidence {
 
     /// `maps` are those of devices and fabrics, which only a page shows.
     pub fn explain_with(mut self, maps: bool) -> Report {
+        // What these printed as they died needs no binaries: their stacks were saved.
+        let saved: HashSet<u32> =
+            self.crashes.iter().filter_map(|it| it.target.process().pid).collect();
         self.dumps.append(&mut self.crashes);
         let mut events = self.facts.take_events();
         for vendor in VENDORS {
@@ -102,6 +105,9 @@ impl Evidence {
             let is_own = |event: &&mut Event| {
                 event.tally.as_ref().map_or(event.vendor, |_| Some(wavetrap_model::HOST))
                     == Some(vendor.name())
+                    && (event.signal.is_none()
+                        || event.on_device()
+                        || event.process.pid.is_none_or(|pid| !saved.contains(&pid)))
             };
             let mut own: Vec<&mut Event> = events.iter_mut().filter(is_own).collect();
             if !own.is_empty() {

@@ -69,17 +69,8 @@ impl Gathering {
         listed(&run.path(CRASHES)).iter().for_each(|path| self.crash(path));
         self.ends(run);
         self.snapshot(run);
-        let own = [
-            PROCESSES,
-            OUTPUT,
-            KERNEL_LOGS,
-            CRASHES,
-            ENDS,
-            SNAPSHOTS,
-            "report.txt",
-            "report.json",
-            "report.html",
-        ];
+        let own =
+            [&[PROCESSES, OUTPUT, KERNEL_LOGS, CRASHES, ENDS, SNAPSHOTS][..], &REPORTS].concat();
         for path in listed(&run.0).iter().filter(|path| !own.iter().any(|it| path.ends_with(it))) {
             if path.is_file() {
                 self.file(path, Found::InFolder);
@@ -125,7 +116,7 @@ impl Gathering {
         let mut ends = Vec::new();
         for path in listed(&run.path(ENDS)) {
             match read_json::<End>(&path) {
-                Ok(end) if end.exit_code == Some(0) => {}
+                Ok(end) if end.exit_code == Some(0) && !end.is_mpi_abort => {}
                 Ok(end) => ends.push((end, path)),
                 Err(error) => self.report_failure(&path, Err(error)),
             }
@@ -145,6 +136,9 @@ impl Gathering {
             (event.signal, event.detail) = (signal, signal.map(|it| it.to_string()).or(status));
             if let Some(code) = end.exit_code {
                 event.details.set("exit_code", code.unsigned_abs());
+            }
+            if end.is_mpi_abort {
+                (event.kind, event.predicate) = (Kind::MpiAbort, Some("called MPI_Abort".into()));
             }
             event.evidence.push(Evidence::file(&shown(&path)));
             self.evidence.facts.add(event);

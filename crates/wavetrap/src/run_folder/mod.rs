@@ -28,6 +28,7 @@ pub const OUTPUT: &str = "job-output";
 pub const KERNEL_LOGS: &str = "kernel-logs";
 /// Holds a numbered folder for each snapshot.
 pub const SNAPSHOTS: &str = "snapshots";
+pub const REPORTS: [&str; 3] = ["report.json", "report.txt", "report.html"];
 pub const RECORDING_ENDING: &str = "stacks";
 /// In a snapshot: why it was taken.
 pub const OCCASION: &str = "occasion.json";
@@ -57,6 +58,8 @@ pub struct End {
     pub time: f64,
     pub exit_code: Option<i32>,
     pub signal: Option<u32>,
+    /// It called `MPI_Abort`, with `exit_code`.
+    pub is_mpi_abort: bool,
     /// A launcher, a person or `--kill-on-hang` had told it to end.
     pub was_told: bool,
 }

@@ -126,6 +126,10 @@ impl Presence {
         for name in [PROCESSES, CRASHES, ENDS, OUTPUT, KERNEL_LOGS, Capture::SCRATCH] {
             fs::remove_dir_all(folder.path(name)).ok();
         }
+        // Only a snapshot leaves reports here. Any others are the job's own.
+        if folder.snapshot(1).join(OCCASION).exists() {
+            REPORTS.iter().for_each(|name| drop(fs::remove_file(folder.path(name))));
+        }
         let snapshots = listed(&folder.path(SNAPSHOTS)).into_iter();
         snapshots
             .filter(|it| it.join(OCCASION).exists())

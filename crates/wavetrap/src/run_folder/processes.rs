@@ -1,5 +1,5 @@
 //! The lists in which the preloaded library enters each process as it starts: one for each node,
-//! with a line of tab-separated fields, the pid and then `NAME=value`.
+//! with a line of tab-separated fields, the pid, the kernel's name for the node and `NAME=value`.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -22,6 +22,8 @@ pub struct Processes {
     depth: usize,
     job_size: Option<u32>,
     pids: HashSet<(String, u32)>,
+    /// Where the kernel's name for a process's node is not the scheduler's.
+    aliases: Vec<((String, u32), String)>,
 }
 
 impl Processes {
@@ -41,6 +43,10 @@ impl Processes {
     fn add(&mut self, host: &str, line: &str) -> Option<()> {
         let pid = line.split('\t').next()?.parse().ok()?;
         self.pids.insert((host.to_owned(), pid));
+        let own_name = line.split('\t').nth(1)?.split('.').next()?;
+        if host.split('.').next() != Some(own_name) {
+            self.aliases.push(((own_name.to_owned(), pid), host.to_owned()));
+        }
         let variable =
             |name: &str| line.split('\t').find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
         // Slurm calls a batch script task 0, of no size.
@@ -63,6 +69,7 @@ impl Processes {
 
     pub fn tell(&self, facts: &mut Facts) {
         self.ranks.iter().for_each(|process| facts.identify(process, &Fields::new()));
+        facts.node_names.extend(self.aliases.iter().cloned());
         facts.job_size = facts.job_size.or(self.job_size);
     }
 

@@ -9,6 +9,8 @@ static void fail(const char *way, volatile int *nowhere) {
     if (!strcmp(way, "segfault")) *nowhere = 1; /* segfault */
     assert(strcmp(way, "abort")); /* abort */
     while (!strcmp(way, "hang")) sleep(1000); /* hang */
+    if (!strcmp(way, "mpi_abort")) MPI_Abort(MPI_COMM_WORLD, 5);
+    if (!strcmp(way, "exit_status")) exit(6);
 }
 
 int main(int argc, char **argv) {

@@ -18,6 +18,9 @@ const ENDED_AS_HUNG: u8 = 124;
 const TOGETHER: Duration = Duration::from_secs(1);
 /// mpirun sends `SIGKILL` one second after `SIGTERM`.
 const TOGETHER_IN_HASTE: Duration = Duration::from_millis(200);
+/// For what has been written to get through a pipe.
+const LAST_OUTPUT: Duration = Duration::from_millis(100);
+const SIGPIPE: u32 = 13;
 const LONGEST_GATHERING: Duration = Duration::from_secs(10);
 const LONGEST_VERDICT: Duration = Duration::from_secs(60);
 
@@ -30,13 +33,14 @@ impl Watch<'_> {
         // Our own copy of the signal that ended the job may still be on its way.
         self.hear_all(if has_failed { Duration::from_millis(5) } else { Duration::ZERO });
         let is_killed = self.is_to_be_killed();
+        let signal = status.and_then(|status| status.signal()).map(i32::unsigned_abs);
+        // A reader such as `head` has had enough.
+        self.was_told_to_end |= is_killed || signal == Some(SIGPIPE);
         let end = End {
-            task: self.place.task,
-            host: self.place.host.clone(),
             time,
             exit_code: status.and_then(|status| status.code()),
-            signal: status.and_then(|status| status.signal()).map(i32::unsigned_abs),
-            was_told: self.was_told_to_end || is_killed,
+            signal,
+            ..self.new_end()
         };
         let has_failed = has_failed || is_killed;
         // What a job prints as we end it would only bury the hang.
@@ -44,16 +48,10 @@ impl Watch<'_> {
             self.presence.mark_failed();
             self.save_logs();
         }
-        if has_failed || self.place.task.is_some() {
-            let written = self.folder.write_json(&self.presence.end_file(), &end);
-            self.check(if has_failed { written } else { Ok(()) });
-        }
-        let is_reporter = has_failed && self.folder.claim(VERDICT);
-        if is_reporter {
-            self.give_verdict();
-        } else if has_failed && !end.was_told {
-            // The launcher would end the task that is reporting as soon as we exit.
-            wait_until(LONGEST_VERDICT, || self.folder.scratch(VERDICT_GIVEN).exists());
+        if has_failed && !self.has_announced_end {
+            self.fail(&end);
+        } else if self.place.task.is_some() && !self.has_announced_end {
+            self.folder.write_json(&self.presence.end_file(), &end).ok();
         }
         if self.presence.leave() {
             self.close();
@@ -65,6 +63,45 @@ impl Watch<'_> {
             Some(status) => exit_like(status),
             None => ExitCode::from(ENDED_AS_HUNG),
         }
+    }
+
+    fn new_end(&self) -> End {
+        let (task, host) = (self.place.task, self.place.host.clone());
+        End { task, host, time: now(), was_told: self.was_told_to_end, ..End::default() }
+    }
+
+    /// Returns when the job's verdict has been given, here or by another task.
+    fn fail(&mut self, end: &End) {
+        self.check(self.folder.write_json(&self.presence.end_file(), end));
+        if self.folder.claim(VERDICT) {
+            self.give_verdict();
+        } else if !end.was_told {
+            // The launcher would end the task that is reporting as soon as this one ends.
+            wait_until(LONGEST_VERDICT, || self.folder.scratch(VERDICT_GIVEN).exists());
+        }
+    }
+
+    /// An MPI process that is about to take the job down waits for us: see the crash handler.
+    pub(super) fn answer_dying_rank(&mut self) -> Option<()> {
+        let file = self.folder.scratch(&format!("ending{}", self.place.task?));
+        let text = read_text(&file).ok()?;
+        let (how, number) = text.strip_suffix('\n')?.split_once(' ')?;
+        if !std::mem::replace(&mut self.has_announced_end, true) {
+            let end = match how {
+                "signal" => End { signal: number.parse().ok(), ..self.new_end() },
+                _ => End {
+                    exit_code: number.parse().ok(),
+                    is_mpi_abort: how == "abort",
+                    ..self.new_end()
+                },
+            };
+            std::thread::sleep(LAST_OUTPUT);
+            self.presence.mark_failed();
+            self.save_logs();
+            self.fail(&end);
+            std::thread::sleep(LAST_OUTPUT);
+        }
+        std::fs::remove_file(file).ok()
     }
 
     fn hear_all(&mut self, patience: Duration) {

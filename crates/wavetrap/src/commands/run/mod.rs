@@ -39,6 +39,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         place.warn("this is inside another `wavetrap run`, whose options apply");
         return Ok(unwatched(arguments));
     }
+    supervise::survive_file_limit();
     let asked = arguments.capture(arguments.out.clone().unwrap_or_default(), place.task);
     let core_limit = supervise::allowed_core_limit(arguments.max_dump_size)
         .filter(|_| arguments::of_vendors(&asked).needs_cores.is_some());
@@ -64,6 +65,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     core_limit.into_iter().for_each(supervise::set_core_limit);
     let mut command = Command::new(&plan.command[0]);
     command.args(&plan.command[1..]).envs(plan.variables.iter().map(|it| (it.name, &it.value)));
+    command.envs(
+        place.task.map(|task| ("WAVETRAP_RUN_TASK", format!("{} {task}", std::process::id()))),
+    );
     // One `run` may hear thousands of ranks, but a node may have hundreds of them.
     let keeping = match place.task {
         None => Keeping { head: 4 * MIB, tail: 28 * MIB, is_sole_writer: true },

@@ -11,7 +11,7 @@ use super::plan::quoted;
 use super::watch::Watch;
 use crate::Failure;
 use crate::evidence::Evidence;
-use crate::run_folder::MANIFEST;
+use crate::run_folder::{MANIFEST, REPORTS};
 use crate::sources::Sources;
 
 impl Watch<'_> {
@@ -54,10 +54,10 @@ impl Watch<'_> {
         let text = wavetrap_report::text(&report, plain, &sources);
         let json = format!("{:#}\n", wavetrap_report::json(&report, plain, &sources));
         let page = wavetrap_report::html(&report, plain, &sources);
-        let files = [("report.json", &json), ("report.txt", &text), ("report.html", &page)];
-        let files = files.map(|(name, content)| (self.folder.path(name), content));
+        let files =
+            REPORTS.map(|name| self.folder.path(name)).into_iter().zip([&json, &text, &page]);
         let copy = snapshot.map(|folder| (folder.join("report.txt"), &text));
-        let mut files = files.into_iter().chain(copy);
+        let mut files = files.chain(copy);
         self.check(
             files.try_for_each(|(path, content)| self.folder.write(&path, content.as_bytes())),
         );

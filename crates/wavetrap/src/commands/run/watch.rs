@@ -38,6 +38,7 @@ pub struct Watch<'a> {
     written: u64,
     wrote_again: Option<Instant>,
     pub(super) was_told_to_end: bool,
+    pub(super) has_announced_end: bool,
     has_dumped: bool,
     /// So that nothing is said twice.
     said: Vec<String>,
@@ -65,6 +66,7 @@ impl<'a> Watch<'a> {
             snapshot_at: None,
             wrote_again: None,
             was_told_to_end: false,
+            has_announced_end: false,
             has_dumped: false,
             said: Vec::new(),
         }
@@ -79,6 +81,7 @@ impl<'a> Watch<'a> {
             if let Some(status) = self.job.status() {
                 return self.end(Some(status));
             }
+            self.answer_dying_rank();
             if is_asked && self.snapshot_at.is_none_or(|last| last.elapsed() > SAME_REQUEST) {
                 self.lead_snapshot(None);
             }

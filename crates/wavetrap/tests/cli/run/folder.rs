@@ -43,7 +43,7 @@ fn damage_is_named_and_the_rest_is_read() {
 fn it_is_private_and_holds_no_other_variables() {
     let Some(job) = with_handlers("gcc", &[]) else { return };
     let line = "umask 0; TOKEN=hunter2 CUDA_VISIBLE_DEVICES=5 $RUN ./handlers thread
-        find out -perm /077; grep -rl hunter2 out; cut -f2 out/processes/*";
+        find out -perm /077; grep -rl hunter2 out; cut -f3 out/processes/*";
     assert_eq!(text(&within(&job, line).stdout), "CUDA_VISIBLE_DEVICES=5\n");
 }
 

@@ -39,6 +39,11 @@ fn every_failure(cluster: Option<Cluster>, launch: &str, host: Option<&str>) {
             assert_eq!((output.status.code(), &cause["waiting_ranks"]), (Some(124), &"0-1".into()));
         }
     }
+    // Slurm answers these with SIGKILL for every task.
+    for kind in ["mpi_abort", "exit_status"].into_iter().filter(|_| launch.starts_with(SRUN)) {
+        let cause = cause(cluster.path(), &start("", &format!("./failing {kind}")));
+        assert_eq!([&cause["kind"], &cause["ranks"]], [kind, "2"]);
+    }
     let output = start("", "./failing not");
     assert!(output.status.success() && !text(&output.stderr).contains("wavetrap"), "{output:?}");
     assert!(!cluster.path().join("out").exists());

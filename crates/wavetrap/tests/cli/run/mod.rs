@@ -48,8 +48,8 @@ fn cause(folder: &Path, output: &Output) -> Value {
     let ([cause], [again]) = (&causes(&saved)[..], &causes(&later)[..]) else {
         panic!("{said}\n{:#}", later["findings"])
     };
-    for field in ["kind", "ranks", "source", "signature"] {
-        assert_eq!(cause[field], again[field], "{said}");
+    for field in ["/kind", "/ranks", "/source/file", "/source/line", "/signature"] {
+        assert_eq!(cause.pointer(field), again.pointer(field), "{said}");
     }
     assert_eq!(said.matches("to see this again: wavetrap explain out\n").count(), 1, "{said}");
     (*cause).clone()
