@@ -13,6 +13,7 @@ const MOST_CANDIDATES: usize = 64;
 pub fn join(mut incidents: Vec<Incident>) -> Vec<Incident> {
     incidents.iter_mut().for_each(|incident| set_aside_noticing_frames(&mut incident.event));
     let mut incidents = join_same_lines(incidents);
+    trace_aborts_to_exceptions(&mut incidents);
     set_aside_survived(&mut incidents);
     incidents.sort_by_key(Incident::directness);
 
@@ -77,6 +78,42 @@ fn join_same_lines(incidents: Vec<Incident>) -> Vec<Incident> {
     }
     others.sort_by_key(|incident| incident.position);
     others
+}
+
+/// mpi4py answers an exception with `MPI_Abort`. That is then only how the process ended, and if
+/// one rank did so, it tells whose the traceback was.
+fn trace_aborts_to_exceptions(incidents: &mut [Incident]) {
+    const NEAR: u64 = 30;
+    let of_kind = |kind| -> Vec<usize> {
+        let indices = (0..incidents.len()).rev().filter(|at| incidents[*at].event.kind == kind);
+        indices.take(MOST_CANDIDATES).collect()
+    };
+    let (aborts, exceptions) = (of_kind(Kind::MpiAbort), of_kind(Kind::Exception));
+    for &index in &aborts {
+        let abort = &incidents[index];
+        let process = abort.event.process.clone();
+        let is_sole = aborts.iter().all(|it| !incidents[*it].event.process.contradicts(&process));
+        let led_to_it = |at: &&usize| {
+            let Incident { event, position, .. } = &incidents[**at];
+            let is_near =
+                position.0 == abort.position.0 && abort.position.1.abs_diff(position.1) <= NEAR;
+            event.witness == Witness::Fault
+                && (is_sole || event.process.is_known())
+                && !event.process.contradicts(&process)
+                && (is_near || !incidents[**at].is_after(abort))
+                && (is_near || !event.went_on)
+        };
+        let Some(&at) = exceptions.iter().find(led_to_it).filter(|_| process.is_known()) else {
+            continue;
+        };
+        let exception = &mut incidents[at].event;
+        if !exception.process.is_known() {
+            exception.infer("ranks");
+        }
+        exception.process.complete(&process);
+        exception.went_on = false;
+        incidents[index].event.witness = Witness::Exit;
+    }
 }
 
 /// An exception that the job outlived is a remark, unless a launcher saw its process exit and

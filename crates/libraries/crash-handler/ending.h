@@ -78,10 +78,17 @@ static void *displaced(const char *name, void *ours) {
     return found;
 }
 
+/* A traceback names no rank, and a launcher may lose its own word on who aborted. */
+static void list_abort(void) {
+    char line[64];
+    append_to_list(line, put(put_number(line, (uintptr_t)getpid()), "\taborted the job\n"), FULL_LIST);
+}
+
 /* Their arguments are pointers or integers, as each MPI has it, and are passed on as they came. */
 #define ABORT_FUNCTION(name, status)                                                       \
     EXPORTED int name(intptr_t first, intptr_t second, intptr_t third, intptr_t fourth) {  \
         int (*next)(intptr_t, intptr_t, intptr_t, intptr_t) = displaced(#name, name);      \
+        if (!watcher && folder[0]) list_abort();                                           \
         announce_end("abort ", (int)status & 0xff);                                        \
         if (!next) _exit((int)status);                                                     \
         return next(first, second, third, fourth);                                         \

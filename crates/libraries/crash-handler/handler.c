@@ -34,7 +34,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 /* The function that one of ours stands before. Others' constructors may call it before ours ran. */
-#define NEXT(name) (next_##name ? next_##name : (next_##name = dlsym(RTLD_NEXT, #name)))
+#define NEXT(name) ({ if (!next_##name) next_##name = dlsym(RTLD_NEXT, #name); next_##name; })
 
 enum {
     LONGEST_HOLD_MS = 60000,
@@ -86,6 +86,21 @@ static char *put_number(char *end, uintptr_t number) {
 
 static char *put_own_path(char *end, const char *start) {
     return put_number(put(put(put(put(end, folder), start), node), "."), (uintptr_t)getpid());
+}
+
+static void append_to_list(const char *line, const char *end, off_t limit) {
+    char path[PATH_MAX + 256];
+    put(put(put(put(path, folder), "/processes/"), node), ".tsv");
+    /* Appends from one node are whole, even over NFS. */
+    int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (file < 0) return;
+    struct stat status;
+    struct rlimit largest;
+    /* A write past `ulimit -f` would end the process. */
+    if (fstat(file, &status) == 0 && status.st_size < limit &&
+        getrlimit(RLIMIT_FSIZE, &largest) == 0 && largest.rlim_cur > 2 * FULL_LIST)
+        syscall(SYS_write, file, line, end - line);
+    close(file);
 }
 
 #include "ending.h"
@@ -261,7 +276,7 @@ JUMP_FUNCTION(__longjmp_chk)
 /* Appends a line to the node's list: the pid, the kernel's name for the node, then those of the
  * named variables that are set. `names` are words. Those before the one that is `-` give a rank. */
 static void enlist(const char *names, const char *host) {
-    char line[2048], path[PATH_MAX + 256], name[64];
+    char line[2048], name[64];
     char *end = put(put(put_number(line, (uintptr_t)owner), "\t"), host);
     bool has_rank = false;
     for (int used; sscanf(names, "%63s%n", name, &used) == 1; names += used) {
@@ -272,17 +287,7 @@ static void enlist(const char *names, const char *host) {
             end = put(put(put(put(end, "\t"), name), "="), value);
     }
     end = put(end, "\n");
-    put(put(put(put(path, folder), "/processes/"), node), ".tsv");
-    /* Appends from one node are whole, even over NFS. */
-    int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (file < 0) return;
-    struct stat status;
-    struct rlimit largest;
-    /* A write past `ulimit -f` would end the process. */
-    if (fstat(file, &status) == 0 && status.st_size < (has_rank ? FULL_LIST : CROWDED_LIST) &&
-        getrlimit(RLIMIT_FSIZE, &largest) == 0 && largest.rlim_cur > 2 * FULL_LIST)
-        syscall(SYS_write, file, line, end - line);
-    close(file);
+    append_to_list(line, end, has_rank ? FULL_LIST : CROWDED_LIST);
 }
 
 static void after_fork(void) {

@@ -19,6 +19,12 @@ pub fn named(path: &Path) -> Option<Folder> {
     folder.join(MANIFEST).is_file().then(|| Folder(folder.to_owned()))
 }
 
+/// The log may say why, so this counts for no more than an exit.
+fn mpi_abort() -> Event {
+    let predicate = Some("aborted the MPI job".to_owned());
+    Event { predicate, ..Event::new(Kind::MpiAbort, Witness::Exit) }
+}
+
 impl Gathering {
     /// Reads the newest run in a folder or directly below it, since each is a job of its own.
     /// Returns the folders that are not to be read as anything else.
@@ -67,6 +73,10 @@ impl Gathering {
             .for_each(|it| self.file(it, Found::InFolder));
         listed(&run.path(KERNEL_LOGS)).iter().for_each(|path| self.kernel_log(path, &processes));
         listed(&run.path(CRASHES)).iter().for_each(|path| self.crash(path));
+        for process in &processes.aborted {
+            let evidence = vec![Evidence::file(&shown(&run.path(PROCESSES)))];
+            self.evidence.facts.add(Event { process: process.clone(), evidence, ..mpi_abort() });
+        }
         self.ends(run);
         self.snapshot(run);
         let own =
@@ -138,7 +148,7 @@ impl Gathering {
                 event.details.set("exit_code", code.unsigned_abs());
             }
             if end.is_mpi_abort {
-                (event.kind, event.predicate) = (Kind::MpiAbort, Some("called MPI_Abort".into()));
+                event = Event { process: event.process, details: event.details, ..mpi_abort() };
             }
             event.evidence.push(Evidence::file(&shown(&path)));
             self.evidence.facts.add(event);

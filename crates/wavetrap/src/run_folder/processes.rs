@@ -1,5 +1,6 @@
 //! The lists in which the preloaded library enters each process as it starts: one for each node,
 //! with a line of tab-separated fields, the pid, the kernel's name for the node and `NAME=value`.
+//! A process that calls `MPI_Abort` adds a line of its pid and `aborted the job`.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -20,6 +21,8 @@ pub struct Processes {
     /// Those of the innermost launcher. An outer one's tasks are its daemons or agents.
     ranks: BTreeSet<ProcessId>,
     depth: usize,
+    /// Those that called `MPI_Abort`.
+    pub aborted: BTreeSet<ProcessId>,
     job_size: Option<u32>,
     pids: HashSet<(String, u32)>,
     /// Where the kernel's name for a process's node is not the scheduler's.
@@ -43,6 +46,13 @@ impl Processes {
     fn add(&mut self, host: &str, line: &str) -> Option<()> {
         let pid = line.split('\t').next()?.parse().ok()?;
         self.pids.insert((host.to_owned(), pid));
+        if line.ends_with("\taborted the job") {
+            let (pid, host) = (Some(pid), Some(host.to_owned()));
+            return self
+                .aborted
+                .insert(ProcessId { pid, host, ..ProcessId::default() })
+                .then_some(());
+        }
         let own_name = line.split('\t').nth(1)?.split('.').next()?;
         if host.split('.').next() != Some(own_name) {
             self.aliases.push(((own_name.to_owned(), pid), host.to_owned()));

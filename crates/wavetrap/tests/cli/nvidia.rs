@@ -95,8 +95,10 @@ cat >"$output" <<'END'
 echo launched on a stand-in
 [ "$1" != hang ] || { mkfifo "$CUDA_COREDUMP_PIPE"; head -c 1 <>"$CUDA_COREDUMP_PIPE" >/dev/null; }
 echo Writing ELF file
-cp "../../$1" "core_1_node_$$.nvcudmp"
+cp "${0%/*}/../$1" "${CUDA_COREDUMP_FILE%/*}/core_1_node_$$.nvcudmp"
 echo All done
+[ "$1" != hang ] || [ -z "$WAVETRAP_RUN_FOLDER" ] || sleep 1000
+[ -z "$WAVETRAP_RUN_FOLDER" ]
 END
 chmod +x "$output"
 "#;
@@ -112,7 +114,7 @@ fn the_capture_script_records_and_compares() {
     for (name, case) in [("oob-r580", "wild-load"), ("hang-r590", "hang")] {
         fs::rename(unpacked(name, folder.path()), folder.path().join(case)).unwrap();
     }
-    let only = ["--only", "^(wild-load-(plain|lineinfo)|hang-plain)$"];
+    let only = ["--only", "^(wild-load-(plain|lineinfo)|hang-plain|run-.*)$"];
     let output = capture(folder.path()).args(only).output().unwrap();
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     let summary = fs::read(folder.path().join("captured/summary.json")).unwrap();
@@ -120,6 +122,15 @@ fn the_capture_script_records_and_compares() {
     assert_eq!(runs["wild-load-plain"]["differences"], json!([]));
     assert_eq!(runs["hang-plain"]["differences"], json!([]));
     assert_eq!(runs["hang-plain"]["triggers"], json!([{"bytes": 1, "written": 1, "dumped": true}]));
+
+    for (name, status) in [("run-wild-load", 1), ("run-hang", 124)] {
+        let differences = runs[name]["differences"].as_array().unwrap();
+        assert_eq!(runs[name]["status"], status);
+        assert!(
+            differences.iter().all(|it| it.as_str().unwrap().starts_with("its lines are ['")),
+            "{differences:?}"
+        );
+    }
 
     // The dump is of another program than the script's own, which it must notice.
     let run = &runs["wild-load-lineinfo"];

@@ -133,6 +133,7 @@ impl Watch<'_> {
                     && report.findings.iter().all(|it| it.role != Role::Cause) =>
             {
                 if self.place.task.is_none() {
+                    self.presence.leave();
                     self.presence.remove();
                 }
             }
