@@ -39,12 +39,28 @@ pub struct Console<'a> {
     write: &'a mut dyn FnMut(&str),
     /// Set by Ctrl-C, or by whoever else wants the command to stop.
     interrupted: &'a AtomicBool,
+    /// What ranks answered, for programs.
+    pub replies: Vec<serde_json::Value>,
 }
 
 impl<'a> Console<'a> {
     /// `write` is given each line, without its end.
     pub fn new(write: &'a mut dyn FnMut(&str), interrupted: &'a AtomicBool) -> Self {
-        Self { write, interrupted }
+        Self { write, interrupted, replies: Vec::new() }
+    }
+
+    pub fn interrupted(&self) -> &'a AtomicBool {
+        self.interrupted
+    }
+
+    /// For a command that has its own answer to Ctrl-C, and goes on.
+    pub(crate) fn take_interrupt(&self) -> bool {
+        self.interrupted.swap(false, Ordering::Relaxed)
+    }
+
+    /// A program's own line, which Ctrl-C must not lose.
+    pub(crate) fn output(&mut self, text: &str) {
+        (self.write)(&printable(text));
     }
 
     /// Fails if the command is to stop. A loop that prints nothing calls it now and then.

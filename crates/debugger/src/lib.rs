@@ -4,6 +4,7 @@ mod commands;
 mod console;
 pub mod dumps;
 pub mod expression;
+pub mod live;
 mod options;
 mod source;
 mod spelling;
@@ -11,12 +12,18 @@ mod spelling;
 pub use console::{Console, Error, Result};
 pub use source::Sources;
 
+use std::rc::Rc;
+
 use dumps::Dumps;
+use live::Live;
+use wavetrap_vendor::Vendor;
 
 pub struct Debugger {
     /// `None` if no dump is open.
     pub dumps: Option<Dumps>,
-    pub sources: Box<dyn Sources>,
+    /// While it has a job, commands go to that.
+    pub live: Live,
+    pub sources: Rc<dyn Sources>,
     /// The text of `explain`.
     pub verdict: String,
     /// The user has asked to leave.
@@ -26,8 +33,20 @@ pub struct Debugger {
 }
 
 impl Debugger {
-    pub fn new(dumps: Option<Dumps>, sources: Box<dyn Sources>, verdict: String) -> Self {
-        Self { dumps, sources, verdict, is_done: false, listing: None }
+    pub fn new(
+        dumps: Option<Dumps>,
+        sources: Rc<dyn Sources>,
+        verdict: String,
+        vendors: &'static [&'static dyn Vendor],
+    ) -> Self {
+        Self {
+            dumps,
+            live: Live::new(vendors, sources.clone()),
+            sources,
+            verdict,
+            is_done: false,
+            listing: None,
+        }
     }
 
     /// Says where the focus is at the start.
@@ -46,7 +65,8 @@ impl Debugger {
         if line.is_empty() || line.starts_with('#') {
             return Ok(());
         }
-        commands::execute(self, line, console)
+        self.live.poll(console)?;
+        self.live.continue_block(line).unwrap_or_else(|| commands::execute(self, line, console))
     }
 
     /// Where the last word of `line` starts, and what it may become.
@@ -64,5 +84,7 @@ impl Debugger {
 }
 
 fn no_dump() -> Error {
-    Error::new("no dump is open; start with `wavetrap debug PATH`")
+    Error::new(
+        "there is nothing to look at; `launch` or `attach` a job, or start with `wavetrap debug PATH`",
+    )
 }

@@ -41,8 +41,17 @@ pub struct Job {
 impl Route {
     /// A name for people, and what runs `words` on the route's nodes with their output on its own.
     pub fn command(&self, words: &[String]) -> (String, Command) {
+        self.with_input("none", words)
+    }
+
+    /// As [`Self::command`], and what is written to it reaches every node.
+    pub fn conversation(&self, words: &[String]) -> (String, Command) {
+        self.with_input("all", words)
+    }
+
+    fn with_input(&self, input: &str, words: &[String]) -> (String, Command) {
         let (name, mut command) = match self {
-            Self::Slurm { job, nodes } => ("srun".to_owned(), slurm::srun(*job, *nodes)),
+            Self::Slurm { job, nodes } => ("srun".to_owned(), slurm::srun(*job, *nodes, input)),
             Self::Flux(job) => ("flux exec".to_owned(), flux::exec(*job)),
             Self::Prefix(prefix) => {
                 let mut shell = Command::new("/bin/sh");

@@ -12,7 +12,7 @@ const STEP_NAME: &str = "wavetrap";
 /// These say how to reach the cluster. Any other would size our step like the job's own.
 const KEPT_SETTINGS: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"];
 
-pub fn srun(job: u32, nodes: usize) -> Command {
+pub fn srun(job: u32, nodes: usize, input: &str) -> Command {
     let mut srun = Command::new("srun");
     for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
         if (name.starts_with("SLURM_") || name.starts_with("SRUN_"))
@@ -27,7 +27,13 @@ pub fn srun(job: u32, nodes: usize) -> Command {
     srun.args(["--ntasks-per-node=1", "--overlap", "--gres=none", "--mem=0", "--cpu-bind=none"]);
     // One node's failure must not end the others.
     srun.args(["--kill-on-bad-exit=0", "--wait=0", "--no-kill"]);
-    srun.args(["--mpi=none", "--export=ALL", "--input=none", "--quit-on-interrupt", "--quiet"]);
+    srun.args([
+        "--mpi=none",
+        "--export=ALL",
+        &format!("--input={input}"),
+        "--quit-on-interrupt",
+        "--quiet",
+    ]);
     srun
 }
 

@@ -105,13 +105,7 @@ pub fn run(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) 
     let (outliers, usual): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.is_outlier);
     let mut shown: Vec<_> = outliers.into_iter().chain(usual).take(MOST_ROWS).collect();
     shown.sort_by_key(|row| row.indexes.first());
-    let cells = shown.iter().map(|row| {
-        vec![
-            row.indexes.describe(noun),
-            format!("{}{}", row.text, if row.is_outlier { "    <- outlier" } else { "" }),
-        ]
-    });
-    console.lines(table(&[], cells).split_off(1))?;
+    console.lines(table(&[], shown.iter().map(|row| row.cells(noun))).split_off(1))?;
     console.lines(
         (rows.len() > shown.len()).then(|| {
             format!("... and {}", counted((rows.len() - shown.len()) as u64, "more value"))

@@ -20,6 +20,13 @@ pub struct Row {
     pub is_outlier: bool,
 }
 
+impl Row {
+    pub fn cells(&self, noun: &str) -> Vec<String> {
+        let mark = if self.is_outlier { "    <- outlier" } else { "" };
+        vec![self.indexes.describe(noun), format!("{}{mark}", self.text)]
+    }
+}
+
 fn commonest<T: Eq + Hash + Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {
     let mut counts = FxHashMap::<T, usize>::default();
     values.for_each(|value| *counts.entry(value).or_default() += 1);

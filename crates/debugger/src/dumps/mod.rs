@@ -4,7 +4,7 @@ pub(crate) mod across;
 mod axes;
 mod census;
 pub mod disassembly;
-mod fold;
+pub(crate) mod fold;
 pub(crate) mod info;
 pub(crate) mod memory;
 pub(crate) mod registers;

@@ -9,6 +9,7 @@ mod dump;
 mod isa;
 mod log;
 mod object;
+mod rocgdb;
 mod stop;
 #[cfg(test)]
 mod testing;
@@ -51,6 +52,10 @@ impl Vendor for Amd {
 
     fn kernel_log_words(&self) -> &'static [&'static str] {
         &["amdgpu", "kfd"]
+    }
+
+    fn engine(&self) -> Option<&'static dyn wavetrap_vendor::engine::Engine> {
+        Some(&rocgdb::Rocgdb)
     }
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {

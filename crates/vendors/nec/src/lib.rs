@@ -2,6 +2,7 @@
 
 mod dump;
 mod exception;
+mod gdb;
 mod instruction;
 mod log;
 mod object;
@@ -21,6 +22,10 @@ pub struct Nec;
 impl Vendor for Nec {
     fn name(&self) -> &'static str {
         VENDOR
+    }
+
+    fn engine(&self) -> Option<&'static dyn wavetrap_vendor::engine::Engine> {
+        Some(&gdb::VeGdb)
     }
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {

@@ -3,6 +3,7 @@
 mod arming;
 mod check;
 mod cubin;
+mod cuda_gdb;
 mod dump;
 mod exception;
 mod fatbin;
@@ -50,6 +51,10 @@ impl Vendor for Nvidia {
 
     fn kernel_log_words(&self) -> &'static [&'static str] {
         &["NVRM"]
+    }
+
+    fn engine(&self) -> Option<&'static dyn wavetrap_vendor::engine::Engine> {
+        Some(&cuda_gdb::CudaGdb)
     }
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {

@@ -1,21 +1,25 @@
 //! `wavetrap debug`
 
 mod prompt;
+mod terminal;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use wavetrap_debugger::Debugger;
 use wavetrap_debugger::dumps::Dumps;
+use wavetrap_model::Report;
 use wavetrap_report::Style;
 
-use crate::Failure;
 use crate::evidence::Evidence;
 use crate::sources::{SourceMap, Sources};
+use crate::vendors::VENDORS;
+use crate::{Failure, output};
 use prompt::Prompt;
 
-/// Look inside dumps and cores at a prompt: stacks, variables, registers, memory and code
+/// One prompt for looking inside dumps and cores, and for driving and comparing live jobs
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Dumps, cores, code objects, logs, or a job's folder
@@ -37,6 +41,26 @@ pub struct Arguments {
     /// Leave after those commands, with status 2 if one failed
     #[arg(long)]
     batch: bool,
+
+    /// With --batch, write what each command said as JSON
+    #[arg(long, requires = "batch")]
+    json: bool,
+
+    /// Also write the comparisons as one self-contained web page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Exit with status 1 if a comparison or an assertion found a difference
+    #[arg(long)]
+    check: bool,
+
+    /// Be the agent of one node
+    #[arg(long, hide = true)]
+    agent: Option<String>,
+
+    /// Be one rank of a launched job
+    #[arg(long, hide = true)]
+    hold: Option<String>,
 
     /// Read source files that were built under OLD from NEW
     #[arg(long, value_name = "OLD=NEW")]
@@ -63,7 +87,7 @@ pub fn open(
 ) -> Result<Debugger, Failure> {
     let sources = Sources::new(source_map, paths, search_path);
     if paths.is_empty() {
-        return Ok(Debugger::new(None, Box::new(sources), String::new()));
+        return Ok(Debugger::new(None, Rc::new(sources), String::new(), VENDORS));
     }
     let (report, dumps) = Evidence::gather(paths, search_path)?.open();
     let verdict = wavetrap_report::text(&report, Style::default(), &sources);
@@ -76,7 +100,7 @@ pub fn open(
             names.join(", ")
         ))
     })?;
-    Ok(Debugger::new(Some(dumps), Box::new(sources), verdict))
+    Ok(Debugger::new(Some(dumps), Rc::new(sources), verdict, VENDORS))
 }
 
 /// The lines of `-ex` and `-x`, in the order in which they were given.
@@ -97,15 +121,56 @@ fn commands(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<Vec<Str
 }
 
 pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<ExitCode, Failure> {
-    let commands = commands(arguments, matches)?;
     let paths = [arguments.core.clone(), arguments.paths.clone()].concat();
-    let mut prompt = Prompt::new(open(&paths, &arguments.source_map, &arguments.search_path)?)?;
-    prompt.greet();
-    prompt.run_all(commands.into_iter(), arguments.batch);
+    if let Some(word) = &arguments.agent {
+        return wavetrap_gdb::agent::run(word).map(|()| ExitCode::SUCCESS).map_err(Failure);
+    }
+    if let Some(word) = &arguments.hold {
+        let command: Vec<String> =
+            paths.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        return wavetrap_gdb::hold::run(word, &command).map(ExitCode::from).map_err(Failure);
+    }
+    let commands = commands(arguments, matches)?;
+    let mut prompt =
+        Prompt::new(open(&paths, &arguments.source_map, &arguments.search_path)?, arguments.json)?;
+    prompt.execute(None);
+    prompt.run_all(commands.into_iter());
     if !arguments.batch && std::io::stdin().is_terminal() {
         prompt.converse()?;
     } else if !arguments.batch {
-        prompt.run_all(std::io::stdin().lines().map_while(Result::ok), false);
+        prompt.run_all(std::io::stdin().lines().map_while(Result::ok));
     }
-    prompt.finish(arguments.batch)
+    finish(prompt, arguments, &[paths, arguments.scripts.clone()].concat())
+}
+
+fn finish(
+    mut prompt: Prompt,
+    arguments: &Arguments,
+    inputs: &[PathBuf],
+) -> Result<ExitCode, Failure> {
+    if let Some(error) =
+        prompt.unwritable.filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
+    {
+        return Err(Failure(format!("cannot write the output: {error}")));
+    }
+    let report = Report {
+        comparisons: std::mem::take(&mut prompt.debugger.live.comparisons),
+        ..Report::default()
+    };
+    let (style, sources) = (Style::default(), Sources::new(&[], &[], &[]));
+    if let Some(path) = &arguments.html {
+        output::save(path, &wavetrap_report::html(&report, style, &sources), inputs)?;
+    }
+    if let Some(commands) = prompt.transcript {
+        let comparisons =
+            wavetrap_report::json(&report, style, &sources).get("comparisons").cloned();
+        let document = serde_json::json!({"schema": 1, "commands": commands, "comparisons": comparisons.unwrap_or(serde_json::json!([]))});
+        output::print(&format!("{document:#}\n"))?;
+    }
+    let differs = report.comparisons.iter().any(|comparison| comparison.different > 0);
+    Ok(ExitCode::from(if arguments.batch && prompt.has_failed {
+        2
+    } else {
+        u8::from(arguments.check && differs)
+    }))
 }

@@ -5,10 +5,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use wavetrap_collect::{Job, Options, Selection};
+use wavetrap_gdb::Gdb;
 
 use crate::Failure;
 use crate::evidence::Evidence;
 use crate::output::ReportOptions;
+use crate::vendors::VENDORS;
 
 /// Merge the stacks of a running job, or saved ones, and name the odd rank
 #[derive(clap::Args)]
@@ -40,6 +42,14 @@ pub struct Arguments {
     /// How long to wait for a node, beyond the time between samples
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = timeout)]
     timeout: Duration,
+
+    /// Add the stacks on the devices, through the vendor's gdb. This stops each rank for seconds
+    #[arg(long)]
+    gpu: bool,
+
+    /// The gdb for --gpu [default: the vendor's that is installed]
+    #[arg(long, value_name = "PROGRAM", requires = "gpu")]
+    gdb: Option<String>,
 
     /// Be the collector of one node
     #[arg(long, hide = true)]
@@ -83,7 +93,13 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     }
     let job = arguments.job(&pids, &options).map_err(Failure)?;
     let collector = || collector(arguments.collector.as_deref(), &job, &options);
-    let snapshot = wavetrap_collect::snapshot(&job, &options, collector).map_err(Failure)?;
+    let gdb = arguments.gpu.then(|| arguments.device_gdb()).transpose().map_err(Failure)?;
+    let mut snapshot = wavetrap_collect::snapshot(&job, &options, collector).map_err(Failure)?;
+    if let Some((gdb, vendor)) = gdb {
+        let (samples, problems) = wavetrap_gdb::device_stacks(&job, gdb, vendor, options.timeout);
+        snapshot.facts.samples.extend(samples);
+        snapshot.input.problems.extend(problems);
+    }
     let mut verdict = Evidence::live(snapshot.facts, snapshot.input).explain();
     if *samples == 1 {
         verdict.next_steps.push("to tell stuck from slow, add --samples 5".to_owned());
@@ -98,6 +114,22 @@ fn pid(target: &Path) -> Option<u32> {
 }
 
 impl Arguments {
+    /// With its vendor's name.
+    fn device_gdb(&self) -> Result<(Gdb, &'static str), String> {
+        let engines: Vec<_> = VENDORS.iter().filter_map(|vendor| vendor.engine()).collect();
+        let gdb = Gdb::choose(self.gdb.as_deref(), true, &engines)?;
+        let programs = gdb.engine.map(|engine| engine.programs());
+        let vendor = VENDORS
+            .iter()
+            .find(|it| programs.is_some() && it.engine().map(|own| own.programs()) == programs);
+        let vendor =
+            vendor.ok_or(format!("{} is no vendor's gdb, going by its name", gdb.program))?;
+        Ok((
+            Gdb { collector: self.collector.clone().unwrap_or(gdb.collector), ..gdb },
+            vendor.name(),
+        ))
+    }
+
     fn job(&self, pids: &[u32], options: &Options) -> Result<Job, String> {
         match (&self.job, &self.via[..]) {
             (Some(id), []) => Job::of_id(id, options),

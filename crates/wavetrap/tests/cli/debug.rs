@@ -337,13 +337,17 @@ impl Terminal {
 
     /// Waits until the screen ends in `text`.
     pub fn expect(&self, text: &str) {
+        self.wait_for(text, |screen| screen.trim_end().ends_with(text));
+    }
+
+    pub fn shows(&self, text: &str) {
+        self.wait_for(text, |screen| screen.contains(text));
+    }
+
+    fn wait_for(&self, text: &str, is_there: impl Fn(&str) -> bool) {
         eventually(|| {
             let screen = self.tmux(&["capture-pane", "-p"]);
-            if screen.trim_end().ends_with(text) {
-                Ok(())
-            } else {
-                Err(format!("no `{text}` after:\n{screen}"))
-            }
+            if is_there(&screen) { Ok(()) } else { Err(format!("no `{text}` in:\n{screen}")) }
         });
     }
 }

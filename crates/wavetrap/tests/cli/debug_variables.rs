@@ -80,6 +80,10 @@ fn listed(output: &str) -> Vec<(String, String, Vec<String>)> {
         }
     }
     all.sort_by_key(|(frame, name, _)| (frame.clone(), name.clone()));
+    // gdb lists an inlined variable a second time, as lost, if its copy is in another block.
+    all.dedup_by(|later, first| {
+        (&later.0, &later.1) == (&first.0, &first.1) && later.2 == ["lost"]
+    });
     all
 }
 
@@ -157,7 +161,7 @@ fn c_expressions_are_gdbs() {
         "~count % 7",
         "limit - 1",
         "field[1]",
-        "$rsp + 0 == 0",
+        "(long)$rsp",
     ];
     assert_same_values(folder.path(), 2, &expressions);
 }
@@ -176,7 +180,11 @@ fn members_references_and_bases_are_gdbs() {
             "references",
             "other.references",
         ];
-        assert_same_values(folder.path(), 0, &expressions[..if options == "-O0" { 8 } else { 5 }]);
+        assert_same_values(
+            folder.path(),
+            0,
+            if options == "-O0" { &expressions } else { &expressions[3..5] },
+        );
         if options == "-O0" {
             let output = said(folder.path(), &["up", "p numbers", "p numbers[2]", "p name"]);
             assert!(

@@ -4,6 +4,7 @@ mod amd;
 mod ascend;
 mod corpus_logs;
 mod debug;
+mod debug_live;
 mod debug_variables;
 mod doctor;
 mod host_cores;

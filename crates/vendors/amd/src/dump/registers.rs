@@ -127,7 +127,12 @@ impl Registers<'_> {
         add("m0".into(), "general", words(&wave.hardware[..1]));
         // On gfx9 the special registers after the last ordinary one have numbers too.
         for number in 0..self.scalar_count().max(shape.scalar_slots.min(102)) {
-            add(format!("s{number}"), "scalar", self.bytes(self.slot_at(number), 4));
+            let value = match number.checked_sub(self.scalar_count()) {
+                // `xnack_mask` is saved with the hardware's registers.
+                Some(half @ 2..4) => words(&wave.hardware[5 + half as usize..][..1]),
+                _ => self.bytes(self.slot_at(number), 4),
+            };
+            add(format!("s{number}"), "scalar", value);
         }
         let files = [('v', 0, shape.vectors), ('a', shape.accumulators_at(), shape.accumulators)];
         for (file, start, count) in files {

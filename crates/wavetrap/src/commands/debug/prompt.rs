@@ -1,81 +1,90 @@
-//! The debugger on a terminal or in a script: line editing, history, completion and Ctrl-C.
+//! The debugger on a terminal or in a script.
 
-use std::cell::RefCell;
 use std::io::{self, Write};
-use std::path::PathBuf;
-use std::process::ExitCode;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use rustyline::error::ReadlineError;
-use rustyline::history::DefaultHistory;
-use rustyline::{CompletionType, Config, Editor};
+use serde_json::{Value, json};
 use wavetrap_debugger::{Console, Debugger};
 
+use super::terminal::{Input, Terminal};
 use crate::Failure;
 
-const PROMPT: &str = "(wavetrap) ";
+/// How often a job's news is looked for while the prompt waits.
+const GLANCE: Duration = Duration::from_millis(100);
 
 pub struct Prompt {
-    debugger: Rc<RefCell<Debugger>>,
-    interrupted: Arc<AtomicBool>,
-    has_failed: bool,
+    pub debugger: Debugger,
+    pub has_failed: bool,
+    /// With `--json`, what each command said, in the place of printing it.
+    pub transcript: Option<Vec<Value>>,
     /// Why stdout takes no more.
-    unwritable: Option<io::Error>,
+    pub unwritable: Option<io::Error>,
+    interrupted: Arc<AtomicBool>,
 }
 
 impl Prompt {
-    pub fn new(debugger: Debugger) -> Result<Self, Failure> {
+    pub fn new(debugger: Debugger, is_json: bool) -> Result<Self, Failure> {
         let interrupted = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register(signal_hook::consts::SIGINT, interrupted.clone())
             .map_err(|error| Failure(format!("Ctrl-C cannot be caught: {error}")))?;
         Ok(Self {
-            debugger: Rc::new(debugger.into()),
-            interrupted,
+            debugger,
             has_failed: false,
+            transcript: is_json.then(Vec::new),
             unwritable: None,
+            interrupted,
         })
     }
 
-    fn attempt(
-        &mut self,
-        action: impl FnOnce(&mut Debugger, &mut Console<'_>) -> wavetrap_debugger::Result<()>,
-    ) {
+    /// Without a command, it says where the focus starts.
+    pub fn execute(&mut self, command: Option<&str>) {
+        let mut output = Vec::new();
         let mut write = |line: &str| {
-            if let Err(error) = writeln!(io::stdout(), "{line}") {
+            if self.transcript.is_some() {
+                output.push(line.to_owned());
+            } else if let Err(error) = writeln!(io::stdout(), "{line}") {
                 self.unwritable = Some(error);
                 self.interrupted.store(true, Ordering::Relaxed);
             }
         };
-        let outcome = action(
-            &mut self.debugger.borrow_mut(),
-            &mut Console::new(&mut write, &self.interrupted),
-        );
-        if let (Err(error), None) = (outcome, &self.unwritable) {
+        let mut console = Console::new(&mut write, &self.interrupted);
+        let outcome = match command {
+            Some(command) => self.debugger.execute(command, &mut console),
+            None => self.debugger.greet(&mut console),
+        };
+        let (replies, error) = (console.replies, outcome.err().map(|error| error.to_string()));
+        if let (Some(error), None) = (&error, &self.unwritable) {
             self.has_failed = true;
             writeln!(io::stderr(), "error: {error}").ok();
+        }
+        let command = command
+            .map(str::trim)
+            .filter(|command| !command.is_empty() && !command.starts_with('#'));
+        if let Some((transcript, command)) = self.transcript.as_mut().zip(command) {
+            transcript.push(
+                json!({"command": command, "output": output, "replies": replies, "error": error}),
+            );
         }
     }
 
     fn is_over(&self) -> bool {
-        self.debugger.borrow().is_done || self.unwritable.is_some()
-    }
-
-    pub fn greet(&mut self) {
-        self.attempt(Debugger::greet);
+        self.debugger.is_done || self.unwritable.is_some()
     }
 
     /// Ctrl-C ends a script. In a batch that leaves the rest undone, which is a failure.
-    pub fn run_all(&mut self, mut lines: impl Iterator<Item = String>, is_batch: bool) {
+    pub fn run_all(&mut self, mut lines: impl Iterator<Item = String>) {
         while !self.is_over()
             && let Some(line) = lines.next()
         {
             if self.interrupted.load(Ordering::Relaxed) {
-                self.has_failed |= is_batch;
+                self.has_failed = true;
                 break;
             }
-            self.attempt(|debugger, console| debugger.execute(&line, console));
+            self.execute(Some(&line));
         }
     }
 
@@ -83,64 +92,60 @@ impl Prompt {
         let failure = |error: ReadlineError| {
             Failure(format!("the terminal cannot be read: {error}; use --batch with -ex"))
         };
-        let config =
-            Config::builder().completion_type(CompletionType::List).auto_add_history(true).build();
-        let mut editor: Editor<Completion, DefaultHistory> =
-            Editor::with_config(config).map_err(failure)?;
-        editor.set_helper(Some(Completion(self.debugger.clone())));
-        // History is a convenience: a home that cannot be written must not get in the way.
-        let history = history_file();
-        history.iter().for_each(|path| drop(editor.load_history(path)));
+        let mut terminal = Terminal::open().map_err(failure)?;
+        self.debugger.live.is_interactive = true;
         while !self.is_over() {
-            let line = match editor.readline(PROMPT) {
-                Ok(line) => line,
-                Err(ReadlineError::Interrupted) => continue,
-                Err(ReadlineError::Eof) => "quit".to_owned(),
+            let state =
+                self.debugger.live.prompt().map(|state| format!(" {state}")).unwrap_or_default();
+            terminal.ask(format!("(wavetrap{state}) "), true);
+            match self.await_line(&mut terminal) {
+                Ok(line) => self.execute(Some(&line)),
+                Err(ReadlineError::Interrupted) => {}
+                Err(ReadlineError::Eof) => self.debugger.is_done = true,
                 Err(error) => return Err(failure(error)),
-            };
-            history.iter().for_each(|path| drop(editor.append_history(path)));
-            self.interrupted.store(false, Ordering::Relaxed);
-            self.attempt(|debugger, console| debugger.execute(&line, console));
+            }
+            let launched = self.debugger.live.launched().join(" and $");
+            if self.debugger.is_done && !launched.is_empty() {
+                terminal.ask(
+                    format!(
+                        "Leaving ends ${launched}, unless you `release` it first. Leave? (y or n) "
+                    ),
+                    false,
+                );
+                let answer = self.await_line(&mut terminal);
+                self.debugger.is_done = answer.map_or_else(
+                    |error| !matches!(error, ReadlineError::Interrupted),
+                    |it| it.trim().starts_with(['y', 'Y']),
+                );
+            }
         }
         Ok(())
     }
 
-    pub fn finish(self, is_batch: bool) -> Result<ExitCode, Failure> {
-        match self.unwritable.filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-            Some(error) => Err(Failure(format!("cannot write the output: {error}"))),
-            None => Ok(ExitCode::from(if is_batch && self.has_failed { 2 } else { 0 })),
+    fn await_line(&mut self, terminal: &mut Terminal) -> Result<String, ReadlineError> {
+        loop {
+            let input = terminal.inputs.recv_timeout(GLANCE);
+            self.interrupted.store(false, Ordering::Relaxed);
+            match input {
+                Ok(Input::Line(line)) => return line,
+                Ok(Input::Tab(text, answer)) => drop(answer.send(self.debugger.complete(&text))),
+                Err(RecvTimeoutError::Disconnected) => return Err(ReadlineError::Eof),
+                Err(RecvTimeoutError::Timeout) => {
+                    let mut news = String::new();
+                    self.debugger
+                        .live
+                        .poll(&mut Console::new(
+                            &mut |line| news.extend([line, "\n"]),
+                            &self.interrupted,
+                        ))
+                        .ok();
+                    match &mut terminal.printer {
+                        _ if news.is_empty() => {}
+                        Some(printer) => drop(printer.print(news)),
+                        None => drop(write!(io::stdout(), "{news}")),
+                    }
+                }
+            }
         }
     }
 }
-
-fn history_file() -> Option<PathBuf> {
-    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let state = folder("XDG_STATE_HOME")
-        .or_else(|| Some(folder("HOME")?.join(".local/state")))?
-        .join("wavetrap");
-    std::fs::create_dir_all(&state).ok().map(|()| state.join("history"))
-}
-
-struct Completion(Rc<RefCell<Debugger>>);
-
-impl rustyline::completion::Completer for Completion {
-    type Candidate = String;
-
-    fn complete(
-        &self,
-        line: &str,
-        cursor: usize,
-        _: &rustyline::Context<'_>,
-    ) -> rustyline::Result<(usize, Vec<String>)> {
-        let (start, words) = self.0.borrow().complete(&line[..cursor]);
-        Ok((start, words.iter().map(|word| wavetrap_report::printable(word)).collect()))
-    }
-}
-
-impl rustyline::hint::Hinter for Completion {
-    type Hint = String;
-}
-
-impl rustyline::highlight::Highlighter for Completion {}
-impl rustyline::validate::Validator for Completion {}
-impl rustyline::Helper for Completion {}

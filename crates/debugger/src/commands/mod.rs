@@ -1,80 +1,9 @@
-//! The table of commands, and finding the one that a line means.
+//! Finding the command that a line means, completing one, and `help`.
 
-use wavetrap_model::table;
+mod table;
 
-use crate::dumps::{
-    self, across, disassembly, info, memory, registers, save, stack, tensor, variables,
-};
-use crate::{Console, Debugger, Result, source, spelling};
-
-type Run = fn(&mut Debugger, &str, &mut Console<'_>) -> Result<()>;
-
-struct Command {
-    /// Its name, then other spellings.
-    names: &'static [&'static str],
-    arguments: &'static str,
-    /// One line, and after it the details.
-    help: &'static str,
-    run: Run,
-}
-
-const fn command(
-    names: &'static [&'static str],
-    arguments: &'static str,
-    run: Run,
-    help: &'static str,
-) -> Command {
-    Command { names, arguments, help, run }
-}
-
-#[rustfmt::skip]
-const COMMANDS: &[Command] = &[
-    command(&["explain"], "", explain, "Print the verdict"),
-    command(&["focus"], "[AXIS=VALUE... | fault]", dumps::focus, "Show or change which thread is looked at\n\
-        The axes are rank, pid, host, vendor, dump, device, kernel, lane, and those of `info units`:\n\
-        \x20   focus rank=3 sm=124 lane=5\n\
-        \x20   focus block=(2,0,0) thread=69\n\
-        Axes that are left out keep their values where they can."),
-    command(&["thread"], "N", dumps::thread, "Focus on a thread by its number in `info threads`"),
-    command(&["bt", "backtrace", "where", "thread backtrace"], "[full] [N]", stack::backtrace, "Print the call stack, with `full` the locals too"),
-    command(&["frame", "f", "frame select"], "[N]", stack::frame, "Show or select a frame"),
-    command(&["up"], "[N]", stack::up, "Select the caller"),
-    command(&["down"], "[N]", stack::down, "Select the callee"),
-    command(&["list", "l"], "[[FILE:]LINE[,LAST] | FUNCTION | -]", source::list, "Print source lines"),
-    command(&["print", "p", "expression"], "[/FORMAT] EXPRESSION", variables::print, "Print the value of a C expression\n\
-        FORMAT is x, z, d, u, o, t, c or f. Beyond C there are:\n\
-        \x20   $R7, $pc     a register            $arg2      a kernel's argument, in any build\n\
-        \x20   p[0]@8       eight elements        p[4..7]    a slice\n\
-        \x20   shared#0x40  an address in a space (@shared float *)0x40   a pointer into one\n\
-        \x20   threadIdx, blockIdx, blockDim, gridDim, $lane and $rank"),
-    command(&["whatis", "ptype"], "EXPRESSION", variables::whatis, "Print a type, with its members"),
-    command(&["var", "v", "frame variable"], "[NAME]", variables::with_types, "Print the frame's variables with their types"),
-    command(&["across"], "[lanes | units | ranks] [/FORMAT] EXPRESSION", across::run, "Print a value in every lane, unit or rank, folded, with outliers marked"),
-    command(&["x", "memory read"], "[/COUNT FORMAT SIZE] [OPTIONS] ADDRESS", memory::examine, "Print memory\n\
-        After the slash, as in gdb: a count, one of x d u o t c f a s i, and one of b h w g.\n\
-        \x20   -m SPACE   a space of `info memory`\n\
-        \x20   -f FORMAT  f16 bf16 f32 f64 e4m3 e5m2 e4m3fnuz e5m2fnuz i8..i64 u8..u64, or float16[] and the like\n\
-        \x20   -s BYTES   of each line     -c LINES     -E ELEMENTS to skip"),
-    command(&["tensor"], "[-f FORMAT] [--shape 8,2048] [-m SPACE] ADDRESS | --region ID", tensor::run, "Summarise a tensor: its range, and the first NaN or infinity\n\
-        The format and the shape come from the expression's type, or from `info memory`, where they are known."),
-    command(&["disassemble", "di"], "[ADDRESS[,END] | all]", disassembly::run, "Print the instructions around the PC, between their source lines"),
-    command(&["info args"], "", variables::arguments, "Print the frame's arguments, or the kernel's"),
-    command(&["info locals"], "", variables::locals, "Print the frame's locals"),
-    command(&["info registers", "i r"], "[NAME... | CLASS | all]", registers::info, "Print registers"),
-    command(&["register read"], "[NAME... | -a]", registers::read, "Print registers, as msDebug does"),
-    command(&["info wave"], "", registers::wave, "Print the whole of the focused wave: registers, local memory and code"),
-    command(&["info threads"], "[all]", info::threads, "List the threads; those of a device grouped by their stacks"),
-    command(&["info units"], "[AXIS=VALUE...] [all]", info::units, "List the waves, warps or cores"),
-    command(&["info kernels"], "", info::kernels, "List the kernels that were running"),
-    command(&["info devices"], "", info::devices, "List the devices"),
-    command(&["info memory"], "[ADDRESS | all]", info::memory, "List the spaces and regions of memory"),
-    command(&["info dumps"], "[all]", info::dumps, "List the open dumps and their ranks"),
-    command(&["save tensor"], "FILE.npy TENSOR", save::tensor, "Write a tensor for NumPy\n\
-        TENSOR is as for `tensor`. NumPy has no bf16 or fp8, so those become f32."),
-    command(&["save code"], "FOLDER", save::code, "Write the dump's code objects"),
-    command(&["help", "h"], "[COMMAND]", help, "List the commands, or describe one"),
-    command(&["quit", "q", "exit"], "", quit, "Leave"),
-];
+use crate::{Console, Debugger, Result, dumps, spelling};
+use table::{COMMANDS, Command, WITHOUT_JOB};
 
 /// One spelling of a command of the table, or of an open dump's vendor.
 #[derive(Clone, Copy)]
@@ -83,17 +12,18 @@ struct Spelling {
     name: &'static str,
     arguments: &'static str,
     help: &'static str,
-    run: Option<Run>,
+    /// `None` for a vendor's.
+    command: Option<&'static Command>,
 }
 
 fn spellings(debugger: &Debugger) -> Vec<Spelling> {
-    let own = COMMANDS.iter().flat_map(|&Command { names, arguments, help, run }| {
+    let own = COMMANDS.iter().flat_map(|command @ &Command { names, arguments, help, .. }| {
         names.iter().map(move |words| Spelling {
             words,
             name: names[0],
             arguments,
             help,
-            run: Some(run),
+            command: Some(command),
         })
     });
     let of_vendors = debugger.dumps.iter().flat_map(dumps::Dumps::vendor_commands);
@@ -102,7 +32,7 @@ fn spellings(debugger: &Debugger) -> Vec<Spelling> {
         name: it.name,
         arguments: it.arguments,
         help: it.help,
-        run: None,
+        command: None,
     });
     own.chain(of_vendors).collect()
 }
@@ -164,12 +94,33 @@ fn resolve<'a>(all: &[Spelling], line: &'a str) -> Result<(Spelling, &'a str)> {
 
 pub fn execute(debugger: &mut Debugger, line: &str, console: &mut Console<'_>) -> Result<()> {
     let (spelling, arguments) = resolve(&spellings(debugger), line)?;
-    if spelling.arguments.is_empty() && !arguments.is_empty() {
+    let has_job = debugger.live.has_job();
+    if spelling.arguments.is_empty() && !arguments.is_empty() && !has_job {
         return Err(format!("`{}` takes no arguments", spelling.name).into());
     }
-    match spelling.run {
-        Some(run) => run(debugger, arguments, console),
-        None => dumps::vendor_command(debugger, spelling.name, arguments, console),
+    let Some(command) = spelling.command else {
+        return dumps::vendor_command(debugger, spelling.name, arguments, console);
+    };
+    match (
+        command.on_job.filter(|_| has_job || WITHOUT_JOB.contains(&spelling.name)),
+        command.on_dump,
+    ) {
+        (Some(run), _) => run(&mut debugger.live, arguments, console),
+        (None, Some(_))
+            if has_job
+                && debugger.dumps.is_none()
+                && !["help", "quit"].contains(&spelling.name) =>
+        {
+            Err(format!(
+                "`{}` is for dumps; `gdbmode` runs any of gdb's commands in a job",
+                spelling.name
+            )
+            .into())
+        }
+        (None, Some(run)) => run(debugger, arguments, console),
+        (None, None) => {
+            Err(format!("`{}` needs a live job; `launch` or `attach` one", spelling.name).into())
+        }
     }
 }
 
@@ -193,6 +144,13 @@ pub fn complete(debugger: &Debugger, line: &str) -> (usize, Vec<String>) {
     {
         words.extend(dumps.completions(spelling.arguments, rest));
     }
+    words.extend(
+        debugger
+            .live
+            .set_names()
+            .into_iter()
+            .filter(|_| debugger.live.has_job() && !typed.is_empty()),
+    );
     words.retain(|word| word.starts_with(partial));
     words.sort();
     words.dedup();
@@ -208,7 +166,7 @@ fn help(debugger: &mut Debugger, topic: &str, console: &mut Console<'_>) -> Resu
         .map(|it| vec![it.name.to_owned(), it.help.lines().next().unwrap_or_default().to_owned()])
         .collect();
     if !rows.is_empty() {
-        console.lines(table(&[], rows).iter().skip(1))?;
+        console.lines(wavetrap_model::table(&[], rows).iter().skip(1))?;
         return console.line("`help COMMAND` gives the arguments. Any beginning that is unique will do for a command.");
     }
     let (command, _) = resolve(&all, topic)?;
