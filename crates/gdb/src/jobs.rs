@@ -71,6 +71,8 @@ pub struct Job {
     pub(crate) launchers_output: Option<UnixStream>,
     pub(crate) ready_nodes: Vec<String>,
     pub(crate) problems: Vec<String>,
+    /// Of the agents' launchers. They matter only if something failed.
+    pub(crate) complaints: Vec<String>,
 }
 
 /// What happened that nobody asked about.
@@ -155,7 +157,7 @@ impl Jobs {
         for (link, heard) in heard {
             match heard {
                 Heard::From(station, event) => self.take(link, station, event),
-                Heard::Complaint(line) => self.jobs[link].problems.push(line),
+                Heard::Complaint(line) => self.jobs[link].complaints.push(line),
             }
         }
         if is_quiet {
@@ -183,6 +185,10 @@ impl Jobs {
     fn lose(&mut self, process: usize, why: String) {
         if !self.processes[process].is_gone() {
             self.processes[process].state = State::Gone(why);
+            // A rank's station stays, or its launcher would end the others. A host waits for this one.
+            if self.processes[process].job != self.processes[process].link {
+                self.order(&[process], Request::Kill);
+            }
             self.news.push_back(News::Changed(process));
         }
     }

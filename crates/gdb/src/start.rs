@@ -115,7 +115,8 @@ impl Gdb {
 
 impl Jobs {
     fn add(&mut self, name: &str, gdb: Gdb, is_launched: bool) -> usize {
-        let (agents, launchers, launchers_output, ready_nodes, problems) = Default::default();
+        let (agents, launchers, launchers_output, ready_nodes, problems, complaints) =
+            Default::default();
         self.jobs.push(Job {
             name: name.to_owned(),
             gdb,
@@ -126,6 +127,7 @@ impl Jobs {
             launchers_output,
             ready_nodes,
             problems,
+            complaints,
         });
         self.jobs.len() - 1
     }
@@ -303,12 +305,13 @@ impl Jobs {
         commands.push(console(&format!("set args </dev/null {}", launch.arguments)));
         let ranks = self.prepare(job, |_| commands.clone(), interrupted)?;
         // A stripped program has no `main`.
-        let outcomes = self.ask(&ranks, "-exec-run --start", interrupted);
-        let stripped: Vec<usize> =
-            ranks.iter().zip(outcomes).filter(|it| it.1.is_err()).map(|it| *it.0).collect();
-        self.ask(&stripped, "-break-insert -t -f __libc_start_main", interrupted);
-        if let Some(Err(why)) =
-            self.ask(&stripped, "-exec-run", interrupted).into_iter().find(Result::is_err)
+        let mains = self.ask(&ranks, &console("info address main"), interrupted);
+        let has_main = mains.iter().any(Result::is_ok);
+        if !has_main {
+            self.ask(&ranks, "-break-insert -t -f __libc_start_main", interrupted);
+        }
+        let run = if has_main { "-exec-run --start" } else { "-exec-run" };
+        if let Some(Err(why)) = self.ask(&ranks, run, interrupted).into_iter().find(Result::is_err)
         {
             return Err(self.abandon(job, why));
         }

@@ -26,7 +26,7 @@ fn inserted(answer: &Answer) -> Option<(String, String)> {
         let (kind, _) =
             answer.console.lines().rfind(|line| line.contains("point "))?.split_once(": ")?;
         let slow = if kind.starts_with("Watchpoint") {
-            ", by single steps, which is very slow"
+            "(by single steps, which is very slow)"
         } else {
             ""
         };
@@ -171,7 +171,7 @@ impl Live {
         };
         let said = |place: String| match kind.contains("break") {
             true => format!("Breakpoint {number}: {place}"),
-            false => format!("Watchpoint {number}: {text}{place}"),
+            false => format!("Watchpoint {number}: {text} {place}").trim_end().to_owned(),
         };
         let hint = |why: String| {
             if why.starts_with("Function") || why.starts_with("No source") {
@@ -183,7 +183,7 @@ impl Live {
         console.lines(
             outcomes
                 .is_empty()
-                .then(|| said("for the processes that are yet to start.".to_owned())),
+                .then(|| said("(for the processes that are yet to start)".to_owned())),
         )?;
         self.conclude(
             outcomes

@@ -97,7 +97,7 @@ fn attach(cluster: &Cluster, target: &str, pids: &[u32]) {
             cluster,
             "",
             &format!(
-                "attach $a {target}\n bt\n print $a{{1}}::rank\n continue &\n break {stuck}\n halt\n next $a{{1}} &"
+                "attach $a {target}\n bt\n print $a{{1}}::$_thread\n continue &\n break {stuck}\n halt\n next $a{{1}} &"
             ),
         );
         let is_settled =
@@ -280,7 +280,8 @@ fn at_a_terminal_news_arrives_by_itself_and_leaving_asks_first() {
         cluster.path().display(),
         root().join("scripts/test-cluster").display()
     );
-    let Some(terminal) = Terminal::running(&format!("trap : INT; {enter} {WAVETRAP} debug")) else {
+    let Some(terminal) = Terminal::running(&format!("trap \"\" INT; {enter} {WAVETRAP} debug"))
+    else {
         return;
     };
     let type_line = |line: &str, expected: &str| {
