@@ -108,7 +108,8 @@ pub fn explain(
             findings.partition_point(|finding| finding.event.witness < Witness::Context);
         findings.splice(first_remark..first_remark, note);
     }
-    let next_steps = next_steps(&findings, vendors);
+    let mut next_steps = next_steps(&findings, vendors);
+    next_steps.retain(|step| !facts.has_all_output || step != wording::ADD_OUTPUT);
     let (mut ranks, nodes) = (roster.ranks.clone(), roster.nodes(&facts.nodes));
     let last = facts.job_size.and_then(|size| size.checked_sub(1));
     ranks |= &last.map(|last| (0..=last.min(RankSet::MAX_RANK)).into()).unwrap_or_default();

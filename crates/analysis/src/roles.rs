@@ -52,6 +52,9 @@ pub fn assign(
     verdict.weigh_exits(exits, &stops, &waits);
     // After a failure, the rank that is not waiting is only the one that failed.
     let mut odd_ranks = standstill.take_causes();
+    if let ([cause], [odd]) = (&mut verdict.causes[..], &odd_ranks[..]) {
+        attribute(cause, odd);
+    }
     odd_ranks.retain(|_| verdict.causes.is_empty());
     for end in stops.into_iter().chain(kills) {
         let is_explained = !verdict.causes.is_empty() || !odd_ranks.is_empty() || !waits.is_empty();
@@ -139,6 +142,20 @@ impl Verdict {
                 self.consequences.push(exit);
             }
         }
+    }
+}
+
+/// A rank that raises goes on to `MPI_Finalize` and waits there, so the stacks say whose an
+/// unlabelled traceback is.
+fn attribute(cause: &mut Class, odd: &Finding) {
+    let is_nameless = cause.members.len() == 1 && !cause.event().process.is_known();
+    if let (true, Kind::Exception, [place]) =
+        (is_nameless, cause.event().kind, &odd.occurrences[..])
+        && odd.ranks.len() == 1
+    {
+        let event = &mut cause.first_mut().event;
+        event.process = place.process.clone();
+        event.infer("ranks");
     }
 }
 

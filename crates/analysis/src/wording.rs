@@ -4,6 +4,8 @@ use wavetrap_model::{Access, Event, Finding, HOST, Kind, Role, Signal, Witness};
 
 use crate::Knowledge;
 
+pub const ADD_OUTPUT: &str = "add that process's own stdout and stderr";
+
 /// Longer names are cut in a summary. The whole is in the kernel's own field.
 const LONGEST_NAME: usize = 100;
 
@@ -228,7 +230,7 @@ pub fn advice(event: &Event) -> Vec<String> {
         Kind::Killed if event.signal == Some(Signal::KILL) => {
             "SIGKILL is usually the kernel's out-of-memory killer: add the node's `dmesg -T` to check"
         }
-        Kind::ExitStatus => "add that process's own stdout and stderr",
+        Kind::ExitStatus => ADD_OUTPUT,
         _ => return Vec::new(),
     };
     vec![step.to_owned()]

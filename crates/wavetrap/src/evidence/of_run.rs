@@ -19,10 +19,8 @@ pub fn named(path: &Path) -> Option<Folder> {
     folder.join(MANIFEST).is_file().then(|| Folder(folder.to_owned()))
 }
 
-/// The log may say why, so this counts for no more than an exit.
 fn mpi_abort() -> Event {
-    let predicate = Some("aborted the MPI job".to_owned());
-    Event { predicate, ..Event::new(Kind::MpiAbort, Witness::Exit) }
+    Event { vendor: Some(wavetrap_model::HOST), ..Event::new(Kind::MpiAbort, Witness::Fault) }
 }
 
 impl Gathering {
@@ -65,6 +63,7 @@ impl Gathering {
             Err(error) => Some(format!("{MANIFEST} is damaged ({error}); the rest was read")),
         };
         self.add(&run.0, RUN, problem);
+        self.evidence.facts.has_all_output = true;
         let processes = Processes::read(run);
         processes.tell(&mut self.evidence.facts);
         listed(&run.path(OUTPUT))

@@ -70,6 +70,19 @@ fn inside_srun() {
 }
 
 #[test]
+fn a_rank_that_raised_and_waits_to_finalize_is_found_by_the_stacks() {
+    let (Some(cluster), Some(python)) = (Cluster::bare(), tool("/usr/bin/python3")) else { return };
+    let Some(()) = build(&cluster, "mpicc", "failing") else { return };
+    let job =
+        format!("{MPIRUN} {NAPPING} {} {}", python.display(), program("failing.py").display());
+    let output =
+        shell(cluster.command("sh"), &format!("$RUN --hang-after 1.5 --kill-on-hang {job}"));
+    let cause = cause(cluster.path(), &output);
+    assert_at(&cause, "exception", "failing.py", "exception");
+    assert_eq!([&cause["ranks"], &cause["waiting_ranks"]], ["2", "0-1"]);
+}
+
+#[test]
 fn one_rank_that_prints_keeps_a_job_from_being_called_hung() {
     let Some(cluster) = Cluster::bare().filter(|_| tool("mpirun").is_some()) else { return };
     let ranks =
