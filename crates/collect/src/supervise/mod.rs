@@ -91,17 +91,23 @@ impl Supervised {
     /// Ends the child and all below it, by force if they do not go. `None` if even that fails, as
     /// for a process that is stuck in a driver.
     pub fn end(&mut self) -> Option<ExitStatus> {
-        let mut pids = vec![self.pid()];
-        for signal in [libc::SIGTERM, libc::SIGKILL] {
+        let mut pids = Tree::read().below(&[self.pid()]);
+        // A launcher knows best how to end its ranks. What a script leaves is ours to end.
+        for (signal, is_for_all) in
+            [(libc::SIGTERM, false), (libc::SIGTERM, true), (libc::SIGKILL, true)]
+        {
             pids = Tree::read().below(&pids);
-            for pid in &pids {
+            let child = self.pid();
+            let mut told: Vec<u32> =
+                pids.iter().copied().filter(|it| is_for_all || *it == child).collect();
+            for pid in &told {
                 send(*pid, signal);
                 send(*pid, libc::SIGCONT);
             }
             let start = Instant::now();
-            while start.elapsed() < GRACE && !(self.status().is_some() && pids.is_empty()) {
+            while start.elapsed() < GRACE && !told.is_empty() {
                 std::thread::sleep(Duration::from_millis(20));
-                pids.retain(|pid| crate::procfs::live_folder(*pid).is_some());
+                told.retain(|pid| crate::procfs::live_folder(*pid).is_some());
             }
         }
         self.status()

@@ -147,6 +147,13 @@ impl Target for Crash {
             details: Fields::new().with_known("command", self.command.as_deref()),
             ..Event::new(kind, if self.was_sent { Witness::Killed } else { Witness::Fault })
         };
+        // Open MPI's mpirun is apt to, after a job has been aborted.
+        let is_finalizing =
+            |frame: &Frame| frame.function.as_deref() == Some("PMIx_server_finalize");
+        if event.frames.iter().any(is_finalizing) {
+            event.witness = Witness::Remark;
+            event.note("That is the launcher, shutting down after the job had ended.");
+        }
         event.add_unit(self.coordinates(Thread::of_unit(0)));
         vec![Fault { event, units: vec![(0, None)] }]
     }

@@ -39,6 +39,10 @@ pub fn run(task: Task) -> ExitCode {
             let folder = Folder(folder);
             // A process may outlive its job.
             let Ok(manifest) = folder.manifest() else { return ExitCode::SUCCESS };
+            // What happens to a job as we end it would only bury the hang.
+            if folder.scratch(super::watch::KILL_ORDER).exists() {
+                return ExitCode::from(manifest.host_cores.map_or(0, |_| FORBID_CORE));
+            }
             let held = Held { pid, thread, info, context, thread_pointer };
             if let Err(why) = save_crash(&folder, &host, held) {
                 say(&format!("the crash of pid {pid} on {host} was not saved: {why}"));

@@ -9,8 +9,10 @@ use super::*;
 #[test]
 fn input_output_and_status_pass_through() {
     let job = Job::with(&[]);
-    let output =
-        within(&job, r"printf 'a\0\377' | $RUN sh -c 'cat; echo b >&2; echo c >&7' 7>&1; ls -A");
+    let output = within(
+        &job,
+        r"printf 'a\0\377' | $RUN sh -c 'cat; echo b >&2; echo c >&7' 7>c; cat c; rm c; ls -A",
+    );
     assert_eq!((&output.stdout[..], &output.stderr[..]), (&b"a\0\xffc\n"[..], &b"b\n"[..]));
     let both = "for i in 1 2 3; do echo o$i; echo e$i >&2; done";
     let output = within(
