@@ -82,6 +82,8 @@ static void *displaced(const char *name, void *ours) {
 static void list_abort(void) {
     char line[64];
     append_to_list(line, put(put_number(line, (uintptr_t)getpid()), "\taborted the job\n"), FULL_LIST);
+    /* Slurm drops the output that is still on its way when it kills a step. */
+    for (int waited = 0; waited < LAST_OUTPUT_MS; waited++) nap();
 }
 
 /* Their arguments are pointers or integers, as each MPI has it, and are passed on as they came. */

@@ -38,6 +38,7 @@
 
 enum {
     LONGEST_HOLD_MS = 60000,
+    LAST_OUTPUT_MS = 300,
     /* The program's handler runs on it too. Its pages cost nothing until then. */
     SIGNAL_STACK = 1 << 20,
     /* Beyond these sizes, a node's list takes no more processes without a rank, and none at all. */
