@@ -13,6 +13,8 @@ use std::{env, fs};
 const LIBRARIES: &[(&str, &str)] = &[
     // `CRASH_HANDLER` is unpacked as `libwavetrap_crash_handler.so`.
     ("CRASH_HANDLER", "crash-handler/handler.c"),
+    ("HIP_CHECK", "hip-check/check.c"),
+    ("ROCM_AGENT", "rocm-agent/src/lib.rs"),
 ];
 
 fn variable(name: &str) -> String {
@@ -49,7 +51,7 @@ fn c_compiler(source: &Path) -> Command {
     let mut compiler = build.opt_level(2).debug(false).pic(true).get_compiler().to_command();
     // Bound at once, since a signal handler must not enter the dynamic linker.
     compiler.args(["-std=gnu11", "-shared", "-fvisibility=hidden", "-Wl,-z,now"]);
-    compiler.arg(source).arg("-ldl");
+    compiler.arg(source).args(["-ldl", "-pthread", "-Wno-missing-field-initializers"]);
     compiler
 }
 

@@ -43,7 +43,8 @@ impl Library {
         ))
     }
 
-    fn unpack_in(&self, folder: &Path) -> io::Result<PathBuf> {
+    /// As [`Self::unpack`], but nowhere else.
+    pub fn unpack_in(&self, folder: &Path) -> io::Result<PathBuf> {
         let path = self.path_in(folder);
         let parent = path.parent().unwrap_or(folder);
         DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
@@ -72,7 +73,7 @@ impl Library {
     }
 }
 
-fn cache() -> Option<PathBuf> {
+pub fn cache() -> Option<PathBuf> {
     let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
     let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?;
     Some(cache.join("wavetrap/libraries"))

@@ -32,6 +32,10 @@ enum Command {
     Symbolize(commands::symbolize::Arguments),
     Doctor(commands::doctor::Arguments),
     Wse(commands::wse::Arguments),
+    Library(commands::library::Arguments),
+    Veorun(commands::veorun::Arguments),
+    #[command(hide = true)]
+    AgentReport(commands::agent_report::Arguments),
 }
 
 /// Why no report could be made: the file, the cause and the next step.
@@ -51,6 +55,9 @@ fn main() -> ExitCode {
             matches.subcommand_matches("debug").unwrap_or(&matches),
         ),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
+        Command::AgentReport(arguments) => commands::agent_report::run(&arguments),
+        Command::Library(arguments) => commands::library::run(&arguments),
+        Command::Veorun(arguments) => commands::veorun::run(&arguments),
         Command::Explain(arguments) => commands::explain::run(&arguments),
         Command::Run(arguments) => commands::run::run(&arguments),
         Command::RunHelper(task) => Ok(commands::run::helper::run(task)),

@@ -7,6 +7,7 @@ mod check;
 mod chip;
 mod dump;
 mod isa;
+pub mod libraries;
 mod log;
 mod object;
 mod rocgdb;
@@ -25,6 +26,8 @@ use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, V
 const VENDOR: &str = "amd";
 /// The `e_machine` of its code objects and of the GPU's half of a core.
 const MACHINE: u16 = 224;
+/// The module of the innermost frame of our check's reports.
+const CHECK_LIBRARY: &str = "libwavetrap_hip_check.so";
 
 /// Parts of the paths of ROCm's headers and device libraries.
 const RUNTIME_PATHS: &[&str] = &[
@@ -85,6 +88,10 @@ impl Vendor for Amd {
         arming::arm(capture, arming);
     }
 
+    fn trigger_dump(&self, pid: u32) -> bool {
+        libraries::ask_agent(pid)
+    }
+
     fn device_variables(&self) -> &'static [&'static str] {
         arming::DEVICE_VARIABLES
     }
@@ -127,7 +134,7 @@ impl Vendor for Amd {
         frame.file.as_deref().is_some_and(|file| RUNTIME_PATHS.iter().any(|it| file.contains(it)))
             || frame.function.as_deref().is_some_and(is_library)
             || frame.module.as_deref().is_some_and(|module| {
-                ["libamdhip64.", "libhsa-runtime64.", "libamd_comgr."]
+                ["libamdhip64.", "libhsa-runtime64.", "libamd_comgr.", CHECK_LIBRARY]
                     .iter()
                     .any(|it| module.contains(it))
             })

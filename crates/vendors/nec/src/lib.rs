@@ -6,12 +6,14 @@ mod gdb;
 mod instruction;
 mod log;
 mod object;
+pub mod offload;
 
 use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_model::{Event, Frame, Wait, base_name};
+use wavetrap_vendor::check::{Check, Node};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "nec";
@@ -57,6 +59,10 @@ impl Vendor for Nec {
             target: dump::Core::open(path, elf, context).map(|core| Box::new(core) as _),
         };
         cores.iter().filter(|(_, elf)| elf.header.machine == EM_VE).map(open).collect()
+    }
+
+    fn check_node(&self, node: &Node) -> Vec<Check> {
+        offload::check_node(node)
     }
 
     fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {

@@ -10,14 +10,18 @@ use crate::VENDOR;
 const TRAMPOLINES: [u64; 2] = [0x600f_ffe0_0000, 0x6003_ffe0_0000];
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
-    vec![Crash::grammar(), Box::new(Rules(&[("VE process does not become ready", no_start)]))]
+    vec![
+        Crash::grammar(),
+        crate::offload::record::Record::grammar(),
+        Box::new(Rules(&[("VE process does not become ready", no_start)])),
+    ]
 }
 
 pub fn advice(event: &Event) -> Vec<String> {
     if event.kind == Kind::Hang || event.frames.iter().any(|frame| frame.line.is_some()) {
         return Vec::new();
     }
-    vec!["build with -g -traceback=verbose, and set VE_TRACEBACK=VERBOSE VE_ADVANCEOFF=YES to get the faulting line".into()]
+    vec!["for the faulting line, build with -g and use `wavetrap run --ve-gdb --precise`; or build with -traceback=verbose too, and set VE_TRACEBACK=VERBOSE VE_ADVANCEOFF=YES".into()]
 }
 
 struct Crash {
@@ -34,19 +38,22 @@ fn signal_in(text: &str) -> Option<Signal> {
     number(&found, 1).or(number(&found, 2)).map(Signal)
 }
 
+pub fn signalled(line: &Line<'_>, signal: Signal) -> Event {
+    let kind = match signal.kind() {
+        Kind::Segfault if signal.0 == 7 => Kind::MisalignedAddress,
+        Kind::Segfault => Kind::IllegalAddress,
+        kind => kind,
+    };
+    let event = line.event(kind, Witness::Fault, Some(VENDOR));
+    Event { signal: Some(signal), detail: Some(signal.to_string()), ..event }
+}
+
 impl Block for Crash {
     const TRIGGERS: &'static [&'static str] = &["Handler() Interrupt signal", "() VE exception "];
     const PATIENCE: u64 = 16;
 
     fn open(line: &Line<'_>) -> Option<Self> {
-        let signal = signal_in(line.text)?;
-        let kind = match signal.kind() {
-            Kind::Segfault if signal.0 == 7 => Kind::MisalignedAddress,
-            Kind::Segfault => Kind::IllegalAddress,
-            kind => kind,
-        };
-        let event = line.event(kind, Witness::Fault, Some(VENDOR));
-        let event = Event { signal: Some(signal), detail: Some(signal.to_string()), ..event };
+        let event = signalled(line, signal_in(line.text)?);
         let mut crash = Self { event, frames: Vec::new(), is_under_way: false };
         crash.host_echo(line.text);
         Some(crash)

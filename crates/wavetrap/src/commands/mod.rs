@@ -1,9 +1,12 @@
 //! One module for each subcommand.
 
+pub mod agent_report;
 pub mod debug;
 pub mod doctor;
 pub mod explain;
+pub mod library;
 pub mod run;
 pub mod stacks;
 pub mod symbolize;
+pub mod veorun;
 pub mod wse;

@@ -10,8 +10,10 @@ use wavetrap_debuginfo::frame_of_symbol;
 use wavetrap_model::Frame;
 use wavetrap_vendor::{Context, PlainCode};
 
+use super::halves::Core;
 use super::image::{Function, Image, is_code};
 use super::memory::Memory;
+use super::own_notes;
 use crate::object::{self, Finder, Uri};
 
 const MOST_OBJECTS: usize = 1 << 18;
@@ -33,13 +35,15 @@ pub struct Loaded {
 pub struct CodeMap {
     entries: Vec<Entry>,
     finder: Finder,
+    /// The files that a snapshot holds, by load bias.
+    carried: Vec<(u64, Bytes)>,
     core: PathBuf,
     problems: RefCell<Vec<String>>,
 }
 
 impl CodeMap {
     /// Walks the link map, which has glibc's layout.
-    pub fn new(memory: &Memory, debug_info: u64, core: PathBuf, context: &Context) -> Self {
+    pub fn new(memory: &Memory, debug_info: u64, (path, core): &Core, context: &Context) -> Self {
         let mut entries = Vec::new();
         let mut seen = rustc_hash::FxHashSet::default();
         let mut next = memory.u64(debug_info.wrapping_add(8));
@@ -51,7 +55,8 @@ impl CodeMap {
             next = field(24);
         }
         entries.sort_by_key(|entry| entry.bias);
-        Self { entries, finder: Finder::new(context), core, problems: RefCell::default() }
+        let (finder, carried) = (Finder::new(context), own_notes::code_objects(core));
+        Self { entries, finder, carried, core: path.clone(), problems: RefCell::default() }
     }
 
     /// The process that an object was loaded from the memory of.
@@ -112,7 +117,8 @@ impl CodeMap {
             Uri::Memory { address, size, .. } => memory.bytes(address, size).ok(),
             Uri::File { .. } => None,
         };
-        let in_memory = in_memory.and_then(object::parse);
+        let carried = self.carried.iter().find(|it| it.0 == bias).map(|it| it.1.clone());
+        let in_memory = carried.or(in_memory).and_then(object::parse);
         let in_memory =
             in_memory.filter(|it| is_loaded(it.object.elf(), memory, bias) != Some(false));
         if in_memory.as_ref().is_some_and(|code| code.object.has_lines()) {

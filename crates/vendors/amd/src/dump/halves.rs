@@ -7,6 +7,7 @@ use wavetrap_logs::{number, pattern};
 
 use super::memory::Memory;
 use super::note::{self, Snapshot};
+use super::own_notes;
 use crate::MACHINE;
 
 const NT_PRPSINFO: u32 = 3;
@@ -31,7 +32,9 @@ pub fn pid((path, core): &Core) -> Option<u32> {
             1,
         )
     };
-    info.and_then(|info| info.data.u32_at(24)).or_else(named)
+    info.and_then(|info| info.data.u32_at(24))
+        .or_else(|| own_notes::process(core).pid)
+        .or_else(named)
 }
 
 /// Whether two files are named as the halves of one crash.

@@ -9,6 +9,7 @@ mod image;
 mod inspect;
 mod memory;
 mod note;
+mod own_notes;
 mod registers;
 mod save_area;
 mod stack;
@@ -21,7 +22,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use wavetrap_model::{Fields, Kernel, Missing, Thread};
+use wavetrap_model::{Fields, Kernel, Missing, ProcessId, Thread};
 use wavetrap_vendor::{Context, Opened};
 
 use crate::MACHINE;
@@ -45,7 +46,7 @@ const MOST_WAVES: usize = 1 << 20;
 type Decoded = FxHashMap<(u64, u64), Rc<[Instruction]>>;
 
 pub struct Dump {
-    pid: Option<u32>,
+    process: ProcessId,
     memory: Memory,
     snapshot: Snapshot,
     waves: Vec<Wave>,
@@ -91,9 +92,10 @@ impl Dump {
             problems.push(format!("{name} is truncated; raise `ulimit -c`, or copy it again"));
         }
         let memory = Memory::new(halves().map(|(_, elf)| elf));
-        let code = CodeMap::new(&memory, snapshot.debug_info, core.0.clone(), context);
+        let code = CodeMap::new(&memory, snapshot.debug_info, core, context);
+        let pid = halves().filter_map(halves::pid).next_back().or_else(|| code.pid(&memory));
         let mut dump = Self {
-            pid: halves().filter_map(halves::pid).next_back().or_else(|| code.pid(&memory)),
+            process: ProcessId { pid, ..own_notes::process(&core.1) },
             memory,
             snapshot,
             waves: Vec::new(),

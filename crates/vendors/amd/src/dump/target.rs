@@ -88,7 +88,7 @@ impl Target for Dump {
     }
 
     fn process(&self) -> ProcessId {
-        ProcessId { pid: self.pid, ..ProcessId::default() }
+        self.process.clone()
     }
 
     fn devices(&self) -> Vec<Fields> {

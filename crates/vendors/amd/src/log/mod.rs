@@ -1,6 +1,7 @@
 //! What ROCm's runtimes, the amdgpu driver and rocgdb print.
 
 mod driver;
+mod hip_check;
 mod runtime;
 mod sanitizer;
 mod transcript;
@@ -15,6 +16,7 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
         Box::new(driver::PageFaults::default()),
         Box::new(Rules(driver::RULES)),
         Box::new(Rules(sanitizer::RULES)),
+        hip_check::Report::grammar(),
         transcript::Stop::grammar(),
         transcript::Listing::grammar(),
     ]

@@ -54,6 +54,9 @@ pub struct Arguments {
         value_parser = ["memcheck", "racecheck", "initcheck", "synccheck"])]
     compute_sanitizer: Option<String>,
 
+    #[command(flatten)]
+    tools: super::tools::Tools,
+
     /// The job: a launcher, or inside a launcher, the program
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -101,6 +104,7 @@ impl Arguments {
             let variables = crate::run_folder::recorded_variables();
             arming.set("WAVETRAP_RUN_VARIABLES", variables, "the only variables that are saved");
         }
+        self.tools.arm(capture, &mut arming, |it, arming| self.unpack(it, capture, arming));
         arming
     }
 

@@ -8,6 +8,7 @@ mod place;
 mod plan;
 mod snapshot;
 mod stillness;
+mod tools;
 mod verdict;
 mod watch;
 
