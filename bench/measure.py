@@ -9,7 +9,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-WAVETRAP = os.environ.get("WAVETRAP", "target/release/wavetrap")
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAMS = ROOT / "crates/wavetrap/tests/programs"
+WAVETRAP = str(Path(os.environ.get("WAVETRAP", ROOT / "target/release/wavetrap")).resolve())
+
+
+def in_cluster() -> str:
+    """Runs the benchmark again where jobs see only loopback and end with it. Gives its folder."""
+    if len(sys.argv) > 1:
+        return sys.argv[1]
+    script = str(ROOT / "scripts/test-cluster")
+    with tempfile.TemporaryDirectory() as folder:
+        hold = [script, "hold", folder, "--bare"]
+        with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            assert holder.stdout and holder.stdout.readline()
+            again = [script, "run", folder, sys.executable, os.path.abspath(sys.argv[0]), folder]
+            sys.exit(subprocess.run(again, env=os.environ | {"WAVETRAP": WAVETRAP}).returncode)
 
 
 @dataclass

@@ -197,10 +197,11 @@ impl Jobs {
         let of_launcher = |news: &News| {
             if let News::OfLauncher(_, line) = news { Some(line.trim().to_owned()) } else { None }
         };
-        let said = self.jobs[job]
-            .problems
-            .clone()
-            .into_iter()
+        let Job { problems, complaints, .. } = &self.jobs[job];
+        let said = problems
+            .iter()
+            .chain(complaints)
+            .cloned()
             .chain(self.news.iter().filter_map(of_launcher));
         let said: Vec<String> =
             said.filter(|line| line.contains(char::is_alphabetic)).take(4).collect();

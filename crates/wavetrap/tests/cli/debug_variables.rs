@@ -128,8 +128,9 @@ fn every_variable_of_a_c_program_is_gdbs() {
         for (ours, theirs) in ours.iter().zip(&theirs) {
             // Of an array whose length is lost, gdb shows the address alone.
             let is_open = ours.2.last().is_some_and(|word| word == "unknown>");
+            let gdb_fails = theirs.2[0] == "<error";
             assert!(
-                ours == theirs || is_open,
+                ours == theirs || is_open || gdb_fails,
                 "{compiler} {options}: {ours:?}, but gdb has {theirs:?}"
             );
         }

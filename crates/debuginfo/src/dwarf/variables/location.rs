@@ -5,7 +5,7 @@ use wavetrap_model::Missing;
 
 use super::operations::{self, Step};
 use super::value::{Byte, LARGEST_HELD};
-use super::{Number, Place, Scalar, Scope, damaged, little_endian, types};
+use super::{Machine, Number, Place, Scalar, Scope, damaged, little_endian, types};
 use crate::Reader;
 use crate::dwarf::UnitView;
 use crate::dwarf::names::Entry;
@@ -133,13 +133,15 @@ impl<'a> Evaluation<'a> {
     ) -> Result<()> {
         let machine = &self.scope.activation().machine;
         let held = |bytes: Vec<u8>| Item::Place(Place::held(&bytes));
+        let unit = self.unit;
+        let register = |number| lane_register(&**machine, unit, number);
         let based = |number, offset: i64| {
-            Ok((little_endian(&machine.lane_register(number)?) as u64).wrapping_add_signed(offset))
+            Ok((little_endian(&register(number)?) as u64).wrapping_add_signed(offset))
         };
         let item = match *step {
             Step::Standard(ref operation) => return self.standard(operation),
             Step::Register(number) if names_lane => held(machine.register(number)?),
-            Step::Register(number) => held(machine.lane_register(number)?),
+            Step::Register(number) => held(register(number)?),
             Step::RegisterOffset(number, offset) => {
                 let doubt = machine.holds_values(number);
                 let after_tag = rest.find(|step| !matches!(step, Step::Tag(_)));
@@ -218,9 +220,10 @@ impl<'a> Evaluation<'a> {
                 }
                 _ => return Err(damaged()),
             },
-            Operation::RegisterOffset { register, base_type, .. } => {
-                typed(self.base_type(base_type)?, &machine.lane_register(register.0.into())?)
-            }
+            Operation::RegisterOffset { register, base_type, .. } => typed(
+                self.base_type(base_type)?,
+                &lane_register(&**machine, unit, register.0.into())?,
+            ),
             Operation::TypedLiteral { base_type, ref value } => {
                 typed(self.base_type(base_type)?, value.bytes())
             }
@@ -443,6 +446,19 @@ pub(super) fn dynamic_integer<'a>(
             let code = evaluation.expression(entry, name).ok_or(Missing::OptimizedOut);
             code.and_then(|code| evaluation.integer(code))
         }
+    })
+}
+
+/// GCC names a register during a call only if it knows that the callee leaves it alone. Clang also
+/// names those that the callee is about to overwrite.
+fn lane_register(machine: &dyn Machine, unit: UnitView<'_>, number: u64) -> Result<Vec<u8>> {
+    machine.lane_register(number).or_else(|why| {
+        let root = Entry::at(unit, unit.unit.raw.header.root_offset());
+        let producer = root.and_then(|root| root.string(gimli::DW_AT_producer));
+        producer
+            .filter(|it| it.starts_with("GNU "))
+            .and_then(|_| machine.untouched_register(number))
+            .ok_or(why)
     })
 }
 

@@ -40,6 +40,11 @@ pub trait Machine {
         self.register(number)
     }
 
+    /// A register that calls need not preserve, on the assumption that this one did.
+    fn untouched_register(&self, _number: u64) -> Option<Vec<u8>> {
+        None
+    }
+
     /// A caller's registers by name, where unwinding recovers them.
     fn named_registers(&self) -> Option<Vec<Register>> {
         None

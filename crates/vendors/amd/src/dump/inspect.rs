@@ -216,7 +216,7 @@ impl Inspect for Dump {
             unit + 1,
             wave.pc
         )];
-        let registers = self.registers_of(wave).list(None);
+        let registers = self.registers_of(&wave.as_debugged(unit as u32 + 1)).list(None);
         for class in ["scalar", "system", "trap", "vector", "general"] {
             lines.extend([String::new(), format!("{class} registers:")]);
             lines

@@ -10,8 +10,10 @@ use crate::stop::{Identity, Reasons};
 
 /// Bits of ttmp6.
 const STOPPED: u32 = 30;
+const WAS_HALTED: u32 = 29;
 const IDENTITY_INVALID: u32 = 31;
 /// Bits of the status register.
+const PRIVILEGED: u32 = 5;
 const IN_BARRIER: u32 = 12;
 const TRAP_REGISTERS_SET: u32 = 18;
 const VECTORS_RELEASED: u32 = 24;
@@ -40,6 +42,7 @@ pub struct Wave {
     /// Empty for a wave that was running when its queue was saved.
     pub reasons: Reasons,
     pub identity: Option<Identity>,
+    contract: Contract,
 }
 
 impl Wave {
@@ -64,6 +67,7 @@ impl Wave {
             trapped: false,
             reasons: Reasons::default(),
             identity: None,
+            contract,
         };
         if wave.has_identity(contract) {
             wave.identity = Some(Identity::new(family, &ttmp));
@@ -71,7 +75,7 @@ impl Wave {
         if bit(ttmp[6], STOPPED) && !wave.has_stale_trap_registers(contract) {
             wave.trapped = bits(ttmp[6], 28, 25) != 0;
             wave.reasons = Reasons(wave.exception_reasons() | trap_reason(bits(ttmp[6], 28, 25)));
-            wave.pc = wave.parked_pc(contract).unwrap_or(wave.pc);
+            wave.pc = wave.parked_pc().unwrap_or(wave.pc);
         }
         Ok(wave)
     }
@@ -100,15 +104,51 @@ impl Wave {
         }
     }
 
-    /// On some GPUs a stopped wave waits inside the trap handler, which keeps its own PC aside.
-    fn parked_pc(&self, contract: Contract) -> Option<u64> {
-        let low = match self.family {
-            Family::Gfx942 | Family::Gfx950 | Family::Gfx103 => return None,
-            Family::Gfx11 | Family::Gfx12 if contract.version <= 8 => return None,
-            Family::Gfx12 => self.ttmp[10],
-            _ => self.ttmp[7],
-        };
-        Some(join(low, bits(self.ttmp[11], 22, 7)))
+    /// On some GPUs a stopped wave waits inside the trap handler, which keeps its own PC aside:
+    /// the low half in this trap register.
+    fn parking_place(&self) -> Option<usize> {
+        match self.family {
+            Family::Gfx942 | Family::Gfx950 | Family::Gfx103 => None,
+            Family::Gfx11 | Family::Gfx12 if self.contract.version <= 8 => None,
+            Family::Gfx12 => Some(10),
+            _ => Some(7),
+        }
+    }
+
+    fn parked_pc(&self) -> Option<u64> {
+        Some(join(self.ttmp[self.parking_place()?], bits(self.ttmp[11], 22, 7)))
+    }
+
+    /// As AMD's debugger library shows it, having stopped it, numbered it and hidden its own halt.
+    pub fn as_debugged(&self, number: u32) -> Self {
+        let mut wave = self.clone();
+        let (ttmp, is_stale) = (&mut wave.ttmp, self.has_stale_trap_registers(self.contract));
+        let (status, halted) =
+            (&mut wave.hardware[5], if self.family == Family::Gfx12 { 14 } else { 13 });
+        if is_stale || !bit(ttmp[6], STOPPED) {
+            let kept = if is_stale { 0 } else { ttmp[6] };
+            ttmp[6] = kept | 1 << STOPPED | u32::from(bit(*status, halted)) << WAS_HALTED;
+            if let Some(low) = self.parking_place() {
+                let high = (self.pc >> 32) as u32 & 0xffff;
+                (ttmp[low], ttmp[11]) = (self.pc as u32, ttmp[11] & !(0xffff << 7) | high << 7);
+            }
+        }
+        *status = *status & !(1 << halted) | u32::from(bit(ttmp[6], WAS_HALTED)) << halted;
+        match self.family {
+            Family::Gfx12 => ttmp[8] |= 1 << 31,
+            Family::Gfx942 | Family::Gfx950 => ttmp[11] |= 1 << 31,
+            _ if self.identity.is_none() => {
+                ttmp[6] = ttmp[6] & 0x3f << 25 | 1 << IDENTITY_INVALID;
+                ttmp[8..11].fill(0);
+                ttmp[11] &= 0xffff << 7;
+            }
+            _ => {}
+        }
+        if self.family != Family::Gfx12 {
+            *status &= !(1 << PRIVILEGED | 1 << TRAP_REGISTERS_SET);
+        }
+        (ttmp[4], ttmp[5]) = (number, 0);
+        wave
     }
 
     fn exception_reasons(&self) -> u32 {

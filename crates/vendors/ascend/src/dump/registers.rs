@@ -260,3 +260,29 @@ impl<'a> Registers<'a> {
 fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().take(8).rev().fold(0, |value, byte| value << 8 | u64::from(*byte))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_simt_threads_register_is_a_word_of_a_record_that_eight_share() {
+        let record = |index: u64, words: [u32; 8]| {
+            let value = words.into_iter().flat_map(u32::to_le_bytes);
+            (A5_SIMT | index)
+                .to_le_bytes()
+                .into_iter()
+                .chain([0, 0, 0, 0, 0, 0, 0, 32])
+                .chain(value)
+                .collect::<Vec<u8>>()
+        };
+        // Thread 170 is in warp 5, and in its second eight. R18 has bit 4 of its number set.
+        let id = 0x14000 | 1 << 10 | 1 << 9 | 1 << 6 | 2 << 2 | 1;
+        let sizes = [(2, 64), (3, 8), (4, 1)].map(|(index, size)| record(index, [size; 8]));
+        let records = [sizes.concat(), record(id, [0, 1, 77, 3, 4, 5, 6, 7])].concat();
+        let registers = Registers::new(Chip::A5, &records);
+        assert_eq!(registers.simt_threads(), Some([64, 8, 1]));
+        assert_eq!([18, 19].map(|number| registers.simt_register(170, number)), [Some(77), None]);
+        assert_eq!(registers.simt_list(170).len(), 64);
+    }
+}

@@ -1,7 +1,7 @@
 //! A core as the prompt sees it.
 
 use wavetrap_debuginfo::process::Module;
-use wavetrap_debuginfo::unwind::{Architecture, Memory, StackFrame};
+use wavetrap_debuginfo::unwind::{Architecture, Found, Memory, StackFrame};
 use wavetrap_debuginfo::variables::{Activation, Machine, not_saved};
 use wavetrap_model::{Frame, Missing, Register, Thread};
 use wavetrap_vendor::{FunctionCode, Inspect, Region};
@@ -17,7 +17,8 @@ struct FrameMachine<'a> {
     core: &'a Core,
     thread: &'a HostThread,
     frame: &'a StackFrame,
-    is_innermost: bool,
+    /// The frames further in.
+    callees: &'a [StackFrame],
     module: Option<&'a Module>,
 }
 
@@ -28,12 +29,19 @@ impl Machine for FrameMachine<'_> {
             (Architecture::Aarch64, 64..=95) => Some(format!("v{}", number - 64)),
             _ => None,
         };
-        if let Some(name) = vector.filter(|_| self.is_innermost) {
+        if let Some(name) = vector.filter(|_| self.callees.is_empty()) {
             let mut registers = self.thread.named_registers(self.core.architecture).into_iter();
             return registers.find(|register| register.name == name).ok_or_else(not_saved)?.value;
         }
         let value = u16::try_from(number).ok().and_then(|number| self.frame.registers.get(number));
         value.map(|value| value.to_le_bytes().to_vec()).ok_or_else(not_saved)
+    }
+
+    fn untouched_register(&self, number: u64) -> Option<Vec<u8>> {
+        let level = self.callees.iter().rposition(|frame| frame.found == Found::Interrupted)?;
+        Self { frame: &self.callees[level], callees: &self.callees[..level], ..*self }
+            .register(number)
+            .ok()
     }
 
     fn named_registers(&self) -> Option<Vec<Register>> {
@@ -88,7 +96,7 @@ impl Inspect for Core {
                 core: self,
                 thread: &self.notes.threads[thread.unit],
                 frame,
-                is_innermost: level == 0,
+                callees: &self.stack(thread.unit).frames[..level],
                 module: self.space.module_at(frame.instruction()),
             }),
         });
