@@ -121,7 +121,8 @@ impl Session {
 
     fn report_once(&mut self, need: Need) -> Result<(), String> {
         match need {
-            Need::Look => self.report(false),
+            // Under `run` it would replace the fault's snapshot.
+            Need::Look if !(self.has_faulted && self.evidence.is_some()) => self.report(false),
             Need::Fault if !std::mem::replace(&mut self.has_faulted, true) => self.report(true),
             _ => Ok(()),
         }
@@ -137,7 +138,9 @@ impl Session {
         };
         let saved = self.save_snapshot(&stopped);
         let place = saved.as_ref().map(|path| format!("; snapshot in {}", path.display()));
-        say(&format!("{}: {what}{}", process::described(), place.unwrap_or_default()));
+        // Any output would tell `run` that a hung job had moved.
+        let level = if is_fault || self.evidence.is_none() { Level::None } else { Level::Info };
+        log(level, &format!("{}: {what}{}", process::described(), place.unwrap_or_default()));
 
         let (memory, options) = (&self.process.memory, &self.options);
         let objects = Loaded::all(memory, self.debug_info);
@@ -165,21 +168,25 @@ impl Session {
     /// No wave is asked to stop for it, since that would change the registers that it records.
     fn save_snapshot(&mut self, stopped: &[(u64, Reasons)]) -> Result<PathBuf, String> {
         let folder = self.options.snapshots.as_ref().or(self.evidence.as_ref());
+        // In the evidence, a second snapshot of a process would pass for further waves.
+        let path = name_in(folder.map_or(Path::new("."), |it| it), self.evidence.is_some());
+        let draft =
+            path.with_file_name(format!(".{}", path.file_name().unwrap_or_default().display()));
         let failure = |error| format!("no snapshot was saved: {error}");
-        let (path, mut file) = new_file(folder.map_or(Path::new("."), |it| it)).map_err(failure)?;
+        let unwritable =
+            |error| format!("{}: {error}; choose a folder with --snapshots", path.display());
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&draft);
+        let mut file = file.map_err(unwritable).map_err(failure)?;
         let pcs = stopped.iter().filter_map(|wave| waves::pc(&self.process, wave.0)).collect();
         let written = self.process.frozen(|note| {
             let note = Note::new(note);
             self.debug_info = note.debug_info;
-            let written =
-                snapshot::write(&mut file, &note, &self.process.memory, &self.copies, pcs);
-            written.map_err(|error| format!("{}: {error}", path.display()))
+            snapshot::write(&mut file, &note, &self.process.memory, &self.copies, pcs)
+                .and_then(|()| std::fs::rename(&draft, &path))
+                .map_err(unwritable)
         });
-        if let Err(error) = written.flatten() {
-            std::fs::remove_file(&path).ok();
-            return Err(failure(error));
-        }
-        Ok(path)
+        std::fs::remove_file(&draft).ok();
+        written.flatten().map_err(failure).map(|()| path)
     }
 
     /// Only a stopped wave tells the library its PC.
@@ -201,13 +208,9 @@ impl Session {
 }
 
 /// `gpusnap.HOST.PID`, with a number after it from the second on.
-fn new_file(folder: &Path) -> Result<(PathBuf, File), String> {
+fn name_in(folder: &Path, replaces: bool) -> PathBuf {
     let name = format!("gpusnap.{}.{}", process::host(), std::process::id());
     let names = std::iter::once(name.clone()).chain((2..).map(|count| format!("{name}.{count}")));
-    let mut free = names.map(|name| folder.join(name)).filter(|it| it.symlink_metadata().is_err());
-    let path = free.next().unwrap_or_default();
-    match File::options().write(true).create_new(true).mode(0o600).open(&path) {
-        Ok(file) => Ok((path, file)),
-        Err(error) => Err(format!("{}: {error}; choose a folder with --snapshots", path.display())),
-    }
+    let mut paths = names.map(|name| folder.join(name));
+    paths.find(|path| replaces || path.symlink_metadata().is_err()).unwrap_or_default()
 }

@@ -65,6 +65,10 @@ impl Vendor for Nec {
         offload::check_node(node)
     }
 
+    fn locate(&self, events: &mut [&mut Event], _context: &Context) {
+        offload::record::set_aside_echoes(events);
+    }
+
     fn code_objects(&self, file: &InputFile) -> Vec<Result<Box<dyn DeviceCode>, String>> {
         let code = object::parse(&file.bytes).map(object::code);
         code.into_iter().map(|code| code.map(|code| Box::new(code) as _)).collect()

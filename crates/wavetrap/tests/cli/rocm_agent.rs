@@ -185,6 +185,17 @@ fn sigquit_shows_every_wave_and_the_job_goes_on() {
 }
 
 #[test]
+fn run_asks_the_agent_where_the_waves_of_a_hung_job_are() {
+    let Some(gpu) = Gpu::new("dbgapi.c") else { return };
+    gpu.load("gfx942-hang-stale");
+    let mut command = wavetrap();
+    gpu.prepare(command.args(["run", "--rocm-agent", "--hang-after", "1", "--"]));
+    let ran = gpu.obey(command.env("QUIET", "1"), "wait sleep 4");
+    assert_has(&ran.report, &["stood still", "512  scale crash.hip:16"]);
+    assert!(ran.succeeded && !ran.report.contains("failed"), "{}", ran.report);
+}
+
+#[test]
 fn amds_options_are_obeyed() {
     let Some(gpu) = Gpu::new("dbgapi.c") else { return };
     let ran = gpu.play(FAULT, "-pe -s -o %e.log -l info --full-text", "fault wait");

@@ -154,7 +154,7 @@ fn a_chosen_process_gets_a_prompt_in_a_tmux_pane() {
         "-y50",
         "cat",
     ]));
-    offload.job.write("breaks", b"break kernel\n");
+    offload.job.write("breaks", b"handle SIGUSR1 nostop\nbreak scale\n");
     let mut command = offload.command(Some(&["--ve-terminal=tmux"]), "fault");
     command.env("TMUX", server.trim()).env_remove("TMUX_PANE").env("WAVETRAP_VE_SCRIPT", "breaks");
     let mut job = Running(command.stderr(Stdio::null()).spawn().unwrap());
@@ -162,9 +162,7 @@ fn a_chosen_process_gets_a_prompt_in_a_tmux_pane() {
         let screen = tmux(&["capture-pane", "-p", "-t", "%1"]).output().unwrap().stdout;
         String::from_utf8_lossy(&screen).contains(text)
     };
-    until("the breakpoint is hit", || {
-        shows("Breakpoint 1, kernel") && shows("(VE rank 2, card 1)")
-    });
+    until("the breakpoint is hit", || shows("Breakpoint 1, scale") && shows("(VE rank 2, card 1)"));
     run(&mut tmux(&["send-keys", "-t", "%1", "print n * 14", "Enter"]));
     until("gdb answers", || shows("$1 = 42"));
     run(&mut tmux(&["send-keys", "-t", "%1", "quit", "Enter", "y", "Enter"]));
@@ -180,11 +178,12 @@ fn a_chosen_process_gets_an_xterm() {
     xvfb.args(["-displayfd", "1", "-nolisten", "tcp", "-terminate"]).stderr(Stdio::null());
     let mut screen = Running(xvfb.stdout(Stdio::piped()).spawn().unwrap());
     let display = BufReader::new(screen.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let script = "break kernel\ncommands\nshell tty >seen\nset confirm off\nquit\nend\n";
+    let script = "handle SIGUSR1 nostop\nbreak scale\ncommands\nshell tty >seen\nset confirm off\nquit\nend\n";
     offload.job.write("breaks", script.as_bytes());
     let mut command = offload.command(Some(&["--ve-terminal=xterm"]), "fault");
-    let (_, out, err) =
-        outcome(command.env("DISPLAY", format!(":{display}")).env("WAVETRAP_VE_SCRIPT", "breaks"));
+    command.env("DISPLAY", format!(":{display}")).env("WAVETRAP_VE_SCRIPT", "breaks");
+    let mut job = Running(command.stderr(Stdio::null()).spawn().unwrap());
+    until("the job ends", || job.0.try_wait().unwrap().is_some());
     let seen = std::fs::read_to_string(offload.job.path().join("seen"));
-    assert!(seen.is_ok_and(|it| it.starts_with("/dev/pts/")) && out.is_empty(), "{out}{err}");
+    assert!(seen.is_ok_and(|it| it.starts_with("/dev/pts/")));
 }

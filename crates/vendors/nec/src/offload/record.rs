@@ -1,10 +1,11 @@
 //! The text that the wrapper leaves of a fault: a heading, then what gdb said, indented.
 
 use wavetrap_logs::{Block, Line, MOST_FRAMES, Step, gdb, number, pattern, text_of};
-use wavetrap_model::{Event, Facts, Fields, Frame, ProcessId, Signal};
+use wavetrap_model::{Event, Facts, Fields, Frame, ProcessId, Signal, Witness};
 
 use super::VeProcess;
 
+const RECORDED_BY: &str = "recorded_by";
 const END: &str = "wavetrap-veorun: end";
 
 pub fn signal_in(line: &str) -> Option<Signal> {
@@ -56,6 +57,7 @@ impl Block for Record {
             rank: number(&found, 4),
             ..ProcessId::default()
         });
+        event.details.set(RECORDED_BY, "gdb");
         event.device = Fields::new().with_known("ordinal", number::<u32>(&found, 5));
         Some(Self {
             event,
@@ -89,5 +91,25 @@ impl Block for Record {
             self.event.next_steps.push(step.to_owned());
         }
         facts.add(Event { frames: self.frames.into(), ..self.event });
+    }
+}
+
+/// aveorun prints each fault too, and names no process. Unless it printed more than were recorded,
+/// its lines are only echoes.
+pub fn set_aside_echoes(events: &mut [&mut Event]) {
+    let is_recorded = |event: &Event| event.details.get(RECORDED_BY).is_some();
+    let is_nameless = |event: &Event| event.signal.is_some() && !event.process.is_known();
+    let count = |signal, events: &[&mut Event], is_it: &dyn Fn(&Event) -> bool| -> u64 {
+        events.iter().filter(|it| it.signal == signal && is_it(it)).map(|it| it.repeats).sum()
+    };
+    let recorded = events.iter().filter(|event| is_recorded(event));
+    let signals: std::collections::BTreeSet<_> = recorded.map(|event| event.signal).collect();
+    for signal in signals {
+        if count(signal, events, &is_nameless) <= count(signal, events, &is_recorded) {
+            for echo in events.iter_mut().filter(|it| it.signal == signal && is_nameless(it)) {
+                echo.witness = Witness::Context;
+                echo.notes.clear();
+            }
+        }
     }
 }

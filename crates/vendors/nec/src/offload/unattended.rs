@@ -4,7 +4,7 @@
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -56,7 +56,7 @@ fn commands(gdb: &Path, log: &str, gate: &str) -> Vec<String> {
     ];
     let early = before_loading.into_iter().flat_map(|command| ["-iex", command]);
     let late = after.into_iter().flat_map(|command| ["-ex", command]);
-    let flags = ["-nx", "-batch", "-return-child-result"];
+    let flags = ["-nx", "-batch"];
     flags.into_iter().chain(early).chain(late).map(str::to_owned).collect()
 }
 
@@ -126,10 +126,18 @@ pub fn run(process: &VeProcess, gdb: &Path, folder: Option<&Path>) -> Result<Exi
             words.map_or(format!("gdb ended with {status}"), |it| format!("gdb says: {it}"))
         );
     }
-    let killed = said.iter().filter(|line| line.starts_with("Program terminated"));
-    let signal = killed.filter_map(|line| record::signal_in(line)).map(|it| it.0 as i32).next();
-    let code = signal.or(status.signal()).map(|signal| 128 + signal).or(status.code());
-    Ok(ExitCode::from(code.unwrap_or(1) as u8))
+    let code = said.iter().find_map(|line| exit_status(line));
+    Ok(ExitCode::from(code.unwrap_or(1)))
+}
+
+/// As a shell would give it. gdb prints it in octal.
+fn exit_status(line: &str) -> Option<u8> {
+    if line.starts_with("Program terminated") {
+        return record::signal_in(line).map(|signal| 128 + signal.0 as u8);
+    }
+    let found =
+        pattern!(r"^\[Inferior 1 .* exited (?:normally|with code ([0-7]+))").captures(line)?;
+    found.get(1).map_or(Some(0), |code| u8::from_str_radix(code.as_str(), 8).ok())
 }
 
 /// On stderr, if there is no folder or it cannot be written.

@@ -55,7 +55,7 @@ pub struct Arguments {
     compute_sanitizer: Option<String>,
 
     #[command(flatten)]
-    tools: super::tools::Tools,
+    pub tools: super::tools::Tools,
 
     /// The job: a launcher, or inside a launcher, the program
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]

@@ -86,3 +86,10 @@ pub fn wait_for_triggered<T>(folder: &Folder, mut meanwhile: impl FnMut() -> T) 
         last.1.elapsed() > if size == 0 { LONGEST_START } else { SETTLED }
     });
 }
+
+/// Our agent writes under a hidden name, and renames the file once it is whole.
+pub fn wait_for_drafts(folder: &Folder) {
+    let is_draft = |entry: fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
+    let entries = || fs::read_dir(folder.path(Capture::DUMPS)).into_iter().flatten().flatten();
+    wait_until(LONGEST_START, || !entries().any(is_draft));
+}

@@ -51,7 +51,13 @@ impl Watch<'_> {
     }
 
     fn contribute(&mut self) -> Recording {
+        // Unlike a driver's dump, the agent's does a process no harm.
+        let has_agent =
+            self.arguments.tools.rocm_agent && super::helper::trigger_dumps(&self.reach());
         let recording = self.record(SAMPLES);
+        if has_agent {
+            dumps::wait_for_drafts(self.folder);
+        }
         // Before the file, so that whoever reports knows of any progress here.
         self.notice_stacks_before(&recording);
         self.save_logs();

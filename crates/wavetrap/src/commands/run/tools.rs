@@ -12,7 +12,7 @@ use crate::commands::veorun::VeOptions;
 pub struct Tools {
     /// Catch AMD GPU faults with our debug agent. It keeps ROCgdb out, and on older runtimes GPU cores
     #[arg(long)]
-    rocm_agent: bool,
+    pub rocm_agent: bool,
 
     /// Report a double hipFree, a hipMemcpy out of bounds, or a mismatched deallocation
     #[arg(long)]

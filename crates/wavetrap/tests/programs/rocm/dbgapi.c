@@ -81,7 +81,7 @@ CALL(process_get_info, id process, int query, size_t size, void *value)
 }
 CALL(process_set_progress, id process, int paused)
     if (is_frozen) return -47;
-    if (!(is_paused = paused) && !is_closed) dprintf(1, "released\n"), releases++;
+    if (!(is_paused = paused) && !is_closed) dprintf(getenv("QUIET") ? -1 : 1, "released\n"), releases++;
     return 0;
 }
 CALL(process_set_wave_creation, id process, int closed) return is_frozen ? -47 : (is_closed = closed, 0); }

@@ -12,6 +12,7 @@
 #include <iterator>
 #include <vector>
 
+#define AMD_INTERNAL_BUILD
 #include <hsa/hsa_api_trace.h>
 
 // In a library with the runtime's name.
@@ -54,6 +55,7 @@ int main() {
     void *dbgapi = dlopen("librocm-dbgapi.so.0", RTLD_LAZY | RTLD_NOLOAD);
     for (std::string word; std::cin >> word;) {
         if (word == "quit") raise(SIGQUIT);
+        else if (word == "sleep") sleep((std::cin >> word, stoi(word)));
         else if (word == "unlink") unlink((std::cin >> word, word.c_str()));
         else if (is_loaded) ((void (*)(const char *))dlsym(dbgapi, "stand_in"))(word.c_str());
     }

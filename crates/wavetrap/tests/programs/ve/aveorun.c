@@ -11,7 +11,7 @@ static void caught(int signal) {
     exit(signal);
 }
 
-static void kernel(int *out, int n) {
+static void scale(int *out, int n) {
     out[n] = 1; // the fault
 }
 
@@ -25,6 +25,6 @@ int main(int count, char **words) {
     signal(SIGUSR1, SIG_IGN), raise(SIGUSR1);
     signal(SIGSEGV, caught);
     usleep(200000);
-    if (!strcmp(words[1], "fault")) kernel(NULL, 3);
+    if (!strcmp(words[1], "fault")) scale(NULL, 3);
     return atoi(words[1]);
 }
