@@ -275,10 +275,17 @@ impl Process {
         let mut state = State(0, 0, null_mut());
         // Its number moves as queries are added, and no other has an answer of this size.
         let get = self.api.functions.process_get_info;
-        let mut tries =
-            (6..16).map(|it| get(self.id, it, size_of::<State>(), (&raw mut state).cast()));
-        let status = tries.find(|status| ![INVALID_ARGUMENT, WRONG_SIZE].contains(status));
-        self.api.checked("process_get_info", status.unwrap_or(INVALID_ARGUMENT))?;
+        let mut refusal = INVALID_ARGUMENT;
+        for query in 6..16 {
+            match get(self.id, query, size_of::<State>(), (&raw mut state).cast()) {
+                INVALID_ARGUMENT | WRONG_SIZE => {}
+                status => refusal = status,
+            }
+            if refusal == 0 {
+                break;
+            }
+        }
+        self.api.checked("process_get_info", refusal)?;
         // SAFETY: the library allocated that many bytes for us.
         Ok(unsafe { take(state.2, state.1) })
     }

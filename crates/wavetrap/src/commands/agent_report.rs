@@ -3,14 +3,17 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 
-use wavetrap_debugger::Console;
+use wavetrap_debugger::dumps::Dumps;
+use wavetrap_debugger::{Console, Debugger};
 use wavetrap_report::Style;
 
 use crate::Failure;
 use crate::evidence::Evidence;
 use crate::sources::Sources;
+use crate::vendors::VENDORS;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,37 +30,41 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     let paths = [arguments.snapshot.clone()];
-    let (mut report, _) = Evidence::gather(&paths, &[])?.open();
-    if !arguments.all {
-        report
-            .groups
-            .retain(|group| group.state.as_ref().is_some_and(|it| it.starts_with("stopped")));
-    }
-    if arguments.full_text {
-        print_waves(&paths, arguments.all)?;
-    }
-    let style = Style { full: arguments.all, ..Style::default() };
-    crate::output::print(&wavetrap_report::text(&report, style, &Sources::new(&[], &paths, &[])))?;
-    Ok(ExitCode::SUCCESS)
+    let (mut report, dumps) = Evidence::gather(&paths, &[])?.open();
+    // Those of the prompt name a work-group too.
+    report.groups.clear();
+    let sources = Sources::new(&[], &paths, &[]);
+    let verdict = wavetrap_report::text(&report, Style::default(), &sources);
+    let mut debugger =
+        Debugger::new(Dumps::new(dumps, &report.findings), Rc::new(sources), verdict, VENDORS);
+    let mut stdout = std::io::BufWriter::new(std::io::stdout());
+    let mut write = |line: &str| drop(writeln!(stdout, "{line}"));
+    let never = AtomicBool::new(false);
+    let printed = print(arguments, &mut debugger, &mut Console::new(&mut write, &never));
+    printed.map(|()| ExitCode::SUCCESS).map_err(|error| Failure(error.to_string()))
 }
 
-fn print_waves(paths: &[PathBuf], all: bool) -> Result<(), Failure> {
-    // A queue's error may have no wave.
-    let Ok(mut debugger) = super::debug::open(paths, &[], &[]) else { return Ok(()) };
-    let Some(dump) = debugger.dumps.as_ref().map(|dumps| dumps.current()) else { return Ok(()) };
-    let units = (0..dump.target.unit_count()).filter(|unit| all || dump.fault_of(*unit).is_some());
-    let threads: Vec<_> = units.map(|unit| dump.thread_of(unit)).collect();
-    let mut stdout = std::io::BufWriter::new(std::io::stdout());
-    let (mut write, never) =
-        (|line: &str| drop(writeln!(stdout, "{line}")), AtomicBool::new(false));
-    let mut console = Console::new(&mut write, &never);
-    for thread in threads {
+fn print(
+    arguments: &Arguments,
+    debugger: &mut Debugger,
+    console: &mut Console<'_>,
+) -> wavetrap_debugger::Result<()> {
+    // A queue's error may have no wave, and then there is nothing to focus on.
+    let dump = debugger.dumps.as_ref().map(Dumps::current).filter(|_| arguments.full_text);
+    let threads = dump.into_iter().flat_map(|dump| {
+        let is_wanted = |unit: &usize| arguments.all || dump.fault_of(*unit).is_some();
+        (0..dump.target.unit_count()).filter(is_wanted).map(|unit| dump.thread_of(unit))
+    });
+    for thread in threads.collect::<Vec<_>>() {
         debugger.dumps.iter_mut().for_each(|dumps| dumps.focus.thread = thread);
-        let printed = console
-            .line(&"-".repeat(56))
-            .and_then(|()| debugger.execute("info wave", &mut console))
-            .and_then(|()| console.line(""));
-        printed.map_err(|error| Failure(error.to_string()))?;
+        console.line(&"-".repeat(56))?;
+        debugger.execute("info wave", console)?;
+        console.line("")?;
+    }
+    console.lines(debugger.verdict.lines())?;
+    if arguments.all && debugger.dumps.is_some() {
+        console.line("")?;
+        debugger.execute("info threads", console)?;
     }
     Ok(())
 }

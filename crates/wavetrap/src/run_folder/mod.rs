@@ -21,6 +21,8 @@ pub use processes::{Processes, recorded_variables};
 
 pub const VERSION: u32 = 1;
 pub const MANIFEST: &str = "wavetrap-run.json";
+/// Some process has taken a request for a dump, so a dump is no sign of a failure.
+pub const DUMP_COMING: &str = "dump-coming";
 pub const PROCESSES: &str = "processes";
 pub const CRASHES: &str = "crashes";
 pub const ENDS: &str = "ends";
@@ -173,9 +175,9 @@ impl Folder {
     pub fn holds_failure(&self) -> bool {
         let is_of_rank =
             |path: &PathBuf| read_json::<Crash>(path).is_ok_and(|it| it.rank.is_some());
-        [Capture::DUMPS, Capture::SANITIZERS]
-            .iter()
-            .any(|it| !files_below(&self.path(it)).is_empty())
+        let has_files = |folder| !files_below(&self.path(folder)).is_empty();
+        has_files(Capture::SANITIZERS)
+            || (has_files(Capture::DUMPS) && !self.scratch(DUMP_COMING).exists())
             || listed(&self.path(CRASHES)).iter().any(is_of_rank)
     }
 }

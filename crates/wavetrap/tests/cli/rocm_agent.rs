@@ -170,7 +170,12 @@ fn sigquit_shows_every_wave_and_the_job_goes_on() {
     );
     assert_eq!(ran.calls.matches("own handler").count(), 2);
     assert_eq!(ran.calls.matches("resumed with 0").count(), 1);
-    assert_eq!(ran.report.matches("512  scale crash.hip:16").count(), 2, "{}", ran.report);
+    assert_eq!(
+        ran.report.matches("thread (0,0,0)  scale crash.hip:16").count(),
+        2,
+        "{}",
+        ran.report
+    );
     assert_eq!(gpu.files("gpusnap.").len(), 2);
 
     let ran = gpu.obey(&mut gpu.alone("", WITHOUT_WAVETRAP), "quit wait");
@@ -190,9 +195,9 @@ fn run_asks_the_agent_where_the_waves_of_a_hung_job_are() {
     gpu.load("gfx942-hang-stale");
     let mut command = wavetrap();
     gpu.prepare(command.args(["run", "--rocm-agent", "--hang-after", "1", "--"]));
-    let ran = gpu.obey(command.env("QUIET", "1"), "wait sleep 4");
-    assert_has(&ran.report, &["stood still", "512  scale crash.hip:16"]);
-    assert!(ran.succeeded && !ran.report.contains("failed"), "{}", ran.report);
+    let ran = gpu.obey(command.env("QUIET", "1"), "wait sleep 3");
+    assert_has(&ran.report, &["stood still", "crash.hip:16  rank 3, 512 threads"]);
+    assert!(ran.succeeded && !ran.report.contains("failure"), "{}", ran.report);
 }
 
 #[test]
@@ -211,7 +216,10 @@ fn amds_options_are_obeyed() {
     assert_eq!(causes(&explain([log]))[0]["source"]["line"], 5);
 
     assert!(!gpu.play(FAULT, "", "fault wait").report.contains("crash.hip:16"));
-    assert_has(&gpu.play(FAULT, "--all", "fault wait").report, &["448  scale crash.hip:16"]);
+    assert_has(
+        &gpu.play(FAULT, "--all", "fault wait").report,
+        &["448      block (0,0,0)", "scale crash.hip:16"],
+    );
     assert_eq!(
         gpu.play(FAULT, "-a --full-text", "fault wait").report.matches("\nwave_").count(),
         8
@@ -327,7 +335,7 @@ fn the_capture_script_compiles_its_kernels_and_compares_verdicts() {
         gpu.path("lib/runtime").display()
     );
     let program = gpu.0.write("program", program.as_bytes());
-    let copy = format!("sh -c 'install {} \"$5\"'", program.display());
+    let copy = format!("sh -c 'install {} \"$6\"'", program.display());
     let mut script = script("captured", &format!("{copy} sh"));
     gpu.prepare(script.args(["--only", "wild-store-a(gent|lone)|sigquit"]));
     let ours = Path::new(wavetrap().get_program()).parent().unwrap().display().to_string();

@@ -157,7 +157,7 @@ fn a_chosen_process_gets_a_prompt_in_a_tmux_pane() {
     offload.job.write("breaks", b"handle SIGUSR1 nostop\nbreak scale\n");
     let mut command = offload.command(Some(&["--ve-terminal=tmux"]), "fault");
     command.env("TMUX", server.trim()).env_remove("TMUX_PANE").env("WAVETRAP_VE_SCRIPT", "breaks");
-    let mut job = Running(command.stderr(Stdio::null()).spawn().unwrap());
+    let mut job = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     let shows = |text: &str| {
         let screen = tmux(&["capture-pane", "-p", "-t", "%1"]).output().unwrap().stdout;
         String::from_utf8_lossy(&screen).contains(text)
@@ -182,7 +182,7 @@ fn a_chosen_process_gets_an_xterm() {
     offload.job.write("breaks", script.as_bytes());
     let mut command = offload.command(Some(&["--ve-terminal=xterm"]), "fault");
     command.env("DISPLAY", format!(":{display}")).env("WAVETRAP_VE_SCRIPT", "breaks");
-    let mut job = Running(command.stderr(Stdio::null()).spawn().unwrap());
+    let mut job = Running(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     until("the job ends", || job.0.try_wait().unwrap().is_some());
     let seen = std::fs::read_to_string(offload.job.path().join("seen"));
     assert!(seen.is_ok_and(|it| it.starts_with("/dev/pts/")));

@@ -11,15 +11,13 @@ use wavetrap_vendor::Capture;
 
 use super::Arguments;
 use super::watch::wait_until;
-use crate::run_folder::{Folder, files_below};
+use crate::run_folder::{DUMP_COMING, Folder, files_below};
 
 /// How many dumps of a whole memory are kept, unless the user says.
 pub const MOST_WHOLE: u32 = 4;
 const MOST_SMALL: u32 = 256;
 /// Starts the name of a folder that holds the two halves of one dump.
 pub const OF_PROCESS: &str = "process.";
-/// Some process has taken a request for a dump.
-pub const COMING: &str = "dump-coming";
 /// A dump that has not grown for this long is taken to be whole, and one that has not begun, lost.
 const SETTLED: Duration = Duration::from_secs(5);
 const LONGEST_START: Duration = Duration::from_secs(20);
@@ -72,7 +70,7 @@ fn is_of_process(folder: &Path) -> bool {
 
 /// A process must not be signalled before its dump is complete.
 pub fn wait_for_triggered<T>(folder: &Folder, mut meanwhile: impl FnMut() -> T) {
-    if !folder.scratch(COMING).exists() {
+    if !folder.scratch(DUMP_COMING).exists() {
         return;
     }
     let mut last = (0, Instant::now());

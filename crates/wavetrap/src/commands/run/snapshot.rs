@@ -56,6 +56,7 @@ impl Watch<'_> {
             self.arguments.tools.rocm_agent && super::helper::trigger_dumps(&self.reach());
         let recording = self.record(SAMPLES);
         if has_agent {
+            self.folder.claim(DUMP_COMING);
             dumps::wait_for_drafts(self.folder);
         }
         // Before the file, so that whoever reports knows of any progress here.

@@ -166,7 +166,7 @@ impl<'a> Watch<'a> {
     pub(super) fn dump_devices(&mut self) -> bool {
         self.has_dumped = true;
         let is_coming = super::helper::trigger_dumps(&self.reach());
-        is_coming.then(|| self.folder.claim(super::dumps::COMING)).is_some()
+        is_coming.then(|| self.folder.claim(crate::run_folder::DUMP_COMING)).is_some()
     }
 
     pub(super) fn cap_dumps(&mut self) {
