@@ -1,6 +1,6 @@
 //! Our agent, loaded by a stand-in for the runtime that holds a constructed core in its memory.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -195,9 +195,14 @@ fn run_asks_the_agent_where_the_waves_of_a_hung_job_are() {
     gpu.load("gfx942-hang-stale");
     let mut command = wavetrap();
     gpu.prepare(command.args(["run", "--rocm-agent", "--hang-after", "1", "--"]));
-    let ran = gpu.obey(command.env("QUIET", "1"), "wait sleep 3");
-    assert_has(&ran.report, &["stood still", "crash.hip:16  rank 3, 512 threads"]);
-    assert!(ran.succeeded && !ran.report.contains("failure"), "{}", ran.report);
+    command.env("QUIET", "1").arg(gpu.path("lib/runtime")).stdin(Stdio::piped());
+    let mut job = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(job.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let report = lines.by_ref().take_while(|line| !line.contains("to see this again"));
+    assert_has(&report.collect::<String>(), &["stood still", "crash.hip:16  rank 3, 512 threads"]);
+    // Ends its input, and so the program. The snapshot must not make a failure of that.
+    assert!(job.wait().unwrap().success());
+    assert!(lines.all(|line| !line.contains("failure")));
 }
 
 #[test]

@@ -85,9 +85,20 @@ pub fn wait_for_triggered<T>(folder: &Folder, mut meanwhile: impl FnMut() -> T) 
     });
 }
 
-/// Our agent writes under a hidden name, and renames the file once it is whole.
-pub fn wait_for_drafts(folder: &Folder) {
-    let is_draft = |entry: fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
-    let entries = || fs::read_dir(folder.path(Capture::DUMPS)).into_iter().flatten().flatten();
-    wait_until(LONGEST_START, || !entries().any(is_draft));
+/// `ask` returns whether any agent took the request. Each writes under a hidden name, and renames
+/// the file once it is whole.
+pub fn ask_agents(folder: &Folder, ask: impl FnOnce() -> bool) {
+    let listing = || {
+        let entries = fs::read_dir(folder.path(Capture::DUMPS)).into_iter().flatten().flatten();
+        let written = |entry: &fs::DirEntry| entry.metadata().and_then(|it| it.modified()).ok();
+        entries.map(|entry| (entry.file_name(), written(&entry))).collect::<HashSet<_>>()
+    };
+    let before = listing();
+    if ask() {
+        folder.claim(DUMP_COMING);
+        wait_until(LONGEST_START, || {
+            let now = listing();
+            now != before && now.iter().all(|(name, _)| !name.as_encoded_bytes().starts_with(b"."))
+        });
+    }
 }

@@ -51,13 +51,11 @@ impl Watch<'_> {
     }
 
     fn contribute(&mut self) -> Recording {
-        // Unlike a driver's dump, the agent's does a process no harm.
-        let has_agent =
-            self.arguments.tools.rocm_agent && super::helper::trigger_dumps(&self.reach());
         let recording = self.record(SAMPLES);
-        if has_agent {
-            self.folder.claim(DUMP_COMING);
-            dumps::wait_for_drafts(self.folder);
+        // Unlike a driver's dump, the agent's does a process no harm. It comes after the stacks,
+        // in which the agent's thread would seem to be progress.
+        if self.arguments.tools.rocm_agent {
+            dumps::ask_agents(self.folder, || super::helper::trigger_dumps(&self.reach()));
         }
         // Before the file, so that whoever reports knows of any progress here.
         self.notice_stacks_before(&recording);

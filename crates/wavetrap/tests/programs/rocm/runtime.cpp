@@ -55,7 +55,6 @@ int main() {
     void *dbgapi = dlopen("librocm-dbgapi.so.0", RTLD_LAZY | RTLD_NOLOAD);
     for (std::string word; std::cin >> word;) {
         if (word == "quit") raise(SIGQUIT);
-        else if (word == "sleep") sleep((std::cin >> word, stoi(word)));
         else if (word == "unlink") unlink((std::cin >> word, word.c_str()));
         else if (is_loaded) ((void (*)(const char *))dlsym(dbgapi, "stand_in"))(word.c_str());
     }
