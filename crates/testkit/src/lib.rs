@@ -3,6 +3,8 @@
 mod browser;
 mod cluster;
 
+pub mod damage;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;

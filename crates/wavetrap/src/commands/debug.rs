@@ -149,7 +149,7 @@ fn finish(
     inputs: &[PathBuf],
 ) -> Result<ExitCode, Failure> {
     if let Some(error) =
-        prompt.unwritable.filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
+        prompt.unwritable.take().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
     {
         return Err(Failure(format!("cannot write the output: {error}")));
     }
@@ -161,7 +161,7 @@ fn finish(
     if let Some(path) = &arguments.html {
         output::save(path, &wavetrap_report::html(&report, style, &sources), inputs)?;
     }
-    if let Some(commands) = prompt.transcript {
+    if let Some(commands) = prompt.transcript.take() {
         let comparisons =
             wavetrap_report::json(&report, style, &sources).get("comparisons").cloned();
         let document = serde_json::json!({"schema": 1, "commands": commands, "comparisons": comparisons.unwrap_or(serde_json::json!([]))});

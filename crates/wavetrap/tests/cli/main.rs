@@ -3,6 +3,7 @@
 mod amd;
 mod ascend;
 mod corpus_logs;
+mod damage;
 mod debug;
 mod debug_live;
 mod debug_variables;

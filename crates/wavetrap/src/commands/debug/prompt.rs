@@ -24,12 +24,19 @@ pub struct Prompt {
     /// Why stdout takes no more.
     pub unwritable: Option<io::Error>,
     interrupted: Arc<AtomicBool>,
+    handler: signal_hook::SigId,
+}
+
+impl Drop for Prompt {
+    fn drop(&mut self) {
+        signal_hook::low_level::unregister(self.handler);
+    }
 }
 
 impl Prompt {
     pub fn new(debugger: Debugger, is_json: bool) -> Result<Self, Failure> {
         let interrupted = Arc::new(AtomicBool::new(false));
-        signal_hook::flag::register(signal_hook::consts::SIGINT, interrupted.clone())
+        let handler = signal_hook::flag::register(signal_hook::consts::SIGINT, interrupted.clone())
             .map_err(|error| Failure(format!("Ctrl-C cannot be caught: {error}")))?;
         Ok(Self {
             debugger,
@@ -37,6 +44,7 @@ impl Prompt {
             transcript: is_json.then(Vec::new),
             unwritable: None,
             interrupted,
+            handler,
         })
     }
 

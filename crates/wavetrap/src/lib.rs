@@ -43,10 +43,11 @@ enum Command {
 #[error("{0}")]
 pub struct Failure(pub String);
 
-fn main() -> ExitCode {
-    let is_debug = std::env::args_os().nth(1).is_some_and(|word| word == "debug");
-    let words = std::env::args_os()
-        .map(|word| if is_debug { commands::debug::respell(word) } else { word });
+/// `words` start with the program's name.
+pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
+    let is_debug = words.get(1).is_some_and(|word| word == "debug");
+    let words =
+        words.into_iter().map(|word| if is_debug { commands::debug::respell(word) } else { word });
     let matches = Cli::command().get_matches_from(words);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match cli.command {
