@@ -48,7 +48,7 @@ fn read(path: &Path) -> Result<(Vec<u8>, Map<String, Value>), String> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|it| it.take(LARGEST).read_to_end(&mut bytes)).map_err(unreadable)?;
     let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).trim_ascii();
-    // aclInit accepts an empty file.
+    // An empty file has no settings to lose.
     let settings = match serde_json::from_slice(if text.is_empty() { b"{}" } else { text }) {
         _ if bytes.len() as u64 == LARGEST => return Err("is too large for an acl.json".into()),
         Ok(Value::Object(settings)) => settings,

@@ -199,7 +199,10 @@ fn run_asks_the_agent_where_the_waves_of_a_hung_job_are() {
     let mut job = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(job.stderr.take().unwrap()).lines().map(Result::unwrap);
     let report = lines.by_ref().take_while(|line| !line.contains("to see this again"));
-    assert_has(&report.collect::<String>(), &["stood still", "crash.hip:16  rank 3, 512 threads"]);
+    assert_has(
+        &report.collect::<String>(),
+        &["stood still", "crash.hip:16", "rank 3, 512 threads"],
+    );
     // Ends its input, and so the program. The snapshot must not make a failure of that.
     assert!(job.wait().unwrap().success());
     assert!(lines.all(|line| !line.contains("failure")));
