@@ -1,6 +1,6 @@
 use wavetrap_binary::elf::PT_LOAD;
 use wavetrap_binary::{Elf, ReadAt};
-use wavetrap_model::{Access, Address, Event, Frame, Kind};
+use wavetrap_model::{Access, Address, Event, Frame, Kind, Target};
 use wavetrap_testkit::{damaged, tempdir};
 use wavetrap_vendor::InputFile;
 
