@@ -1,5 +1,6 @@
 //! What the launcher starts in the place of each rank: a station, whose gdb starts the program.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -12,6 +13,7 @@ use nix::sys::termios;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 use wavetrap_model::{ProcessId, shell_word};
+use wavetrap_vendor::engine::Engine;
 use wavetrap_vendor::mi::{console, quoted};
 
 use crate::agent::{address, is_own};
@@ -35,10 +37,13 @@ fn terminal() -> std::io::Result<(impl Read + Send + 'static, File, String)> {
     Ok((ours, theirs, path))
 }
 
-/// `word` is what the front end put on the command line. Where the front end does not name the
-/// program, `command` does. Returns the program's exit status.
-pub fn run(word: &str, command: &[String]) -> Result<u8, String> {
+/// `word` is what the front end put on the command line. The front end names a rank's program
+/// later. That of an offloaded process comes from `command` and its `engine`. Returns its exit status.
+pub fn run(word: &str, command: &[OsString], engine: Option<&dyn Engine>) -> Result<u8, String> {
     let Hold { socket, gdb, rank, is_offload } = protocol::from_word(word)?;
+    let offloaded = engine.filter(|_| is_offload).map(|engine| engine.offloaded(command));
+    let (hosts_rank, command) = offloaded.unwrap_or_default();
+    let command: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     let mut stream = None;
     wait_until(Duration::from_secs(40), || {
         stream = address(&socket).and_then(|it| UnixStream::connect_addr(&it)).ok().filter(is_own);
@@ -61,7 +66,7 @@ pub fn run(word: &str, command: &[String]) -> Result<u8, String> {
     let own = ProcessId::from_environment(|name| {
         variables.iter().find(|it| it.0 == name).map(|it| it.1.as_str())
     });
-    let rank = rank.or(own.rank);
+    let rank = rank.or(hosts_rank).or(own.rank);
     send(Event::Joined { rank, pid: None, host: wavetrap_collect::node_name(), is_offload });
 
     let (output, terminal, path) = terminal().map_err(failure)?;
@@ -89,7 +94,7 @@ pub fn run(word: &str, command: &[String]) -> Result<u8, String> {
     setup.extend(
         std::env::var("SHELL").map(|shell| console(&format!("set environment SHELL={shell}"))),
     );
-    if let [program, arguments @ ..] = command {
+    if let [program, arguments @ ..] = &command[..] {
         let arguments: Vec<String> = arguments.iter().map(|word| shell_word(word)).collect();
         setup.extend([
             format!("-file-exec-and-symbols {}", quoted(program)),

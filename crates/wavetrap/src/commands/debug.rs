@@ -126,9 +126,11 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<ExitCode
         return wavetrap_gdb::agent::run(word).map(|()| ExitCode::SUCCESS).map_err(Failure);
     }
     if let Some(word) = &arguments.hold {
-        let command: Vec<String> =
-            paths.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        return wavetrap_gdb::hold::run(word, &command).map(ExitCode::from).map_err(Failure);
+        let command: Vec<_> = paths.into_iter().map(PathBuf::into_os_string).collect();
+        let engine = VENDORS.iter().filter_map(|vendor| vendor.engine()).find(|it| it.offloads());
+        return wavetrap_gdb::hold::run(word, &command, engine)
+            .map(ExitCode::from)
+            .map_err(Failure);
     }
     let commands = commands(arguments, matches)?;
     let mut prompt =

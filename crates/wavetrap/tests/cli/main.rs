@@ -15,6 +15,7 @@ mod inputs;
 mod live;
 mod live_jobs;
 mod live_processes;
+mod manual;
 mod nec;
 mod nvidia;
 mod rocm_agent;

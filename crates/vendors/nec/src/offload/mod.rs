@@ -20,7 +20,7 @@ pub use terminal::{Terminal, enter_pane};
 pub const GDB_VARIABLE: &str = "WAVETRAP_VE_GDB";
 pub const SCRIPT_VARIABLE: &str = "WAVETRAP_VE_SCRIPT";
 const EVIDENCE_VARIABLE: &str = "WAVETRAP_VE_EVIDENCE";
-const GDBS: [&str; 2] = ["/opt/nec/ve/bin/ve-gdb", "/opt/nec/ve/bin/gdb"];
+pub(crate) const GDBS: [&str; 2] = ["/opt/nec/ve/bin/ve-gdb", "/opt/nec/ve/bin/gdb"];
 
 /// Which VE processes are debugged. What is `None` excludes none.
 #[derive(Clone, Debug, Default)]
@@ -162,18 +162,23 @@ fn is_awaited() -> bool {
     rows.any(|row| matches!(row[..], [_, id, _, _, _, _, "1", ..] if id == segment))
 }
 
-/// `wrapper` is the command that calls [`wrap`], and the user's own `aveorun` follows it.
-pub fn arm(wrapper: &[String], capture: &Capture, arming: &mut Arming) {
-    let node = Node::this();
+/// The variable that `wrapper` is to be put at the front of, or why it cannot be.
+pub(crate) fn wrapper_variable(node: &Node, wrapper: &[String]) -> Result<&'static str, String> {
     if let Some(word) = wrapper.iter().find(|word| word.contains(' ')) {
-        let problem = format!("libveo cannot start {word}; move it to a path without a space");
-        return arming.problems.push(problem);
+        return Err(format!("libveo cannot start {word}; move it to a path without a space"));
     }
     if node.variables.contains_key("VEO_DEBUG") {
-        let problem = "VEO_DEBUG starts a gdb of its own, so ours is left out; unset it";
-        return arming.problems.push(problem.to_owned());
+        return Err("VEO_DEBUG starts a gdb of its own, so ours is left out; unset it".to_owned());
     }
-    let name = if node.variable("URPC_VE_BIN").is_some() { "URPC_VE_BIN" } else { "VEORUN_BIN" };
+    Ok(if node.variable("URPC_VE_BIN").is_some() { "URPC_VE_BIN" } else { "VEORUN_BIN" })
+}
+
+/// `wrapper` is the command that calls [`wrap`], and the user's own `aveorun` follows it.
+pub fn arm(wrapper: &[String], capture: &Capture, arming: &mut Arming) {
+    let name = match wrapper_variable(&Node::this(), wrapper) {
+        Ok(name) => name,
+        Err(problem) => return arming.problems.push(problem),
+    };
     let reason = "the chosen VE processes run under gdb";
     arming.set(name, wrapper.join(" ") + " --", reason).merge = Merge::Before(' ');
     arming.set(EVIDENCE_VARIABLE, capture.path(Capture::SANITIZERS, ""), "where their faults go");
