@@ -6,6 +6,7 @@
 //! the agent on a socket. [`Jobs`] is the front end.
 
 pub mod agent;
+mod choice;
 mod device;
 pub mod hold;
 mod jobs;
@@ -14,7 +15,8 @@ mod protocol;
 mod start;
 mod station;
 
+pub use choice::Gdb;
 pub use device::{device_stacks, frames};
 pub use jobs::{Answer, Job, Jobs, News, Process, State, Stop};
 pub use launcher::Launcher;
-pub use start::{Gdb, Launch};
+pub use start::Launch;

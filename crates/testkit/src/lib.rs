@@ -47,6 +47,17 @@ pub fn run(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
+/// A folder with a test program's source, its `a.out` and its `core`.
+pub fn crashed(compiler: &str, options: &str, source: &str) -> Option<TempDir> {
+    let (compiler, gdb, folder) = (tool(compiler)?, tool("gdb")?, tempdir().unwrap());
+    let original = root().join("crates/wavetrap/tests/programs").join(source);
+    std::fs::copy(original, folder.path().join(source)).unwrap();
+    run(Command::new(compiler).current_dir(&folder).args(options.split(' ')).args(["-g", source]));
+    let commands = ["-nx", "-batch", "-ex", "run", "-ex", "gcore core", "./a.out"];
+    run(Command::new(gdb).current_dir(&folder).env_clear().args(commands));
+    Some(folder)
+}
+
 /// `count` seeded copies of a file: every fourth cut short, the others with a few bytes or words
 /// changed inside the `hot` ranges, which should be its tables.
 pub fn damaged<'a>(

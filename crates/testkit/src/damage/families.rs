@@ -1,10 +1,9 @@
 //! For each family of formats, the files to start from and the commands that read them.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use super::Case;
-use crate::{root, run, tempdir, tool};
+use crate::{crashed, root};
 
 pub const FAMILIES: [&str; 11] = [
     "logs",
@@ -123,22 +122,8 @@ fn together(at: &str, parts: &[&str], commands: &[&str]) -> Case {
 
 /// A program and its core. The program is removed, so that only the copy beside the core is found.
 fn host_core(compiler: &str, source: &str) -> Option<Case> {
-    let folder = tempdir().unwrap();
-    run(Command::new(tool(compiler)?)
-        .current_dir(&folder)
-        .args(["-g", if compiler == "gcc" { "-O2" } else { "-O0" }])
-        .arg(root().join("crates/wavetrap/tests/programs").join(source)));
-    let mut gdb = Command::new(tool("gdb")?);
-    run(gdb.current_dir(&folder).env_clear().args([
-        "-nx",
-        "-batch",
-        "-ex",
-        "run",
-        "-ex",
-        "gcore core",
-        "./a.out",
-    ]));
-    Some(case(files(folder.path(), &[""]), &[EXPLAIN, LOOK]))
+    let folder = crashed(compiler, if compiler == "gcc" { "-O2" } else { "-O0" }, source)?;
+    Some(case(files(folder.path(), &["a.out", "core"]), &[EXPLAIN, LOOK]))
 }
 
 pub fn cases(family: &str) -> Vec<Case> {

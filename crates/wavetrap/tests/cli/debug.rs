@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use wavetrap_testkit::{corpus, eventually, root, run, tempdir, tool};
+use wavetrap_testkit::{corpus, crashed, eventually, root, run, tempdir, tool};
 
-use crate::debug_variables::crashed;
 use crate::live::WAVETRAP;
 use crate::support::wavetrap;
 

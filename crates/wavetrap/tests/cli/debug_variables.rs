@@ -3,28 +3,9 @@
 use std::path::Path;
 use std::process::Command;
 
-use wavetrap_testkit::{TempDir, corpus, run, tempdir, tool};
+use wavetrap_testkit::{corpus, crashed, tool};
 
 use crate::debug::{batch, said};
-use crate::live::program;
-
-/// A folder with `a.out` and its `core`.
-pub fn crashed(compiler: &str, options: &str, source: &str) -> Option<TempDir> {
-    let (compiler, gdb, folder) = (tool(compiler)?, tool("gdb")?, tempdir().unwrap());
-    std::fs::copy(program(source), folder.path().join(source)).unwrap();
-    run(Command::new(compiler).current_dir(&folder).args(options.split(' ')).args(["-g", source]));
-    let mut gdb = Command::new(gdb);
-    run(gdb.current_dir(&folder).env_clear().args([
-        "-nx",
-        "-batch",
-        "-ex",
-        "run",
-        "-ex",
-        "gcore core",
-        "./a.out",
-    ]));
-    Some(folder)
-}
 
 fn gdb(program: &str, start: &[&str], folder: &Path, commands: &[String]) -> Option<String> {
     let mut gdb = Command::new(tool(program)?);
@@ -129,8 +110,16 @@ fn every_variable_of_a_c_program_is_gdbs() {
             // Of an array whose length is lost, gdb shows the address alone.
             let is_open = ours.2.last().is_some_and(|word| word == "unknown>");
             let gdb_fails = theirs.2[0] == "<error";
+            // Clang names registers that a callee may have overwritten, and gdb reads them as they are.
+            let is_cautious = (compiler, options) == ("clang-19", "-O2")
+                && !["#0", "#1"].contains(&&*ours.0)
+                && ours
+                    .2
+                    .iter()
+                    .zip(&theirs.2)
+                    .all(|(ours, theirs)| ours == theirs || ours == "lost");
             assert!(
-                ours == theirs || is_open || gdb_fails,
+                ours == theirs || is_open || gdb_fails || is_cautious,
                 "{compiler} {options}: {ours:?}, but gdb has {theirs:?}"
             );
         }

@@ -30,13 +30,14 @@ fn blocks<'a>(page: &'a str, kind: &str) -> Vec<&'a str> {
 }
 
 fn furnish(cluster: &Cluster) {
+    let crash = wavetrap_testkit::crashed("gcc", "-O0", "variables.c").unwrap();
     let script = r#"set -e; root=$0; vendors=$root/crates/vendors; logs=$root/crates/wavetrap/tests
         mkdir -p bin examples job/ hung ascend/log/debug/plog extra-info/data-dump dumps out/simfab_traces
         ln -s "$1" bin/wavetrap
         cp -r "$root/examples/failed-job" examples; cp examples/failed-job/[ds]*.* .
         zstd -qd examples/failed-job/*.zst -o core_1790_node12_4242.nvcudmp
-        zstd -qd "$vendors"/amd/fixtures/*split.gpucore.zst -o gpucore.4242
-        zstd -qd "$vendors"/amd/fixtures/*split.hostcore.zst -o core.4242
+        zstd -qd "$vendors"/amd/fixtures/gfx942-fault.core.zst -o gpucore.4242
+        cp "$2/core" core.4242
         zstd -qd "$vendors/nec/tests/fixtures/core.4200.ve.zst" -o core.4200.ve
         nvcc -arch=sm_90 -cubin -lineinfo -o faults.cubin "$vendors/nvidia/tests/kernels/faults.cu"
         for log in job.out job.log job/log dumps/log ascend/log/debug/plog/log; do cp slurm-9041.out $log; done
@@ -47,7 +48,8 @@ fn furnish(cluster: &Cluster) {
         .current_dir(cluster.path())
         .args(["-c", script])
         .arg(root())
-        .arg(WAVETRAP));
+        .arg(WAVETRAP)
+        .arg(crash.path()));
 }
 
 fn in_shell(cluster: &Cluster, script: &str) -> String {

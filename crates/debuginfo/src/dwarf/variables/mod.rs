@@ -3,6 +3,7 @@
 //! gimli's evaluator stops at CUDA's register numbers and at AMD's operations, so this has its own.
 //! What differs between architectures is asked of a [`Machine`].
 
+mod arithmetic;
 mod entry_values;
 mod globals;
 mod location;
