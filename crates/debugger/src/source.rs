@@ -12,6 +12,9 @@ pub trait Sources {
     /// A file's lines as they are, if it may be read.
     fn lines(&self, file: &str) -> Option<Rc<[String]>>;
 
+    /// Where [`Self::lines`] finds it.
+    fn path(&self, file: &str) -> Option<std::path::PathBuf>;
+
     /// How to get at a file that [`Self::lines`] does not give.
     fn remedy(&self, file: &str) -> String;
 }

@@ -32,6 +32,7 @@ enum Command {
     Symbolize(commands::symbolize::Arguments),
     Doctor(commands::doctor::Arguments),
     Wse(commands::wse::Arguments),
+    Dap(commands::dap::Arguments),
     Library(commands::library::Arguments),
     Veorun(commands::veorun::Arguments),
     #[command(hide = true)]
@@ -55,6 +56,7 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
             &arguments,
             matches.subcommand_matches("debug").unwrap_or(&matches),
         ),
+        Command::Dap(arguments) => commands::dap::run(&arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::AgentReport(arguments) => commands::agent_report::run(&arguments),
         Command::Library(arguments) => commands::library::run(&arguments),

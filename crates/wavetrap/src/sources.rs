@@ -19,8 +19,8 @@ const LARGEST_SOURCE: u64 = 32 << 20;
 
 #[derive(Clone, Debug)]
 pub struct SourceMap {
-    old: PathBuf,
-    new: PathBuf,
+    pub old: PathBuf,
+    pub new: PathBuf,
 }
 
 impl FromStr for SourceMap {
@@ -144,6 +144,10 @@ impl Surroundings for Sources {
 impl wavetrap_debugger::Sources for Sources {
     fn lines(&self, file: &str) -> Option<Rc<[String]>> {
         self.lines(file)
+    }
+
+    fn path(&self, file: &str) -> Option<PathBuf> {
+        self.find(Path::new(file))
     }
 
     fn remedy(&self, file: &str) -> String {

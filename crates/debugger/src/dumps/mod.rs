@@ -22,6 +22,7 @@ use wavetrap_vendor::{Command, Inspect};
 
 use crate::{Console, Debugger, Result, options};
 pub use census::{Census, Class};
+pub use info::thread_rows;
 pub use view::View;
 
 pub struct Dump {

@@ -50,6 +50,10 @@ fn inserted(answer: &Answer) -> Option<(String, String)> {
 }
 
 impl Live {
+    pub fn has_breakpoint(&self, number: u32) -> bool {
+        self.breakpoints.iter().any(|breakpoint| breakpoint.number == number)
+    }
+
     pub fn breakpoint_number(&self, process: usize, own: &str) -> Option<u32> {
         let has = |it: &&Breakpoint| {
             it.inserted.iter().any(|(known, number)| *known == process && number == own)

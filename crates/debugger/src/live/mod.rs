@@ -19,6 +19,7 @@ use wavetrap_model::{Comparison, Frame};
 use wavetrap_vendor::Vendor;
 
 use crate::{Console, Result, Sources};
+pub use replies::classes;
 pub use sets::Set;
 pub(crate) use sets::{define, view};
 

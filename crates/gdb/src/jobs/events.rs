@@ -121,6 +121,7 @@ impl Jobs {
             motion,
             station,
             link,
+            stops: 0,
             wants_pause: false,
             has_station: true,
             console,
@@ -176,6 +177,7 @@ impl Jobs {
             }
             (reason, _) => {
                 let is_pause = is_pause || reason.is_none() && process.motion.is_empty();
+                process.stops += 1;
                 (process.state, process.wants_pause) =
                     (State::Stopped(Stop { record, is_pause }), false);
                 self.news.push_back(News::Changed(index));

@@ -52,6 +52,8 @@ pub struct Process {
     pub state: State,
     /// The command that last set it running.
     pub motion: String,
+    /// How often it has stopped, which tells one stop from the next at the same place.
+    pub stops: u64,
     station: u64,
     /// The job whose agents reach it.
     link: usize,

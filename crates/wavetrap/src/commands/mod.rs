@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub mod agent_report;
+pub mod dap;
 pub mod debug;
 pub mod doctor;
 pub mod explain;

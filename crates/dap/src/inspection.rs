@@ -1,0 +1,174 @@
+//! The requests that only look: stacks, variables, memory and code.
+
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use serde_json::{Value, json};
+use wavetrap_debugger::Result;
+use wavetrap_model::{Frame, base_name};
+
+use crate::session::Session;
+use crate::subject::{At, Code, Page, Pointer, Variable};
+use crate::wire::{Editor, Request};
+
+const MOST_BYTES: u64 = 1 << 20;
+const MOST_INSTRUCTIONS: u32 = 1 << 14;
+
+/// The protocol calls the value `result` in one place.
+fn variable(variable: Variable, value_field: &str) -> Value {
+    json!({
+        "name": variable.name,
+        value_field: variable.value,
+        "type": variable.type_name,
+        "variablesReference": variable.children,
+        "indexedVariables": variable.length.map(|length| length.min(i32::MAX as u64)),
+        "memoryReference": variable.memory.map(Pointer::reference),
+    })
+}
+
+fn pointer(request: &Request) -> Result<Pointer> {
+    let reference: &str = request.get("memoryReference")?;
+    let base = Pointer::parse(reference).ok_or(format!("`{reference}` is not an address"))?;
+    Ok(Pointer { address: base.address.wrapping_add_signed(request.get_or("offset", 0)?), ..base })
+}
+
+impl Session {
+    pub fn inspect(&mut self, request: &Request, editor: &Editor) -> Result<Value> {
+        let frame = request.arguments["frameId"].as_u64();
+        let at = frame.map(|frame| self.frames.get(frame as usize).copied()).transpose()?;
+        let (subject, debugger) = self.subject();
+        Ok(match &*request.command {
+            "threads" => {
+                let threads = subject.threads().into_iter();
+                let threads = threads.map(|(id, name)| json!({"id": id, "name": name}));
+                json!({"threads": threads.collect::<Vec<_>>()})
+            }
+            "stackTrace" => self.stack_trace(request, editor)?,
+            "exceptionInfo" => {
+                let (name, story) = subject.exception(debugger, request.get("threadId")?)?;
+                json!({"exceptionId": name, "description": story, "breakMode": "unhandled"})
+            }
+            "scopes" => {
+                let scopes = subject.scopes(debugger, at.ok_or("`scopes` needs a `frameId`")?)?;
+                let scopes = scopes.into_iter().map(|scope| {
+                    json!({
+                        "name": scope.name,
+                        "presentationHint": scope.hint,
+                        "variablesReference": scope.children,
+                        "expensive": scope.hint == "registers",
+                    })
+                });
+                json!({"scopes": scopes.collect::<Vec<_>>()})
+            }
+            // Only arrays are paged, and they have no named parts.
+            "variables" if request.arguments["filter"] == "named" => json!({"variables": []}),
+            "variables" => {
+                let page =
+                    Page { start: request.get_or("start", 0)?, count: request.get_or("count", 0)? };
+                let rows = subject.variables(debugger, request.get("variablesReference")?, page)?;
+                let rows = rows.into_iter().map(|row| variable(row, "value"));
+                json!({"variables": rows.collect::<Vec<_>>()})
+            }
+            "evaluate" => {
+                variable(subject.evaluate(debugger, at, request.get("expression")?)?, "result")
+            }
+            "readMemory" => self.read_memory(request)?,
+            "disassemble" => self.disassemble(request, editor)?,
+            command => return Err(format!("`{command}` is not supported").into()),
+        })
+    }
+
+    /// `None` for a file that is not on this machine.
+    fn source(&mut self, frame: &Frame) -> Option<Value> {
+        let file = frame.file.as_deref().filter(|_| frame.line.is_some())?;
+        // We read only in the folders that the user named, but the editor may show any file.
+        let in_place = Some(Path::new(file)).filter(|path| path.is_absolute() && path.is_file());
+        let path = self.debugger.sources.path(file).or(in_place.map(PathBuf::from))?;
+        let source = json!({"name": base_name(file), "path": path.to_str()?});
+        self.recorded_names.insert(path, file.to_owned());
+        Some(source)
+    }
+
+    fn stack_trace(&mut self, request: &Request, editor: &Editor) -> Result<Value> {
+        let thread = request.get("threadId")?;
+        let (subject, debugger) = self.subject();
+        let (frames, owner) = subject.stack(debugger, thread)?;
+        let levels = Some(request.get_or("levels", 0)?).filter(|levels| *levels > 0);
+        let wanted = frames.iter().enumerate().skip(request.get_or("startFrame", 0)?);
+        let rows = wanted.take(levels.unwrap_or(usize::MAX)).map(|(index, frame)| {
+            let source = self.source(frame);
+            let mut name = match (&source, &frame.function) {
+                (Some(_), Some(function)) => function.clone(),
+                _ => frame.to_string(),
+            };
+            name.extend(frame.inlined.then_some(" [inlined]"));
+            name.extend(frame.inferred.then_some(" [inferred]"));
+            let column = frame.column.unwrap_or(1).max(1) - 1 + editor.first_column;
+            let place = source.as_ref().and(frame.line).map(|line| (editor.line(line), column));
+            let pc = frame.pc.map(|address| Pointer { address, owner: Some(owner) });
+            json!({
+                "id": self.frames.add(At { thread, frame: index }),
+                "name": name,
+                "presentationHint": if source.is_some() { "normal" } else { "subtle" },
+                "source": source,
+                "line": place.unwrap_or_default().0,
+                "column": place.unwrap_or_default().1,
+                "instructionPointerReference": pc.map(Pointer::reference),
+            })
+        });
+        Ok(json!({"stackFrames": rows.collect::<Vec<_>>(), "totalFrames": frames.len()}))
+    }
+
+    fn read_memory(&mut self, request: &Request) -> Result<Value> {
+        const PAGE: u64 = 4096;
+        let start = pointer(request)?;
+        let size = request.get::<u64>("count")?.min(MOST_BYTES).min(u64::MAX - start.address);
+        let (subject, debugger) = self.subject();
+        // With no bytes it fails only if there is nobody to ask.
+        let mut bytes = subject.read(debugger, start, 0)?;
+        // The longest start that can be read, by halving.
+        let (mut attempt, mut too_many) = (size, size + 1);
+        while attempt > bytes.len() as u64 {
+            match subject.read(debugger, start, attempt) {
+                Ok(read) if read.len() as u64 == attempt => bytes = read,
+                _ => too_many = attempt,
+            }
+            attempt = u64::midpoint(bytes.len() as u64, too_many);
+        }
+        let (read, end) = (bytes.len() as u64, start.address + bytes.len() as u64);
+        Ok(json!({
+            "address": format!("{:#x}", start.address),
+            "data": base64::prelude::BASE64_STANDARD.encode(bytes),
+            "unreadableBytes": (size - read).min(PAGE - end % PAGE),
+        }))
+    }
+
+    /// The protocol wants exactly as many as were asked for, so blanks stand outside the function.
+    fn disassemble(&mut self, request: &Request, editor: &Editor) -> Result<Value> {
+        let middle = pointer(request)?;
+        let start = i64::from(request.get_or::<i32>("instructionOffset", 0)?);
+        let count = request.get::<u32>("instructionCount")?.min(MOST_INSTRUCTIONS);
+        let window = start..start + i64::from(count);
+        let (subject, debugger) = self.subject();
+        let Code { first, instructions } = subject.code(debugger, middle, window.clone())?;
+        let last = instructions.len().checked_sub(1).ok_or("there is no code at that address")?;
+        let rows = window.map(|position| {
+            let nearest = (position - first).clamp(0, last as i64);
+            let (instruction, beyond) = (&instructions[nearest as usize], position - first - nearest);
+            let address = format!("{:#x}", instruction.address.saturating_add_signed(beyond));
+            if beyond != 0 {
+                return json!({"address": address, "instruction": "", "presentationHint": "invalid"});
+            }
+            let source = self.source(&instruction.place);
+            json!({
+                "address": address,
+                "instruction": instruction.text,
+                "instructionBytes": instruction.bytes,
+                "symbol": instruction.place.function,
+                "line": source.as_ref().and(instruction.place.line).map(|line| editor.line(line)),
+                "location": source,
+            })
+        });
+        Ok(json!({"instructions": rows.collect::<Vec<_>>()}))
+    }
+}
