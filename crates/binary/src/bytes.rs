@@ -43,6 +43,7 @@ impl Bytes {
 
     #[allow(unsafe_code)]
     pub fn map_file(file: &File) -> io::Result<Self> {
+        crate::shrinking::watch();
         // SAFETY: dumps can be larger than memory, so they must be mapped. The mapping is
         // read-only, and every value read from it is checked as untrusted anyway.
         let map = unsafe { Mmap::map(file)? };

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 
 use crate::Bytes;
+use crate::limits::{Unpacked, is_past_limit, is_zeros};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -22,15 +23,30 @@ impl Compression {
 
     pub fn decode<'a>(self, compressed: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
         Ok(match self {
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(compressed)),
-            Self::Zstd => {
-                let mut decoder = zstd::Decoder::with_buffer(compressed)?;
+            Self::Gzip => Box::new(Unpacked::new(compressed, |packed| {
+                Ok(flate2::bufread::MultiGzDecoder::new(packed))
+            })?),
+            Self::Zstd => Box::new(Unpacked::new(compressed, |packed| {
+                let mut decoder = zstd::Decoder::with_buffer(packed)?;
                 // Large dumps are compressed with `--long`, which the default limit refuses.
                 decoder.window_log_max(31)?;
-                Box::new(decoder)
-            }
+                Ok(decoder)
+            })?),
         })
     }
+}
+
+/// Up to `size` bytes of a part of a file that takes `packed` bytes there, as [`spool`] gives them.
+///
+/// The file says what `size` is, so only a likely one is given memory.
+pub fn unpack(decoder: impl Read, packed: usize, size: u64) -> (Bytes, Option<io::Error>) {
+    let mut stream = decoder.take(size);
+    if size > (packed as u64 * 32).max(64 << 20) {
+        return spool(stream).unwrap_or_else(|error| (Bytes::default(), Some(error)));
+    }
+    let mut plain = Vec::with_capacity(size.min(packed as u64 * 16) as usize);
+    let damage = stream.read_to_end(&mut plain).err();
+    (plain.into(), damage)
 }
 
 /// Copies a stream into an unnamed sparse file, and maps that.
@@ -50,7 +66,7 @@ pub fn spool(mut stream: impl Read) -> io::Result<(Bytes, Option<io::Error>)> {
         block.clear();
         let outcome = stream.by_ref().take(BLOCK).read_to_end(&mut block);
         size += block.len() as u64;
-        if block.iter().fold(0, |any, byte| any | byte) == 0 {
+        if is_zeros(&block) {
             file.seek(SeekFrom::Start(size))?;
         } else {
             file.write_all(&block).map_err(no_room)?;
@@ -58,6 +74,7 @@ pub fn spool(mut stream: impl Read) -> io::Result<(Bytes, Option<io::Error>)> {
         match outcome {
             Ok(0) => break None,
             Ok(_) => {}
+            Err(error) if is_past_limit(&error) => return Err(error),
             Err(error) => break Some(error),
         }
     };

@@ -4,11 +4,14 @@ mod bytes;
 mod compression;
 mod cursor;
 pub mod elf;
+mod limits;
+mod shrinking;
 
 pub use bytes::Bytes;
-pub use compression::{Compression, spool};
+pub use compression::{Compression, spool, unpack};
 pub use cursor::{Cursor, ReadAt};
 pub use elf::Elf;
+pub use limits::{is_past_limit, is_zeros, past_limit, read_whole};
 
 /// Why bytes could not be understood. The caller adds the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -142,13 +142,9 @@ impl Sections {
             Some(2) => Compression::Zstd.decode(packed).ok(),
             _ => None,
         };
-        let size = size.unwrap_or(0);
-        let mut plain = Vec::with_capacity(size.min(packed.len() as u64 * 16) as usize);
-        if let Some(decoder) = decoder {
-            // What comes before any damage is still of use.
-            decoder.take(size).read_to_end(&mut plain).ok();
-        }
-        plain.into()
+        // What comes before any damage is still of use.
+        let plain = |decoder| wavetrap_binary::unpack(decoder, packed.len(), size.unwrap_or(0)).0;
+        decoder.map(plain).unwrap_or_default()
     }
 
     fn relocated(&self, section: &Section, bytes: Bytes) -> Bytes {

@@ -9,6 +9,7 @@ mod grammar;
 mod launchers;
 mod prefix;
 pub mod sanitizers;
+mod saved;
 mod scan;
 mod text;
 mod time;
@@ -22,8 +23,9 @@ pub use file_name::speaker as speaker_of_file;
 pub use grammar::{Grammar, Line, Records, Rule, Rules, Speaker};
 #[doc(hidden)]
 pub use regex;
+pub use saved::{decoded, lines, unwrapped};
 pub use scan::{LogReader, NewGrammars};
-pub use text::{is_container_log, is_text};
+pub use text::{as_utf8, is_container_log, is_text};
 
 /// A regular expression that is compiled when it is first used.
 #[macro_export]

@@ -28,6 +28,20 @@ pub fn starts_a_line(line: &str) -> bool {
     line.len() - text.len() > 6 || (origin.speaker.task.is_some() && text.len() > 20)
 }
 
+/// A line without Markdown's quoting and a CI service's stamp, which say nothing of its writer.
+pub fn unquoted(mut line: &str) -> &str {
+    let origin = &mut Origin::default();
+    while let Some(rest) = quotation(line)
+        .or_else(|| iso_time(line, origin))
+        .or_else(|| bracketed_time(line.starts_with('[').then_some(line)?, origin))
+        .or_else(|| clock_time(line))
+        .or_else(|| workflow_step(line))
+    {
+        line = rest;
+    }
+    line
+}
+
 fn split_parts(line: &str, outer: &Origin, visit: &mut impl FnMut(&str, &Origin)) {
     let mut origin = outer.clone();
     let mut rest = line;
@@ -65,6 +79,7 @@ fn inner_tag(text: &str) -> Option<usize> {
 
 fn strip<'a>(line: &'a str, origin: &mut Origin) -> &'a str {
     let mut text = line.trim_start_matches(['\0', '\u{feff}']);
+    text = workflow_step(text).unwrap_or(text);
     while let Some(rest) = strip_one(text, origin) {
         text = rest;
     }
@@ -79,14 +94,16 @@ fn strip_one<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
             .or_else(|| hydra_label(text, origin))
             .or_else(|| pytorch_stamp(text, origin))
             .or_else(|| host_and_pid(text, origin))
-            .or_else(|| bracketed_time(text, origin)),
+            .or_else(|| bracketed_time(text, origin))
+            .or_else(|| clock_time(text)),
         b'0'..=b'9' => task_label(text, origin)
             .or_else(|| iso_time(text, origin))
+            .or_else(|| clock_time(text))
             .or_else(|| parallel_shell(text, origin)),
         b' ' => task_label(text, origin).or_else(|| gutter(text)),
         b'|' => gutter(text),
         b'(' => actor(text, origin),
-        b'>' => text.strip_prefix("> ").or(text.strip_prefix('>').filter(|rest| rest.is_empty())),
+        b'>' => quotation(text),
         b'A'..=b'Z' => level_and_time(text, origin).or_else(|| named_time(text, origin)),
         b'a'..=b'z' => parallel_shell(text, origin),
         _ => None,
@@ -224,8 +241,39 @@ fn iso_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     origin.time = Some(time::seconds(stamp.get(5..7)?, stamp.get(8..10)?, stamp.get(11..)?)?);
     let streams = ["stdout F", "stderr F", "stdout P", "stderr P"];
     let container = streams.iter().find_map(|stream| after_space(rest.strip_prefix(stream)?));
+    // GitLab numbers its streams: `01O `, `01E+`.
+    let container = container.or_else(|| match rest.as_bytes() {
+        [b'0', b'0'..=b'9', b'O' | b'E', b' ' | b'+', ..] | [b'0', b'0'..=b'9', b'O' | b'E'] => {
+            Some(rest.get(4..).unwrap_or(""))
+        }
+        _ => None,
+    });
     let is_journal = !stamp.ends_with('Z');
     Some(container.or_else(|| journal_unit(rest, origin).filter(|_| is_journal)).unwrap_or(rest))
+}
+
+/// `> ` and `>> ` from Markdown and mail.
+fn quotation(text: &str) -> Option<&str> {
+    let rest = text.strip_prefix('>')?;
+    after_space(rest.strip_prefix('>').unwrap_or(rest))
+}
+
+/// Jenkins's `03:04:05  `, and `[03:04:05] ` from other CI services. They have no date.
+fn clock_time(text: &str) -> Option<&str> {
+    let (inner, end) = text.strip_prefix('[').map_or((text, "  "), |inner| (inner, "] "));
+    let (clock, rest) = inner.split_at_checked(8)?;
+    let is_clock =
+        |(at, byte): (usize, u8)| if at % 3 == 2 { byte == b':' } else { byte.is_ascii_digit() };
+    clock.bytes().enumerate().all(is_clock).then_some(())?;
+    rest.strip_prefix(end).or((rest == end.trim_end()).then_some(""))
+}
+
+/// `gh run view --log` puts the job and the step, each with a tab, before the time.
+fn workflow_step(text: &str) -> Option<&str> {
+    let mut tabs = memchr::memchr_iter(b'\t', &text.as_bytes()[..text.len().min(400)]);
+    let rest = text[tabs.nth(1)? + 1..].trim_start_matches('\u{feff}');
+    let is_one_line = !text[..text.len() - rest.len()].contains('\n');
+    iso_time(rest, &mut Origin::default()).filter(|_| is_one_line).map(|_| rest)
 }
 
 /// The journal's `May 15 08:57:29 `, and the stamp of `mpirun --timestamp-output`.

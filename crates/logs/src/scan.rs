@@ -14,6 +14,11 @@ use crate::{Grammar, Line, Speaker, file_name, prefix, text};
 pub const BLOCK: usize = 256 << 10;
 /// Every line this near the start is parsed, to learn who is in the job.
 const CENSUS: u64 = 2 << 20;
+/// After so much that is no text, the file is data that only starts like a log.
+const MOST_BINARY: usize = 256 << 20;
+
+/// Docker splits a longer line.
+const SPLIT_AT: usize = 16 << 10;
 
 pub type NewGrammars = Box<dyn Fn() -> Vec<Box<dyn Grammar>>>;
 
@@ -64,7 +69,8 @@ pub fn line_end(head: &[u8]) -> u8 {
 enum Layout {
     Plain,
     Wrapped(Unwrapper),
-    Container,
+    /// With the start of a line that the runtime has split over several records.
+    Container(String),
 }
 
 struct Scan<'a> {
@@ -85,7 +91,7 @@ struct Scan<'a> {
 
 impl Scan<'_> {
     fn stream(&mut self, log: &mut dyn Read) -> io::Result<()> {
-        let mut block = Vec::with_capacity(BLOCK);
+        let (mut block, mut binary) = (Vec::with_capacity(BLOCK), 0);
         loop {
             let room = BLOCK - block.len();
             let outcome = log.take(room as u64).read_to_end(&mut block);
@@ -93,6 +99,14 @@ impl Scan<'_> {
             // A progress bar makes one endless line, which is best cut where it is redrawn.
             let end = memrchr(b'\n', &block).or_else(|| memrchr(b'\r', &block));
             let whole = end.filter(|_| !is_last).map_or(block.len(), |end| end + 1);
+            binary = if text::is_text(&block[..whole.min(512)]) { 0 } else { binary + whole };
+            if binary > MOST_BINARY {
+                let text = format!(
+                    "it goes on with over {} MiB that are no text; cut those out to have the rest read",
+                    MOST_BINARY >> 20
+                );
+                return Err(io::Error::new(io::ErrorKind::FileTooLarge, text));
+            }
             let length = text::strip_escapes(&mut block[..whole]);
             if self.bytes_read == 0 {
                 self.detect_layout(&block[..length]);
@@ -109,7 +123,7 @@ impl Scan<'_> {
     fn detect_layout(&mut self, head: &[u8]) {
         self.line_end = line_end(head);
         if text::is_container_log(head) {
-            self.layout = Layout::Container;
+            self.layout = Layout::Container(String::new());
         } else if let Some(unwrapper) = Unwrapper::detect(&text::decode(head)) {
             self.layout = Layout::Wrapped(unwrapper);
         }
@@ -150,15 +164,23 @@ impl Scan<'_> {
                     self.line(&whole, number);
                 }
             }
-            Layout::Container => {
-                let mut inner =
-                    text::container_text(line.as_bytes()).unwrap_or_default().into_bytes();
-                let length = text::strip_escapes(&mut inner);
-                text::decode(&inner[..length])
-                    .lines()
-                    .for_each(|line| self.line(line, self.number));
+            Layout::Container(begun) => {
+                let inner = text::container_text(line.as_bytes());
+                let is_split =
+                    inner.as_ref().is_some_and(|it| it.len() >= SPLIT_AT && !it.ends_with('\n'));
+                begun.push_str(inner.as_deref().unwrap_or(line));
+                if !is_split || begun.len() >= BLOCK {
+                    self.contained_lines();
+                }
             }
         }
+    }
+
+    fn contained_lines(&mut self) {
+        let Layout::Container(begun) = &mut self.layout else { return };
+        let mut inner = std::mem::take(begun).into_bytes();
+        let length = text::strip_escapes(&mut inner);
+        text::decode(&inner[..length]).lines().for_each(|line| self.line(line, self.number));
     }
 
     fn line(&mut self, line: &str, number: u64) {
@@ -190,6 +212,7 @@ impl Scan<'_> {
     }
 
     fn finish(&mut self) {
+        self.contained_lines();
         if let Layout::Wrapped(unwrapper) = &mut self.layout
             && let Some((line, number)) = unwrapper.finish()
         {

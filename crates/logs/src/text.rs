@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use memchr::memchr;
+use memchr::{memchr, memmem};
 
 const ESCAPE: u8 = 0x1b;
 
@@ -17,12 +17,21 @@ pub fn is_text(head: &[u8]) -> bool {
     let controls = head.iter().filter(|byte| matches!(byte, 1..=6 | 0x0e..=0x1a | 0x1c..=0x1f));
     let written = head.iter().filter(|byte| **byte != 0).count();
     let is_archive = head.get(257..262) == Some(b"ustar");
-    written > 0 && (controls.count() + nul_runs) * 100 <= written && !is_archive
+    // A safetensors checkpoint: a length of eight bytes, then megabytes of JSON.
+    let is_checkpoint = head.get(4..10) == Some(b"\0\0\0\0{\"") && head[..4] != [0; 4];
+    written > 0 && (controls.count() + nul_runs) * 100 <= written && !is_archive && !is_checkpoint
 }
 
-/// Whether each line is a JSON record of Docker's log driver.
+/// Whether each line is a JSON record of Docker's log driver, or of a collector that reorders
+/// its fields. The first line may have been cut by `tail -c`.
 pub fn is_container_log(head: &[u8]) -> bool {
-    head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).starts_with(br#"{"log":"#)
+    let head = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head);
+    let lines = head[..head.len().min(1 << 16)].split(|byte| *byte == b'\n').take(2);
+    let mut records = lines.filter(|line| line.starts_with(b"{\""));
+    head.starts_with(br#"{"log":"#)
+        || records.any(|line| {
+            memmem::find(line, br#""stream":"#).is_some() && container_text(line).is_some()
+        })
 }
 
 /// The text inside one such record.

@@ -3,6 +3,7 @@
 mod accepted;
 mod commands;
 mod evidence;
+mod input;
 mod output;
 mod page;
 mod run_folder;
@@ -44,6 +45,11 @@ enum Command {
 #[error("{0}")]
 pub struct Failure(pub String);
 
+/// Every command and option, for the tests that keep them from changing.
+pub fn command_line() -> clap::Command {
+    Cli::command()
+}
+
 /// `words` start with the program's name.
 pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
     let is_debug = words.get(1).is_some_and(|word| word == "debug");
@@ -51,6 +57,10 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
         words.into_iter().map(|word| if is_debug { commands::debug::respell(word) } else { word });
     let matches = Cli::command().get_matches_from(words);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if !matches!(cli.command, Command::Run(_) | Command::RunHelper(_) | Command::Veorun(_)) {
+        // A write past `ulimit -f` then fails, as one to a full disk does.
+        signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default()).ok();
+    }
     let outcome = match cli.command {
         Command::Debug(arguments) => commands::debug::run(
             &arguments,
@@ -69,9 +79,7 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
         Command::Wse(arguments) => commands::wse::run(&arguments),
     };
     outcome.unwrap_or_else(|Failure(message)| {
-        for line in message.lines() {
-            eprintln!("wavetrap: {}", wavetrap_report::printable(line));
-        }
+        message.lines().for_each(output::warn);
         ExitCode::from(2)
     })
 }

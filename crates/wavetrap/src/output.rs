@@ -1,6 +1,8 @@
 //! The options of every command that reports, and the writing of the report.
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -23,7 +25,7 @@ pub struct ReportOptions {
     pub full: bool,
 
     /// Merge stacks into one tree by source line, or only by function
-    #[arg(long, value_parser = ["line", "function"], default_value = "line")]
+    #[arg(long, value_name = "LEVEL", value_parser = ["line", "function"], default_value = "line")]
     pub by: String,
 
     /// Also write the report as one self-contained web page
@@ -63,9 +65,10 @@ impl ReportOptions {
     pub fn write(&self, report: &Report, evidence: &[PathBuf]) -> Result<ExitCode, Failure> {
         let sources = Sources::new(&self.source_map, evidence, &self.search_path);
         let mut report = report.clone();
-        let inputs: Vec<PathBuf> = report.inputs.iter().map(|it| it.path.clone().into()).collect();
+        let read = report.inputs.iter().map(|it| it.path.clone().into());
+        let inputs: Vec<PathBuf> = read.chain(evidence.iter().cloned()).collect();
         let mut files = [&self.html, &self.dot, &self.sarif].into_iter().flatten();
-        files.try_for_each(|path| self.accepted.protect(path))?;
+        files.try_for_each(|path| protect(path, self.accepted.files().chain(&inputs)))?;
         self.accepted.apply(&mut report)?;
         let advice = report.findings.first().and_then(|finding| {
             let written = |path: &str| std::fs::metadata(path).ok()?.modified().ok();
@@ -99,13 +102,35 @@ impl ReportOptions {
 
 /// Writes a view to a file, unless that file is itself evidence.
 pub fn save(path: &Path, text: &str, inputs: &[PathBuf]) -> Result<(), Failure> {
-    let target = path.canonicalize().ok();
-    if target.is_some() && inputs.iter().any(|input| input.canonicalize().ok() == target) {
-        return Err(is_an_input(path));
+    protect(path, inputs)?;
+    let mut file = File::create(path).map_err(|error| cannot_write(path, &error))?;
+    file.write_all(text.as_bytes()).map_err(|error| abandon(path, &error))
+}
+
+/// Refuses an output that is one of `inputs`, under any name.
+pub fn protect<'a>(
+    output: &Path,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<(), Failure> {
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
+    let target = identity(output);
+    match target.is_some() && inputs.into_iter().any(|input| identity(input) == target) {
+        true => Err(is_an_input(output)),
+        false => Ok(()),
     }
-    std::fs::write(path, text).map_err(|error| {
-        Failure(format!("{}: cannot be written: {error}; name another file", path.display()))
-    })
+}
+
+pub fn cannot_write(path: &Path, error: &io::Error) -> Failure {
+    Failure(format!("{}: cannot be written: {error}; name another file", path.display()))
+}
+
+/// Removes what was written before a disk filled up, which would pass for the whole.
+pub fn abandon(path: &Path, error: &io::Error) -> Failure {
+    if path.symlink_metadata().is_ok_and(|it| it.is_file()) {
+        std::fs::remove_file(path).ok();
+    }
+    cannot_write(path, error)
 }
 
 pub fn is_an_input(path: &Path) -> Failure {
@@ -125,11 +150,21 @@ pub fn allows_colour() -> bool {
 
 /// Writes to stdout. A reader that has stopped listening, such as `head`, is no error.
 pub fn print(text: &str) -> Result<(), Failure> {
+    is_heard(text).map(drop)
+}
+
+/// As [`print()`], and tells whether the reader is still there.
+pub fn is_heard(text: &str) -> Result<bool, Failure> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(printable_json(text).as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure(format!("cannot write the report: {error}")))
         }
-        _ => Ok(()),
+        outcome => Ok(outcome.is_ok()),
     }
+}
+
+/// Writes a line to stderr, which may be closed or full.
+pub fn warn(line: &str) {
+    writeln!(io::stderr(), "wavetrap: {}", wavetrap_report::printable(line)).ok();
 }

@@ -16,6 +16,8 @@ use crate::vendors::AllVendors;
 
 const LINES_AROUND: usize = 4;
 const LARGEST_SOURCE: u64 = 32 << 20;
+const MOST_LINES: usize = 1_000_000;
+const LONGEST_LINE: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct SourceMap {
@@ -54,9 +56,14 @@ impl Sources {
         let mut beside: Vec<PathBuf> =
             evidence.iter().chain(search_path).filter_map(folder_of).collect();
         beside.dedup();
-        let named = maps.iter().map(|map| map.new.clone()).chain([".".into()]);
-        let allowed =
-            named.filter_map(|folder| folder.canonicalize().ok()).chain(beside.clone()).collect();
+        let named = maps
+            .iter()
+            .filter_map(|map| map.new.canonicalize().ok())
+            .chain(search_path.iter().filter_map(folder_of));
+        // A container starts in `/`, and to be there is not to offer every file of the machine.
+        let implied =
+            beside.iter().cloned().chain(folder_of(&".".into())).filter(|it| it.parent().is_some());
+        let allowed = named.chain(implied).collect();
         Self { maps: maps.to_vec(), beside, allowed, files: RefCell::default() }
     }
 
@@ -103,14 +110,16 @@ impl Sources {
         self.allowed
             .iter()
             .any(|folder| path.strip_prefix(folder).is_ok_and(|inside| !is_hidden(inside)))
-            && path.metadata().is_ok_and(|file| file.is_file() && file.len() <= LARGEST_SOURCE)
+            // The files of /proc have no size, and some never end.
+ && path.metadata().is_ok_and(|file| file.is_file() && (1..=LARGEST_SOURCE).contains(&file.len()))
     }
 
     fn lines(&self, file: &str) -> Option<Rc<[String]>> {
         let read = || {
-            let bytes =
-                fs::read(self.find(Path::new(file))?).ok().filter(|bytes| !bytes.contains(&0))?;
-            Some(String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect())
+            let bytes = fs::read(self.find(Path::new(file))?).ok()?;
+            let text = Some(wavetrap_logs::decoded(&bytes)).filter(|text| !text.contains('\0'))?;
+            let cut = |line: &str| line[..line.floor_char_boundary(LONGEST_LINE)].to_owned();
+            Some(text.lines().take(MOST_LINES).map(cut).collect())
         };
         self.files.borrow_mut().entry(file.to_owned()).or_insert_with(read).clone()
     }

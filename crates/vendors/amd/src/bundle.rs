@@ -129,10 +129,10 @@ fn inflate(bundle: &[u8]) -> Result<(Bytes, u64), String> {
         Some(0) => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
         _ => Compression::Zstd.decode(packed).map_err(|_| cut())?,
     };
-    let mut plain = Vec::new();
     // The members before any damage are still whole.
-    decoder.take(plain_size.unwrap_or(0).min(LARGEST_BUNDLE)).read_to_end(&mut plain).ok();
-    if plain.is_empty() { Err(cut()) } else { Ok((plain.into(), total.unwrap_or(0))) }
+    let size = plain_size.unwrap_or(0).min(LARGEST_BUNDLE);
+    let (plain, _) = wavetrap_binary::unpack(decoder, packed.len(), size);
+    if plain.is_empty() { Err(cut()) } else { Ok((plain, total.unwrap_or(0))) }
 }
 
 #[cfg(test)]

@@ -14,6 +14,7 @@ use crate::program::EM_CEREBRAS;
 const LOG_NAMES: [&str; 3] = ["sim.log", "sim.log.gz", "sim.log.zst"];
 /// Below the compiler's output folder, in the order of loading.
 const ELF_FOLDERS: [&str; 4] = ["bin", "east/bin", "west/bin", "generated"];
+const MOST_JSON_MEBIBYTES: u64 = 256;
 pub const TRACES: &str = "simfab_traces";
 
 pub const CORE_REFUSAL: &str = "a Cerebras core file, whose format is not public, so it cannot be \
@@ -55,22 +56,30 @@ pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
     }
 }
 
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> io::Result<T> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    let bytes = wavetrap_binary::read_whole(open(path)?, MOST_JSON_MEBIBYTES)?;
+    Ok(serde_json::from_str(&wavetrap_logs::decoded(&bytes))?)
+}
+
 /// The first bytes of a regular file. Opening anything else may block.
-fn head(path: &Path) -> Option<Vec<u8>> {
+fn head(path: &Path, size: u64) -> Option<Vec<u8>> {
     let mut head = Vec::new();
-    path.is_file().then(|| open(path).ok())??.take(64).read_to_end(&mut head).ok()?;
+    path.is_file().then(|| open(path).ok())??.take(size).read_to_end(&mut head).ok()?;
     Some(head)
 }
 
 fn elf_header(path: &Path) -> Option<Header> {
-    Header::parse(&head(path)?).filter(|header| header.machine == EM_CEREBRAS)
+    Header::parse(&head(path, 64)?).filter(|header| header.machine == EM_CEREBRAS)
 }
 
 /// Other simulators write a `sim.log` too, so the content decides.
 pub fn is_log(path: &Path) -> bool {
-    head(path).is_some_and(|head| {
-        let text = String::from_utf8_lossy(&head);
-        let text = text.trim_start_matches('\u{feff}').trim_start();
+    head(path, 1024).is_some_and(|head| {
+        let text = wavetrap_logs::unwrapped(&head);
+        let text = text.trim_start();
         text.starts_with(crate::simlog::RUN_START)
             || (has_log_name(path) && crate::simlog::stamped(text).is_some())
     })

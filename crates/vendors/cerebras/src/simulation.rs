@@ -220,7 +220,7 @@ impl Simulation {
         let run = self.run()?;
         let mut paths = self.places().into_iter().map(|place| child(&place, "sim_stats.json"));
         let path = paths.find(|path| path.is_file())?;
-        let found: Statistics = serde_json::from_slice(&Bytes::open(&path).ok()?).ok()?;
+        let found: Statistics = artifacts::read_json(&path).ok()?;
         let fabric = Fabric::new(found.fabric_x, found.fabric_y)?;
         let end = run.stop.as_ref().map_or(run.last_cycle, |stop| stop.cycle);
         let is_other = run.fabric.is_some_and(|own| own != fabric)

@@ -1,7 +1,5 @@
 //! Fat binaries: one cubin for each GPU generation, in a file or inside a host program.
 
-use std::io::Read;
-
 use wavetrap_binary::{Bytes, Compression, Elf, ReadAt};
 
 const MAGIC: u32 = 0xba55_ed50;
@@ -46,12 +44,10 @@ impl Member {
         };
         let size = self.unpacked_size.min(LARGEST_CUBIN);
         if self.flags & FLAG_ZSTD != 0 {
-            let mut cubin = Vec::new();
-            let stream = Compression::Zstd.decode(&self.payload[..]);
-            stream
-                .and_then(|stream| stream.take(size).read_to_end(&mut cubin))
-                .map_err(|error| damaged(&error))?;
-            Ok(cubin.into())
+            let stream =
+                Compression::Zstd.decode(&self.payload[..]).map_err(|error| damaged(&error))?;
+            let (cubin, damage) = wavetrap_binary::unpack(stream, self.payload.len(), size);
+            damage.map_or(Ok(cubin), |error| Err(damaged(&error)))
         } else if self.flags & FLAG_LZ4 != 0 {
             let size = size.min(self.payload.len() as u64 * LZ4_MOST_GROWTH);
             let cubin = lz4_flex::block::decompress(&self.payload, size as usize);

@@ -3,11 +3,11 @@
 mod baseline;
 mod suppressions;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use wavetrap_model::{Finding, Nature, Report, Role, Witness};
 
-use crate::Failure;
+use crate::{Failure, input};
 use suppressions::Rule;
 
 #[derive(clap::Args)]
@@ -22,27 +22,18 @@ pub struct AcceptedOptions {
 }
 
 impl AcceptedOptions {
-    /// Refuses an output that would replace one of these files.
-    pub fn protect(&self, output: &Path) -> Result<(), Failure> {
-        let target = output.canonicalize().ok();
-        let mut files = self.suppressions.iter().chain(&self.baseline);
-        if files.any(|file| target.is_some() && file.canonicalize().ok() == target) {
-            return Err(Failure(format!(
-                "{}: this is one of the inputs; name another file",
-                output.display()
-            )));
-        }
-        Ok(())
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.suppressions.iter().chain(&self.baseline)
     }
 
     /// Turns the accepted causes into notes.
     pub fn apply(&self, report: &mut Report) -> Result<(), Failure> {
         let (mut rules, mut known) = (Vec::new(), std::collections::HashSet::new());
         for path in &self.suppressions {
-            rules.extend(suppressions::parse(path, &read(path)?)?);
+            rules.extend(suppressions::parse(path, &input::file(path)?)?);
         }
         for path in &self.baseline {
-            known.extend(baseline::signatures(path, &read(path)?)?);
+            known.extend(baseline::signatures(path, &input::file(path)?)?);
         }
         let mut has_accepted = false;
         for finding in report.findings.iter_mut().filter(|finding| may_be_accepted(finding)) {
@@ -87,13 +78,4 @@ fn may_be_accepted(finding: &Finding) -> bool {
     finding.role == Role::Cause
         && !is_unchecked(finding)
         && (is_placed || event.tally.is_some() && !is_lost)
-}
-
-fn read(path: &Path) -> Result<String, Failure> {
-    let fail = |cause: String| Failure(format!("{}: {cause}", path.display()));
-    let bytes = std::fs::read(path)
-        .map_err(|error| fail(format!("cannot be read: {error}; check the path")))?;
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| fail("this is not UTF-8 text; save it as that".to_owned()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -15,7 +15,7 @@ pub struct Rule {
 
 pub fn parse(path: &Path, text: &str) -> Result<Vec<Rule>, Failure> {
     let mut rules = Vec::new();
-    for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
+    for (index, line) in text.lines().enumerate() {
         let fail = |cause: &str| Failure(format!("{}:{}: {cause}", path.display(), index + 1));
         let line = line.split(" #").next().unwrap_or_default().trim();
         if line.is_empty() || line.starts_with('#') {

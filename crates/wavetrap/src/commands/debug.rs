@@ -11,12 +11,13 @@ use std::rc::Rc;
 use wavetrap_debugger::Debugger;
 use wavetrap_debugger::dumps::Dumps;
 use wavetrap_model::Report;
-use wavetrap_report::Style;
+use wavetrap_report::{Style, Surroundings};
 
 use crate::evidence::Evidence;
+use crate::page::own_names;
 use crate::sources::{SourceMap, Sources};
 use crate::vendors::VENDORS;
-use crate::{Failure, output};
+use crate::{Failure, input, output};
 use prompt::Prompt;
 
 /// One prompt for looking inside dumps and cores, and for driving and comparing live jobs
@@ -49,6 +50,10 @@ pub struct Arguments {
     /// Also write the comparisons as one self-contained web page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+
+    /// Leave source text, folders, and user and host names out of the page
+    #[arg(long, requires = "html")]
+    redact: bool,
 
     /// Exit with status 1 if a comparison or an assertion found a difference
     #[arg(long)]
@@ -108,13 +113,7 @@ fn commands(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<Vec<Str
     let places = |id| matches.indices_of(id).into_iter().flatten();
     let mut texts: Vec<(usize, String)> = places("ex").zip(arguments.ex.clone()).collect();
     for (place, path) in places("scripts").zip(&arguments.scripts) {
-        let script = std::fs::read(path).map_err(|error| {
-            Failure(format!("{}: cannot be read: {error}; check the path", path.display()))
-        })?;
-        texts.push((
-            place,
-            String::from_utf8_lossy(&script).trim_start_matches('\u{feff}').to_owned(),
-        ));
+        texts.push((place, input::file(path)?));
     }
     texts.sort_by_key(|(place, _)| *place);
     Ok(texts.iter().flat_map(|(_, text)| text.lines()).map(str::to_owned).collect())
@@ -132,6 +131,12 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<ExitCode
             .map(ExitCode::from)
             .map_err(Failure);
     }
+    if let Some(page) = &arguments.html {
+        let below = paths.iter().flat_map(|folder| crate::run_folder::files_below(folder));
+        let evidence: Vec<_> =
+            below.filter(|it| it.extension().is_none_or(|it| it != "html")).collect();
+        output::protect(page, evidence.iter().chain(&paths).chain(&arguments.scripts))?;
+    }
     let commands = commands(arguments, matches)?;
     let mut prompt =
         Prompt::new(open(&paths, &arguments.source_map, &arguments.search_path)?, arguments.json)?;
@@ -140,7 +145,11 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<ExitCode
     if !arguments.batch && std::io::stdin().is_terminal() {
         prompt.converse()?;
     } else if !arguments.batch {
-        prompt.run_all(std::io::stdin().lines().map_while(Result::ok));
+        let mut unread = Ok(());
+        prompt.run_all(
+            input::stdin_lines().map_while(|line| line.map_err(|it| unread = Err(it)).ok()),
+        );
+        unread?;
     }
     finish(prompt, arguments, &[paths, arguments.scripts.clone()].concat())
 }
@@ -161,7 +170,10 @@ fn finish(
     };
     let (style, sources) = (Style::default(), Sources::new(&[], &[], &[]));
     if let Some(path) = &arguments.html {
-        output::save(path, &wavetrap_report::html(&report, style, &sources), inputs)?;
+        let mut report = report.clone();
+        let redacted = arguments.redact.then(|| own_names(inputs).redact(&mut report, &sources));
+        let around: &dyn Surroundings = redacted.as_ref().map_or(&sources, |it| it);
+        output::save(path, &wavetrap_report::html(&report, style, around), inputs)?;
     }
     if let Some(commands) = prompt.transcript.take() {
         let comparisons =

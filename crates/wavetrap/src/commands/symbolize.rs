@@ -4,7 +4,7 @@ mod lookup;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::io::{self, BufRead, IsTerminal};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -14,7 +14,7 @@ use wavetrap_report::{Block, Listing, frame_json, printable};
 use wavetrap_vendor::Function;
 
 use crate::Failure;
-use crate::output::{print, save};
+use crate::output::{self, is_heard, print, save};
 use crate::page::{PageOptions, render};
 use lookup::{Answer, Objects};
 
@@ -53,7 +53,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     let mut said = BTreeSet::new();
     let mut warn = |problem: String| {
         if said.insert(problem.clone()) {
-            eprintln!("wavetrap: {}", printable(&format!("{path}: {problem}")));
+            output::warn(&format!("{path}: {problem}"));
         }
     };
     let mut all_understood = true;
@@ -74,8 +74,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
             }
             if arguments.json {
                 answers.push(answer_json(&query, &answer));
-            } else {
-                print(&answer_text(&query, &answer))?;
+            } else if !is_heard(&answer_text(&query, &answer))? && arguments.page.html.is_none() {
+                break;
             }
             answer.map_or_else(Some, |answer| answer.remark).into_iter().for_each(&mut warn);
         }
@@ -110,15 +110,15 @@ fn queries(given: &[String]) -> Result<Queries<'_>, Failure> {
         let usage = "give addresses, as 0xADDR or SYMBOL+0xOFFSET; --list shows the symbols";
         return Err(Failure(usage.into()));
     }
-    let of_line = |line: io::Result<String>| match line {
+    let of_line = |line: Result<String, Failure>| match line {
         // A C++ name may hold spaces, so a line is split only into words that are all addresses.
         Ok(line) if line.split_whitespace().all(|word| word.contains("0x")) => {
             line.split_whitespace().map(|word| Ok(word.to_owned())).collect()
         }
         Ok(line) => vec![Ok(line.trim().to_owned())],
-        Err(error) => vec![Err(Failure(format!("cannot read standard input: {error}")))],
+        Err(error) => vec![Err(error)],
     };
-    Ok(Box::new(io::stdin().lock().lines().flat_map(of_line)))
+    Ok(Box::new(crate::input::stdin_lines().flat_map(of_line)))
 }
 
 fn answer_json(query: &str, answer: &Result<Answer, String>) -> serde_json::Value {

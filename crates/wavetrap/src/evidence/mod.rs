@@ -3,6 +3,7 @@
 mod folder;
 mod of_run;
 mod sniff;
+mod written;
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use wavetrap_analysis::Dump;
-use wavetrap_binary::{Bytes, Elf, spool};
+use wavetrap_binary::{Bytes, Elf, is_past_limit, spool};
 use wavetrap_logs::LogReader;
 use wavetrap_model::{Event, Facts, Input, PassedOver, Report};
 use wavetrap_report::Excerpt;
@@ -23,6 +24,7 @@ use sniff::{Content, Stream};
 
 pub const STDIN: &str = "-";
 const MOST_ILLUSTRATED: usize = 4;
+const DEEPEST_FOLDER: usize = 64;
 const UNKNOWN: &str = "unknown";
 const CODE: &str = "code_object";
 const LOOKED_FOR: &str = "a text log, saved stacks, a flight-recorder dump, a 64-bit ELF core or device dump, or a code object, plain or in gzip or zstd";
@@ -53,8 +55,13 @@ impl Evidence {
             inputs: Vec::new(),
             passed_over: PassedOver::default(),
         };
-        let mut gathering =
-            Gathering { evidence, logs: log_reader(), cores: Vec::new(), seen: HashSet::new() };
+        let mut gathering = Gathering {
+            evidence,
+            logs: log_reader(),
+            cores: Vec::new(),
+            seen: HashSet::new(),
+            depth: 0,
+        };
         paths.iter().for_each(|path| gathering.named(path));
         gathering.open_dumps();
         let evidence = gathering.evidence;
@@ -163,6 +170,8 @@ struct Gathering {
     logs: LogReader,
     cores: Vec<(PathBuf, Elf)>,
     seen: HashSet<PathBuf>,
+    /// How many folders are being read, one inside the other.
+    depth: usize,
 }
 
 impl Gathering {
@@ -181,6 +190,18 @@ impl Gathering {
     }
 
     fn folder(&mut self, path: &Path) {
+        if self.depth == DEEPEST_FOLDER {
+            let problem = format!(
+                "not read, since it is {DEEPEST_FOLDER} folders down; name it to have it read"
+            );
+            return self.add(path, UNKNOWN, Some(problem));
+        }
+        self.depth += 1;
+        self.folder_contents(path);
+        self.depth -= 1;
+    }
+
+    fn folder_contents(&mut self, path: &Path) {
         if !self.is_new(path) {
             return;
         }
@@ -230,7 +251,7 @@ impl Gathering {
         }
         let outcome = File::open(path).and_then(|file| {
             let regular = file.metadata()?.is_file().then_some(&file);
-            self.stream(path, Stream::new(&file)?, regular, found)
+            self.stream(path, Stream::new(written::reader(&file)?)?, regular, found)
         });
         self.report_failure(path, outcome);
     }
@@ -358,6 +379,9 @@ impl Gathering {
 
     fn report_failure(&mut self, path: &Path, outcome: io::Result<()>) {
         let Err(error) = outcome else { return };
+        if is_past_limit(&error) {
+            return self.add(path, UNKNOWN, Some(format!("not read: {error}")));
+        }
         let remedy = match error.kind() {
             io::ErrorKind::NotFound => "check the path",
             io::ErrorKind::PermissionDenied => "ask its owner for read permission",
@@ -373,7 +397,9 @@ pub fn log_excerpt(path: &str, cited: &BTreeSet<u64>) -> Result<Excerpt, String>
     if !Path::new(path).is_file() {
         return Err("it cannot be read twice; save it to a file, and name that".to_owned());
     }
-    let read = || wavetrap_logs::excerpt(Stream::new(File::open(path)?)?.reader(), cited);
+    let read = || {
+        wavetrap_logs::excerpt(Stream::new(written::reader(&File::open(path)?)?)?.reader(), cited)
+    };
     read().map_err(|error| error.to_string())
 }
 
@@ -385,6 +411,9 @@ fn shown(path: &Path) -> String {
 }
 
 fn cut_short(error: &io::Error) -> String {
+    if is_past_limit(error) {
+        return format!("only its start was read: {error}");
+    }
     format!(
         "truncated or damaged ({error}): what came before that was read; copy the file again for the rest"
     )

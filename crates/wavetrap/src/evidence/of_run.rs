@@ -66,6 +66,9 @@ impl Gathering {
         self.evidence.facts.has_all_output = true;
         let processes = Processes::read(run);
         processes.tell(&mut self.evidence.facts);
+        for (path, problem) in &processes.problems {
+            self.add(path, UNKNOWN, Some(problem.clone()));
+        }
         listed(&run.path(OUTPUT))
             .iter()
             .filter(|it| it.is_file())

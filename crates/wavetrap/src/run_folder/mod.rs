@@ -19,6 +19,9 @@ pub use crash::Crash;
 pub use presence::Presence;
 pub use processes::{Processes, recorded_variables};
 
+/// Of each file that `run` itself wrote.
+const MOST_MEBIBYTES: u64 = 256;
+
 pub const VERSION: u32 = 1;
 pub const MANIFEST: &str = "wavetrap-run.json";
 /// Some process has taken a request for a dump, so a dump is no sign of a failure.
@@ -103,7 +106,8 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
+    let bytes = wavetrap_binary::read_whole(fs::File::open(path)?, MOST_MEBIBYTES)?;
+    Ok(wavetrap_logs::decoded(&bytes).into_owned())
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {

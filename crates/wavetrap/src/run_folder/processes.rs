@@ -3,8 +3,10 @@
 //! A process that calls `MPI_Abort` adds a line of its pid and `aborted the job`.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
-use wavetrap_model::{Facts, Fields, ProcessId, RankSet};
+use wavetrap_logs::pattern;
+use wavetrap_model::{Facts, Fields, ProcessId, RankSet, counted};
 
 use super::{Folder, PROCESSES, listed, read_text};
 use crate::vendors::VENDORS;
@@ -16,6 +18,16 @@ pub fn recorded_variables() -> String {
     ranks.into_iter().chain(["-"]).chain(devices).collect::<Vec<_>>().join(" ")
 }
 
+const LOSS: &str = "a process may be shown without its rank, so copy the file again";
+
+/// Whether the library can have written this line.
+fn is_whole(line: &str) -> bool {
+    let form = pattern!(
+        r"^[0-9]{1,9}\t(?:aborted the job|[^\x00-\x1f=]*(?:\t[A-Za-z0-9_]+=[^\x00-\x1f]*)*)\n$"
+    );
+    form.is_match(line)
+}
+
 #[derive(Default)]
 pub struct Processes {
     /// Those of the innermost launcher. An outer one's tasks are its daemons or agents.
@@ -23,6 +35,7 @@ pub struct Processes {
     depth: usize,
     /// Those that called `MPI_Abort`.
     pub aborted: BTreeSet<ProcessId>,
+    pub problems: Vec<(PathBuf, String)>,
     job_size: Option<u32>,
     pids: HashSet<(String, u32)>,
     /// Where the kernel's name for a process's node is not the scheduler's.
@@ -34,11 +47,39 @@ impl Processes {
         let mut processes = Self::default();
         for path in listed(&folder.path(PROCESSES)) {
             let host = path.file_stem().unwrap_or_default().to_string_lossy();
-            // A line without its end is still being written.
-            let text = read_text(&path).unwrap_or_default();
-            for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
-                processes.add(&host, line);
+            match read_text(&path) {
+                Ok(text) => {
+                    let (whole, damaged): (Vec<_>, Vec<_>) =
+                        (1..).zip(text.split_inclusive('\n')).partition(|(_, line)| is_whole(line));
+                    for (_, line) in whole {
+                        processes.add(&host, line.trim_end_matches('\n'));
+                    }
+                    if let Some((first, _)) = damaged.first() {
+                        let lines = counted(damaged.len() as u64, "line");
+                        processes.problems.push((
+                            path.clone(),
+                            format!(
+                                "left out {lines}, cut short or damaged, from line {first}; {LOSS}"
+                            ),
+                        ));
+                    }
+                }
+                Err(error) => processes
+                    .problems
+                    .push((path.clone(), format!("cannot be read: {error}; {LOSS}"))),
             }
+        }
+        // A list that is missing, or cut between two lines, shows only in this way.
+        let listed: RankSet = processes.ranks.iter().filter_map(|process| process.rank).collect();
+        let mut all = processes.job_size.into_iter().flat_map(|size| 0..size);
+        if processes.problems.is_empty()
+            && let Some(first) = all.find(|rank| !listed.contains(*rank))
+        {
+            let (count, size) = (listed.len(), processes.job_size.unwrap_or(0));
+            let problem = format!(
+                "only {count} of {size} ranks are listed, and not rank {first}: the others were not started under this run, or their lists were lost"
+            );
+            processes.problems.push((folder.path(PROCESSES), problem));
         }
         processes
     }

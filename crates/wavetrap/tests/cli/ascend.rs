@@ -53,7 +53,7 @@ fn words(values: &[u64]) -> Vec<u8> {
 }
 
 /// An A2 dump of device 2, whose AIV 4 wrote out of range at 0x90. It embeds no object.
-fn dump() -> Vec<u8> {
+pub fn dump() -> Vec<u8> {
     let region = |fields: &[u64]| [words(fields), vec![0; 232 - 8 * fields.len()]].concat();
     let register = |(id, value): (u64, u64)| words(&[id, 8 << 56, value, 0]);
     let regions = [

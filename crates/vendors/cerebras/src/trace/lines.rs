@@ -58,8 +58,10 @@ pub fn read(
 }
 
 fn each_line(path: &Path, first: u64, mut visit: impl FnMut(u64, &str)) -> io::Result<()> {
-    let (mut log, mut line) =
-        (BufReader::with_capacity(1 << 16, artifacts::open(path)?), Vec::new());
+    let (mut log, mut line) = (
+        BufReader::with_capacity(1 << 16, wavetrap_logs::as_utf8(artifacts::open(path)?)?),
+        Vec::new(),
+    );
     for number in 1.. {
         line.clear();
         if log.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? == 0 {
@@ -69,7 +71,15 @@ fn each_line(path: &Path, first: u64, mut visit: impl FnMut(u64, &str)) -> io::R
             log.skip_until(b'\n')?;
         }
         if number >= first {
-            visit(number, &String::from_utf8_lossy(&line));
+            let is_plain = line.starts_with(b"@");
+            visit(
+                number,
+                &if is_plain {
+                    String::from_utf8_lossy(&line)
+                } else {
+                    wavetrap_logs::unwrapped(&line)
+                },
+            );
         }
     }
     Ok(())
@@ -77,7 +87,7 @@ fn each_line(path: &Path, first: u64, mut visit: impl FnMut(u64, &str)) -> io::R
 
 /// Splits `@7 P6.1 text`.
 fn of_pe(line: &str) -> Option<(u64, Pe, &str)> {
-    let (cycle, text) = stamped(line.trim_start_matches('\u{feff}'))?;
+    let (cycle, text) = stamped(line)?;
     let (name, text) = text.strip_prefix('P')?.split_once([':', ' ', '\t'])?;
     let (x, y) = name.split_once('.')?;
     Some((cycle, Pe::at(x.parse().ok()?, y.parse().ok()?), text))

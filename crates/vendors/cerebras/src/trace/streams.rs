@@ -60,7 +60,7 @@ pub struct Streams {
 fn read_metadata(path: &Path, run: Option<&Run>) -> Result<Metadata, String> {
     let bytes = Bytes::open(path)
         .map_err(|error| format!("cannot be read: {error}; copy it with the streams"))?;
-    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(LARGEST_METADATA)]);
+    let text = wavetrap_logs::decoded(&bytes[..bytes.len().min(LARGEST_METADATA)]);
     let metadata = Metadata::parse(&text)
         .map_err(|cause| format!("not the simulator's CTF metadata: {cause}; {RUN_AGAIN}"))?;
     // The simulator does not replace this file, and with fewer events the ids mean others.
@@ -79,9 +79,7 @@ fn read_metadata(path: &Path, run: Option<&Run>) -> Result<Metadata, String> {
 impl Streams {
     pub fn open(folder: PathBuf, run: Option<&Run>) -> Self {
         let path = child(&folder, SUMMARY);
-        let summary = Bytes::open(&path).map_err(|error| error.to_string()).and_then(|bytes| {
-            serde_json::from_slice::<Summary>(&bytes).map_err(|error| error.to_string())
-        });
+        let summary = artifacts::read_json::<Summary>(&path);
         let unread_summary = summary.as_ref().err().map(|error| {
             let text = "so streams left from another run cannot be told apart; copy it with them";
             Problem::new(&path, format!("cannot be read: {error}, {text}"))

@@ -6,9 +6,14 @@ mod py_spy;
 mod stat;
 mod text;
 
+use std::borrow::Cow;
+
 use memchr::memmem;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Facts, Input};
+use wavetrap_model::{Facts, Input, byte_size, thousands};
+
+const LARGEST: usize = 512 << 20;
+const MOST_VALUES: usize = 8_000_000;
 
 /// Reads a whole document, or gives the cause and the next step.
 type Reader = fn(&str, &[u8], &mut Facts) -> Result<(), String>;
@@ -24,14 +29,42 @@ pub fn is_document(head: &[u8]) -> bool {
 pub fn read_document(path: &str, content: &[u8], facts: &mut Facts) -> Option<Input> {
     let (format, read) = recognise(content)?;
     let path = path.to_owned();
-    Some(match read(&path, without_mark(content), facts) {
+    let outcome = check_size(content).and_then(|()| read(&path, &plain(content), facts));
+    Some(match outcome {
         Ok(()) => Input { path, format, problems: Vec::new() },
         Err(problem) => Input { path, format: "unknown", problems: vec![problem] },
     })
 }
 
+fn is_pickle(content: &[u8]) -> bool {
+    matches!(content, [0x80, 2..=5, ..])
+}
+
+/// A document is held in memory, where each value of JSON takes about a hundred bytes.
+fn check_size(content: &[u8]) -> Result<(), String> {
+    let has_too_many =
+        || memchr::memchr3_iter(b',', b'[', b'{', content).nth(MOST_VALUES).is_some();
+    if content.len() > LARGEST || (!is_pickle(content) && has_too_many()) {
+        return Err(format!(
+            "saved stacks and flight-recorder dumps are read up to {} and {} values, and this has more; record fewer entries, or go on without it",
+            byte_size(LARGEST as u64),
+            thousands(MOST_VALUES as u64)
+        ));
+    }
+    Ok(())
+}
+
+fn plain(content: &[u8]) -> Cow<'_, [u8]> {
+    match (!is_pickle(content)).then(|| wavetrap_logs::unwrapped(content)) {
+        Some(Cow::Borrowed(text)) => text.as_bytes().into(),
+        Some(Cow::Owned(text)) => text.into_bytes().into(),
+        None => content.into(),
+    }
+}
+
 fn recognise(content: &[u8]) -> Option<(&'static str, Reader)> {
-    let head = without_mark(&content[..content.len().min(8192)]).trim_ascii_start();
+    let head = plain(&content[..content.len().min(8192)]);
+    let head = head.trim_ascii_start();
     let has = |word: &str| memmem::find(head, word.as_bytes()).is_some();
     match head {
         [0x80, 2..=5, ..] | [b'{', ..]
@@ -47,8 +80,4 @@ fn recognise(content: &[u8]) -> Option<(&'static str, Reader)> {
         }
         _ => None,
     }
-}
-
-fn without_mark(content: &[u8]) -> &[u8] {
-    content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content)
 }

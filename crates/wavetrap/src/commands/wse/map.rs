@@ -15,8 +15,9 @@ use wavetrap_report::Block;
 use super::page::{Page, pe_json};
 use super::selection::{Selection, color_parser, failure};
 use super::symbols::route_json;
-use super::timeline::{cannot_write, create};
+use super::timeline::create;
 use crate::Failure;
+use crate::output::abandon;
 
 /// The columns and rows that are drawn unless a rectangle is asked for.
 const ON_A_TERMINAL: (u32, u32) = (36, 24);
@@ -73,7 +74,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         let shown = part(*extent, picture_size(*extent, IN_A_PICTURE), "the picture");
         let picture = map::svg(layout, *color, shown, &[]);
         std::io::Write::write_all(&mut create(path, &simulation)?, picture.as_bytes())
-            .map_err(|error| cannot_write(path, &error))?;
+            .map_err(|error| abandon(path, &error))?;
     }
     let mut page = selection.page(&simulation, "Routes");
     page.field("fabric", &json!([layout.fabric.width, layout.fabric.height]));

@@ -70,7 +70,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         Command::Perfetto(arguments) => timeline::run(arguments),
         Command::Visualize { .. } => crate::output::print(
             "visualize is deprecated. For the routes of a color: wavetrap wse map --color N [--svg FILE]\n\
-             For a timeline: wavetrap wse perfetto --output FILE\n",
+             For a timeline: wavetrap wse perfetto --out FILE\n",
         ),
     }
     .map(|()| ExitCode::SUCCESS)

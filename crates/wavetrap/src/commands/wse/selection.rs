@@ -19,8 +19,8 @@ pub struct Selection {
     /// The folder with the ELF files and the simulator's output
     #[arg(
         long = "artifact_dir",
-        alias = "artifact-dir",
-        value_name = "PATH",
+        visible_alias = "artifact-dir",
+        value_name = "DIR",
         default_value = ".",
         global = true
     )]

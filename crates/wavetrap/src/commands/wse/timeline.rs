@@ -1,7 +1,7 @@
 //! `wse perfetto`
 
 use std::fs::File;
-use std::io::{self, BufWriter};
+use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use wavetrap_cerebras::Simulation;
@@ -10,6 +10,7 @@ use wavetrap_model::counted;
 
 use super::selection::{TraceSelection, untraced};
 use crate::Failure;
+use crate::output::{abandon, cannot_write, is_an_input};
 
 /// Export tasks, source lines, microthreads and wavelets as a timeline for Perfetto
 #[derive(clap::Args)]
@@ -18,20 +19,13 @@ pub struct Arguments {
     selection: TraceSelection,
 
     /// The file to write, in the Trace Event Format (JSON)
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long = "out", alias = "output", short, value_name = "FILE")]
     output: PathBuf,
-}
-
-pub fn cannot_write(path: &Path, error: &io::Error) -> Failure {
-    Failure(format!("{}: cannot be written: {error}; name another file", path.display()))
 }
 
 pub fn create(path: &Path, simulation: &Simulation) -> Result<File, Failure> {
     if simulation.is_input(path) {
-        return Err(Failure(format!(
-            "{}: this is one of the inputs; name another file",
-            path.display()
-        )));
+        return Err(is_an_input(path));
     }
     File::create(path).map_err(|error| cannot_write(path, &error))
 }
@@ -57,7 +51,7 @@ pub fn run(Arguments { selection, output }: &Arguments) -> Result<(), Failure> {
             }
         }));
     }
-    let count = writer.finish().map_err(|error| cannot_write(output, &error))?;
+    let count = writer.finish().map_err(|error| abandon(output, &error))?;
     let mut page = selection.pes.page(&simulation, "Timeline");
     page.problems.extend(lost);
     page.notes

@@ -60,3 +60,27 @@ fn runs_are_kept_apart_and_other_files_are_left_alone() {
     let output = within(&job, "rm -r out; $RUN touch out/result; $RUN true; find out");
     assert_eq!(text(&output.stdout), "out\nout/result\n");
 }
+
+#[test]
+fn a_damaged_list_of_processes_is_named() {
+    let job = Job::with(&[]);
+    wavetrap_testkit::run(Command::new("cp").arg("-r").arg(fixture("crash")).arg(job.path()));
+    let whole = std::fs::read_to_string(fixture("crash/processes/n3.tsv")).unwrap();
+    for (list, problem) in [
+        (whole.replace('\n', "\r\n"), ""),
+        (whole[..whole.len() - 9].to_owned(), "left out 1 line"),
+        (whole.replace('\t', " "), "left out 1 line"),
+        (whole.replace("PROCID", "\0\0\0"), "left out 1 line"),
+        (whole.replace("=2", "=1"), "not rank 2"),
+        (String::new(), "not rank 2"),
+    ] {
+        job.write("crash/processes/n3.tsv", list.as_bytes());
+        let report = explain([job.path().join("crash")]);
+        let inputs = report["inputs"].as_array().unwrap().iter();
+        let said: String = inputs.filter_map(|input| input["problems"][0].as_str()).collect();
+        assert!(
+            said.contains(problem) && said.is_empty() == problem.is_empty(),
+            "{list:?}: {said}"
+        );
+    }
+}

@@ -5,6 +5,7 @@ use wavetrap_testkit::{Browser, run};
 use super::simulation::{IDLE, RELAY, logged, traced};
 use super::verdicts::COLLISION;
 use super::{assert_has, assert_refused, wse};
+use crate::promises::{assert_kept, shape};
 use crate::support::wavetrap;
 
 #[test]
@@ -34,7 +35,7 @@ fn every_subcommand_writes_a_page_beside_its_usual_output() {
         ("map --color 5", "figcaption", "color 5"),
         ("profile", "tbody", "relay.csl:20"),
         ("stops", "p", "relay.csl:"),
-        ("perfetto --output timeline", "p", "timeline"),
+        ("perfetto --out timeline", "p", "timeline"),
     ] {
         let mut pages = Vec::new();
         for command in [command.to_owned(), format!("{command} --json")] {
@@ -48,4 +49,26 @@ fn every_subcommand_writes_a_page_beside_its_usual_output() {
         assert_has(&browser.text(place), words);
     }
     assert_refused(job.path(), "stops --html sim.log", "one of the inputs");
+}
+
+#[test]
+fn the_json_of_every_subcommand_keeps_its_fields() {
+    let Some(job) = traced(IDLE, RELAY) else { return };
+    let commands = [
+        "instr-trace --x 0 --y 0 trace",
+        "instr-trace --x 0 --y 0 tasks",
+        "instr-trace --x 0 --y 0 uthreads",
+        "wavelet-trace --x 1 --y 0 trace",
+        "symbol-info --x 0 --y 0 show",
+        "map --color 5",
+        "follow --ident 500000001",
+        "profile",
+        "stops",
+        "perfetto --out timeline",
+    ];
+    let fields = commands.map(|command| {
+        let words = command.split(' ').filter(|word| word.starts_with(char::is_lowercase));
+        shape(&words.collect::<Vec<_>>().join(" "), &super::wse_json(job.path(), command))
+    });
+    assert_kept("wse-json.txt", fields.concat());
 }

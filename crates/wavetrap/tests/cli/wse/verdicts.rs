@@ -125,3 +125,17 @@ fn what_the_host_saw_is_not_a_second_cause() {
     job.write("host.log", format!("what():  {stop}\n{HOST_STALL}").as_bytes());
     assert_eq!(cause(&job.explain())["kind"], "fabric_collision");
 }
+
+#[test]
+fn a_log_meets_its_programs_however_it_was_saved() {
+    let job = logged(OVERLAP);
+    let plain = job.explain()["findings"].clone();
+    assert!(plain[0]["source"]["line"].is_u64());
+    for (form, saved) in crate::saved_forms::forms(&format!("{START}{OVERLAP}")) {
+        job.write("sim.log", &saved);
+        let report = job.explain();
+        for field in ["summary", "source"] {
+            assert_eq!(report["findings"][0][field], plain[0][field], "{form}");
+        }
+    }
+}
