@@ -85,9 +85,9 @@ fn holes_are_skipped_and_checkpoints_are_passed_over() {
     }
     // As logrotate's `copytruncate` leaves a log.
     let log = File::create(job.path().join("job.log")).unwrap();
-    log.write_all_at(b"step 1\n", 100 << 30).unwrap();
+    log.write_all_at(&b"step 1\n".repeat(99), 100 << 30).unwrap();
     log.write_all_at(FAULT.as_bytes(), 200 << 30).unwrap();
-    assert_ends(&job, "$W explain --check .", 1, "job.log:2");
+    assert_ends(&job, "$W explain --check .", 1, "job.log:100");
     assert_ends(&job, "$W explain .", 0, "passed over 2 others");
 }
 

@@ -55,10 +55,19 @@ fn evidence_gives_one_verdict() {
     let files = files.map(|path| std::fs::read_to_string(path).unwrap());
     for text in files.chain([stat.to_owned(), format!("{py_spy:#}")]) {
         let job = Job::with(&[]);
-        let plain = gist(&explain([job.write("rank0", text.as_bytes())]));
+        // One rank's flight recorder says nothing without the others'.
+        let others =
+            corpus("jobs/flight-recorder/gloo-skip-json").filter(|_| text.contains("pg_config"));
+        let others: Vec<_> = others
+            .iter()
+            .flat_map(|it| (1..4).map(|rank| it.join(format!("trace_{rank}.json"))))
+            .collect();
+        let verdict =
+            |saved: &[u8]| gist(&explain(others.iter().chain([&job.write("rank0", saved)])));
+        let plain = verdict(text.as_bytes());
         assert_ne!(plain, json!([[], []]), "{text}");
         for (form, saved) in forms(&text) {
-            assert_eq!(gist(&explain([job.write("rank0", &saved)])), plain, "{form}");
+            assert_eq!(verdict(&saved), plain, "{form}");
         }
     }
 }
