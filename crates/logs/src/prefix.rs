@@ -253,7 +253,7 @@ fn iso_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
 }
 
 /// `> ` and `>> ` from Markdown and mail.
-fn quotation(text: &str) -> Option<&str> {
+pub fn quotation(text: &str) -> Option<&str> {
     let rest = text.strip_prefix('>')?;
     after_space(rest.strip_prefix('>').unwrap_or(rest))
 }
@@ -365,9 +365,7 @@ fn gutter(text: &str) -> Option<&str> {
 
 /// `<stderr rank="3">text&#010;</stderr>` from `mpirun --xml`.
 fn unwrap_xml(line: &str, origin: &mut Origin) -> Option<String> {
-    if !line.starts_with("<std") {
-        return None;
-    }
+    let line = line.ends_with('>').then(|| unquoted(line)).filter(|it| it.starts_with("<std"))?;
     let found = pattern!(r#"^<std[a-z]+(?: rank="([0-9]+)")?>(.*)</std[a-z]+>$"#).captures(line)?;
     origin.speaker.task = number(&found, 1);
     let entity = pattern!(r"&(?:#([0-9]+)|(lt|gt|amp|quot|apos));");

@@ -139,7 +139,7 @@ fn the_reports_schema() {
 fn the_json_of_the_other_commands() {
     let (code, dump) = ("crash-gfx942.co.zst", "gfx942-fault.core.zst");
     let commands = [
-        ("symbolize", format!("symbolize {code} 0x1900 nothing+0x0")),
+        ("symbolize", format!("symbolize {code} scale+0x40 nothing+0x0")),
         ("symbolize --list", format!("symbolize --list {code}")),
         ("doctor", format!("doctor --asan {code}")),
         ("debug", format!("debug --batch {dump} -ex bt -ex nothing")),
