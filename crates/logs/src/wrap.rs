@@ -20,9 +20,9 @@ impl Unwrapper {
     pub fn detect(head: &str) -> Option<Self> {
         const USUAL_WIDTHS: [usize; 4] = [80, 100, 120, 132];
         // Not stamps: they are worth keeping, and no terminal comes between a job and its CI.
-let quoted = head.lines().all(|line| line.is_empty() || line.starts_with('>'));
-let pieces = head.lines().map(|line| if quoted { unquoted(line) } else { line });
-let lines: Vec<(&str, usize)> = pieces.map(|line| (line, width(line))).collect();
+        let quoted = head.lines().all(|line| line.is_empty() || line.starts_with('>'));
+        let pieces = head.lines().map(|line| if quoted { unquoted(line) } else { line });
+        let lines: Vec<(&str, usize)> = pieces.map(|line| (line, width(line))).collect();
         let edge =
             lines.iter().map(|(_, width)| *width).max().filter(|w| (40..=400).contains(w))?;
         let broken_at = |width: usize| {
@@ -36,13 +36,18 @@ let lines: Vec<(&str, usize)> = pieces.map(|line| (line, width(line))).collect()
             !line.ends_with(['.', ':']) && !next.starts_with([' ', '\t', '[']) && !is_title(next)
         });
         let trimmed = !lines.iter().any(|(line, _)| line.ends_with(' '));
-        (piles_up && inside_a_sentence).then_some(Self { width: edge, trimmed, quoted, pending: None })
+        (piles_up && inside_a_sentence).then_some(Self {
+            width: edge,
+            trimmed,
+            quoted,
+            pending: None,
+        })
     }
 
     /// Takes a piece, and gives back the line before it if that is now known to be whole.
     pub fn push(&mut self, piece: &str, number: u64) -> Option<(String, u64)> {
         let piece = if self.quoted { unquoted(piece) } else { piece };
-let piece_width = width(piece);
+        let piece_width = width(piece);
         if piece_width > self.width {
             self.width = usize::MAX;
         }
@@ -67,7 +72,7 @@ let piece_width = width(piece);
 }
 
 fn unquoted(line: &str) -> &str {
- prefix::quotation(line).unwrap_or(line)
+    prefix::quotation(line).unwrap_or(line)
 }
 
 fn width(line: &str) -> usize {

@@ -48,8 +48,10 @@ fn a_log_gives_one_verdict_however_it_was_saved() {
         }),
         each_line(&|line| json!({"log": format!("{line}\n"), "stream": "stderr"}).to_string()),
         each_line(&wrapped),
-each_line(&|line| format!("> {}", wrapped(line).replace('\n', "\n> "))),
-each_line(&|line| format!("> <stderr>{}&#010;</stderr>", line.replace('&', "&amp;").replace('<', "&lt;"))),
+        each_line(&|line| format!("> {}", wrapped(line).replace('\n', "\n> "))),
+        each_line(&|line| {
+            format!("> <stderr>{}&#010;</stderr>", line.replace('&', "&amp;").replace('<', "&lt;"))
+        }),
     ];
     let plain = gist(&Job::with(&[("job.log", LOG)]).explain());
     assert_eq!(plain[0][0], "rank 3 failed an assertion in kernel lookup_rows_in_the_table");

@@ -98,6 +98,8 @@ fn deep_folders_and_large_documents_are_named_and_left_out() {
     assert_ends(&job, "$W explain --check .", 1, "64 folders down");
     job.write("nested_1", format!("{{\"pg_config\":{}", "[".repeat(100_000)).as_bytes());
     assert_ends(&job, "$W stacks nested_1", 2, "recursion limit");
+    job.write("marks_1", &bomb(b"\x80\x02\x8c\x09pg_config", b'(', 9));
+    assert_ends(&job, "$W stacks marks_1", 2, "8,000,000 values");
     job.write("wide_1", &bomb(b"{\"pg_config\":", b',', 9));
     assert_ends(&job, "$W stacks wide_1", 2, "8,000,000 values");
 }

@@ -3,6 +3,9 @@
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
+use wavetrap_model::thousands;
+
+use super::MOST_VALUES;
 
 const MOST_DEPTH: usize = 32;
 /// Shared values are copied out, so a small file could otherwise fill the memory.
@@ -28,6 +31,13 @@ pub fn load(bytes: &[u8]) -> Result<Value, String> {
     let mut machine = Machine { rest: bytes, ..Machine::default() };
     loop {
         let at = bytes.len() - machine.rest.len();
+        let held = [machine.nodes.len(), machine.marks.len(), machine.memo.len()];
+        if held.into_iter().any(|count| count > MOST_VALUES) {
+            return Err(format!(
+                "it holds more than {} values, the limit",
+                thousands(MOST_VALUES as u64)
+            ));
+        }
         match machine.take(1).map(|code| code[0]) {
             None => return Err("it is truncated".to_owned()),
             Some(b'.') => break,
