@@ -36,6 +36,8 @@ enum Command {
     Dap(commands::dap::Arguments),
     Library(commands::library::Arguments),
     Veorun(commands::veorun::Arguments),
+    Completions(commands::generate::Completions),
+    ManPages(commands::generate::ManPages),
     #[command(hide = true)]
     AgentReport(commands::agent_report::Arguments),
 }
@@ -66,6 +68,8 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
             &arguments,
             matches.subcommand_matches("debug").unwrap_or(&matches),
         ),
+        Command::Completions(arguments) => commands::generate::completions(&arguments),
+        Command::ManPages(arguments) => commands::generate::man_pages(&arguments),
         Command::Dap(arguments) => commands::dap::run(&arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::AgentReport(arguments) => commands::agent_report::run(&arguments),

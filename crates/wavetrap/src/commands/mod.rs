@@ -5,6 +5,7 @@ pub mod dap;
 pub mod debug;
 pub mod doctor;
 pub mod explain;
+pub mod generate;
 pub mod library;
 pub mod run;
 pub mod stacks;

@@ -11,7 +11,7 @@ use crate::live::{NAPPING, WAVETRAP, build, marked, program, stacks, with_subjec
 const OVERSUBSCRIBED: &str = "--launcher-args=--oversubscribe --env=LD_PRELOAD=./nap.so --env=OMPI_MCA_mpi_yield_when_idle=1";
 
 /// A cluster with `heat` built without optimisation.
-fn with_heat(cluster: Option<Cluster>) -> Option<Cluster> {
+pub fn with_heat(cluster: Option<Cluster>) -> Option<Cluster> {
     let cluster = cluster
         .filter(|cluster| build(cluster, "mpicc", "ring").is_some() && tool("gdb").is_some())?;
     run(Command::new("mpicc")
@@ -107,7 +107,7 @@ fn attach(cluster: &Cluster, target: &str, pids: &[u32]) {
     assert_running(cluster, pids);
 }
 
-fn assert_running(cluster: &Cluster, pids: &[u32]) {
+pub fn assert_running(cluster: &Cluster, pids: &[u32]) {
     assert_no_strays(cluster, "gdb");
     for pid in pids {
         assert_eq!(cluster.status(*pid, "TracerPid").unwrap(), "0");
@@ -304,7 +304,7 @@ fn at_a_terminal_news_arrives_by_itself_and_leaving_asks_first() {
     assert_no_strays(&cluster, "heat");
 }
 
-fn cuda_dump(cluster: &Cluster, name: &str) -> Option<()> {
+pub fn cuda_dump(cluster: &Cluster, name: &str) -> Option<()> {
     let packed = root().join(format!("crates/vendors/nvidia/tests/fixtures/{name}.nvcudmp.zst"));
     run(Command::new(tool("zstd")?)
         .arg("-qd")
