@@ -23,3 +23,28 @@ pub struct Difference {
     pub left: String,
     pub right: String,
 }
+
+impl Difference {
+    /// The right less the left, if both are numbers.
+    pub fn amount(&self) -> Option<f64> {
+        // Long integers that differ may be one and the same double.
+        let whole = || self.right.parse::<i128>().ok()?.checked_sub(self.left.parse().ok()?);
+        let real = || Some(self.right.parse::<f64>().ok()? - self.left.parse::<f64>().ok()?);
+        whole().map(|amount| amount as f64).or_else(real)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_integers_keep_their_difference() {
+        let amount = |left: &str, right: &str| {
+            Difference { left: left.into(), right: right.into(), ..Difference::default() }.amount()
+        };
+        assert_eq!(amount("1152921504606846976", "1152921504606846977"), Some(1.0));
+        assert_eq!(amount("2", "1.5"), Some(-0.5));
+        assert_eq!(amount("RED", "1"), None);
+    }
+}

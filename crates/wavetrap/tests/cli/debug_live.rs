@@ -199,6 +199,17 @@ fn a_planted_difference_is_found_between_jobs_of_any_size() {
 }
 
 #[test]
+fn a_tolerance_is_for_floating_point_numbers_even_if_they_are_whole() {
+    let Some(cluster) = with_heat(Cluster::bare()) else { return };
+    let script = format!(
+        "launch $a ./heat {OVERSUBSCRIBED}
+         compare $a::(double)8 == $a::(double)9 --abs 2\n compare $a::8 == $a::9 --abs 2"
+    );
+    let expected = ["1 unequal within the tolerance", "1 of 1 value differs"];
+    assert_has(&said(&cluster, "", &script), &expected);
+}
+
+#[test]
 fn a_fortran_array_is_compared_through_a_decomposition() {
     let (Some(cluster), Some(gfortran), Some(_)) = (Cluster::bare(), tool("gfortran"), tool("gdb"))
     else {

@@ -54,17 +54,20 @@ pub struct Tally {
     limit: usize,
 }
 
+impl Tolerance {
+    fn allows(self, a: f64, b: f64) -> bool {
+        (a - b).is_finite() && (a - b).abs() <= self.absolute + self.relative * a.abs().max(b.abs())
+    }
+}
+
 impl Tally {
     /// `row` is asked for only if it is shown.
     fn numbers(&mut self, left: Number, right: Number, row: impl FnOnce() -> Difference) {
-        let (a, b, Tolerance { absolute, relative, warning }) =
-            (left.real(), right.real(), self.tolerance);
+        let (a, b, warning) = (left.real(), right.real(), self.tolerance.warning);
         let order = match (left, right) {
             (Number::Integer(left), Number::Integer(right)) => Some(left.cmp(&right)),
             _ if a == b || a.is_nan() && b.is_nan() => Some(Ordering::Equal),
-            _ if (a - b).is_finite()
-                && (a - b).abs() <= absolute + relative * a.abs().max(b.abs()) =>
-            {
+            _ if self.tolerance.allows(a, b) => {
                 self.comparison.within_tolerance += 1;
                 self.warnings += u64::from(warning.is_some_and(|warning| (a - b).abs() > warning));
                 Some(Ordering::Equal)
@@ -224,12 +227,7 @@ pub(super) fn show(tally: &Tally, console: &mut Console<'_>) -> Result<()> {
     let Comparison { left, right, compared, different, within_tolerance, rows } = &tally.comparison;
     let row = |row: &Difference| {
         let [a, b] = row.ranks.map(|rank| rank.map(|rank| rank.to_string()).unwrap_or_default());
-        let difference = row
-            .left
-            .parse::<f64>()
-            .ok()
-            .zip(row.right.parse::<f64>().ok())
-            .map(|(a, b)| format!("{:+.3e}", b - a));
+        let difference = row.amount().map(|amount| format!("{amount:+.3e}"));
         vec![
             if a == b { a } else { format!("{a} / {b}") },
             row.index.clone(),
@@ -241,6 +239,11 @@ pub(super) fn show(tally: &Tally, console: &mut Console<'_>) -> Result<()> {
     if !rows.is_empty() {
         console
             .lines(table(&["Rank", "Index", left, right, "Difference"], rows.iter().map(row)))?;
+    }
+    let is_counted =
+        |index: &str| index.contains(")(") || index.contains('(') && index.contains('%');
+    if rows.iter().any(|row| is_counted(&row.index)) {
+        console.line("These indexes count from 1, whatever bounds are declared.")?;
     }
     let all = counted(*compared, "value");
     let mut text = match (*different, tally.relation) {

@@ -79,6 +79,16 @@ fn number(text: &str) -> Option<Number> {
     word.parse().map(Number::Integer).ok().or_else(|| word.parse().map(Number::Real).ok())
 }
 
+fn is_real(live: &mut Live, process: usize, expression: &str, console: &Console<'_>) -> bool {
+    let command = wavetrap_vendor::mi::console(&format!("ptype {expression}"));
+    let types = live.ask(&[process], &command, console, |answer| answer.console.clone());
+    let is_named = |name: &String| {
+        let mut words = name.split(|it: char| !it.is_alphabetic());
+        words.any(|word| ["float", "double", "real"].contains(&&*word.to_lowercase()))
+    };
+    types.iter().any(|(_, name)| name.as_ref().is_ok_and(is_named))
+}
+
 pub fn compare(
     live: &mut Live,
     pairs: &[[usize; 2]],
@@ -158,11 +168,25 @@ pub fn compare(
                 .into());
             }
             let (left, right) = (essence(left), essence(right));
+            let mut numbers = number(left).zip(number(right));
+            // gdb prints a floating-point number that is whole as it prints an integer.
+            if let Some((a @ Number::Integer(_), b @ Number::Integer(_))) = numbers
+                && left != right
+                && tally.tolerance.allows(a.real(), b.real())
+                && is_real(
+                    live,
+                    pair[0].0,
+                    &format!("({}){index}", operands[0].expression),
+                    console,
+                )
+            {
+                numbers = Some((Number::Real(a.real()), Number::Real(b.real())));
+            }
             let row =
                 || Difference { ranks, index, left: left.to_owned(), right: right.to_owned() };
-            match (number(left), number(right)) {
+            match numbers {
                 // A complex number has a second part.
-                (Some(a), Some(b)) if !left.ends_with('i') => tally.numbers(a, b, row),
+                Some((a, b)) if !left.ends_with('i') => tally.numbers(a, b, row),
                 _ => tally.ordered((left == right).then_some(std::cmp::Ordering::Equal), row),
             }
         }
