@@ -162,9 +162,15 @@ impl Class {
                 || !member.event.device.is_empty()
                 || member.dumped.is_some()
         };
-        if self.event().witness <= Witness::Noticed && self.members.iter().any(is_placed) {
-            let unnamed: Vec<_> =
-                self.members.extract_if(.., |member| !is_placed(member)).collect();
+        // The end of a whole job is in no log's line, and only repeats that of some process.
+        let is_fault = self.event().witness <= Witness::Noticed;
+        let is_end_of_job = |event: &Event| {
+            event.witness == Witness::Exit && event.evidence.iter().all(|it| it.line.is_none())
+        };
+        if self.members.iter().any(is_placed) {
+            let adds_nothing =
+                |it: &mut Incident| !is_placed(it) && (is_fault || is_end_of_job(&it.event));
+            let unnamed: Vec<_> = self.members.extract_if(.., adds_nothing).collect();
             unnamed.iter().for_each(|report| self.first_mut().cite(report));
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use wavetrap_model::{Event, Evidence, Frames, Kind, RelatedStack, Witness};
+use wavetrap_model::{Event, Evidence, Frames, Kind, RelatedStack, Signal, Witness};
 
 /// How many places an incident or a class cites.
 const MOST_EVIDENCE: usize = 8;
@@ -191,13 +191,14 @@ fn complete_failure(event: &mut Event, theirs: &Event) {
 fn take_frames(event: &mut Event, theirs: &Event) {
     let is_asynchronous = event.on_device() && event.kind != Kind::OutOfMemory;
     let same_side = theirs.witness == Witness::Fault && event.on_device() == theirs.on_device();
+    // An exception that nothing catches aborts where it was thrown.
+    let is_uncaught = matches!(event.kind, Kind::Exception | Kind::OutOfMemory)
+        && event.signal == Some(Signal::ABORT);
+    let is_the_abort = event.kind == Kind::Abort || (is_uncaught && !event.on_device());
     let label = match theirs.frames.is_empty() {
         true => None,
         false if is_asynchronous && !same_side => Some("noticed_at"),
-        false
-            if event.frames.is_empty()
-                && (theirs.kind != Kind::Abort || event.kind == Kind::Abort) =>
-        {
+        false if event.frames.is_empty() && (theirs.kind != Kind::Abort || is_the_abort) => {
             event.frames = theirs.frames.clone();
             if theirs.inferred.contains(&"frames") {
                 event.infer("frames");

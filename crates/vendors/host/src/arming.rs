@@ -18,6 +18,8 @@ pub fn arm(capture: &Capture, arming: &mut Arming) {
 
     let reason = "gcc's ASan would refuse to start after a preloaded library";
     arming.set("ASAN_OPTIONS", "verify_asan_link_order=0", reason).merge = Merge::Before(':');
+    arming.set("UBSAN_OPTIONS", "print_stacktrace=1", "UBSan's reports have stacks").merge =
+        Merge::Before(':');
     // Sanitizers in one program share this option, so ours for one would undo the user's for another.
     let has_log = |name| std::env::var(name).is_ok_and(|options| options.contains("log_path="));
     if !SANITIZERS.into_iter().any(has_log) {

@@ -100,12 +100,14 @@ fn call(frame: &Frame) -> Option<Option<String>> {
             .then(|| (!is_local).then(|| format!("MPI_{capital}{}", letters.as_str())));
     }
     // A tail call leaves no frame of the function that the user called.
+    if name == "ompi_mpi_finalize" {
+        return Some(Some("MPI_Finalize".to_owned()));
+    }
     let module = frame.module.as_deref().map_or("", base_name);
     let is_inside = [
         "ompi_coll_",
         "ompi_request_",
         "ompi_sync_wait",
-        "ompi_mpi_finalize",
         "mca_coll_",
         "mca_pml_",
         "MPIR_Wait",
@@ -133,6 +135,7 @@ mod tests {
             "main",
         ];
         assert_eq!(wait_in(&inside).as_deref(), Some("MPI_Allreduce"));
+        assert_eq!(wait_in(&["ompi_mpi_finalize", "main"]).as_deref(), Some("MPI_Finalize"));
         assert_eq!(
             wait_in(&["ompi_coll_base_barrier_intra_bruck", "main"]).as_deref(),
             Some("MPI")

@@ -28,3 +28,17 @@ fn a_core_moved_with_its_program_names_the_rank_and_line() {
     let text = explain_text([map.into(), moved.join("core")]);
     assert!(text.contains("*place = value;"), "{text}");
 }
+
+#[test]
+fn only_damage_to_the_heap_is_put_down_to_an_earlier_write() {
+    for (line, expected) in [
+        ("free(): double free detected in tcache 2", "had been freed before"),
+        ("*** buffer overflow detected ***: terminated", "about to write past"),
+        ("*** stack smashing detected ***: terminated", "a local variable"),
+        ("malloc(): corrupted top size", "the bad write was earlier"),
+    ] {
+        let job = crate::support::Job::with(&[("job.log", &format!("{line}\n"))]);
+        let text = explain_text([job.path()]);
+        assert!(text.contains(expected), "{text}");
+    }
+}

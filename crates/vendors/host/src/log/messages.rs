@@ -80,8 +80,30 @@ fn heap_corruption(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     .captures(line.text)?;
     let mut event = signalled(line, Signal::ABORT);
     event.message = text_of(&found, 1).or(text_of(&found, 2)).map(str::to_owned);
-    event.note("The C library found memory already corrupted: the bad write was earlier, and may be anywhere.");
-    event.next_steps.push("build with -g -fsanitize=address to catch the write itself".into());
+    let message = event.message.as_deref().unwrap_or_default();
+    let (note, aim) = match message {
+        "buffer overflow detected" => (
+            "The C library stopped a call that was about to write past its buffer.",
+            "see the buffer and its size",
+        ),
+        "stack smashing detected" => (
+            "A write ran over a local variable of the function that was returning.",
+            "catch the write itself",
+        ),
+        _ if message.contains("double free detected") => {
+            ("The block had been freed before.", "see where it was first freed")
+        }
+        _ if message.contains("double free") || message.contains("invalid pointer") => (
+            "Either the pointer is no live block of malloc's, or an earlier write, which may be anywhere, damaged the heap.",
+            "tell which",
+        ),
+        _ => (
+            "The C library found memory already corrupted: the bad write was earlier, and may be anywhere.",
+            "catch the write itself",
+        ),
+    };
+    event.note(note);
+    event.next_steps.push(format!("build with -g -fsanitize=address to {aim}"));
     facts.add(event);
     Some(())
 }

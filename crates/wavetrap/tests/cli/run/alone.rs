@@ -134,11 +134,32 @@ fn the_users_own_settings_win() {
         "export CUDA_COREDUMP_GENERATION_FLAGS=skip_nonrelocated_elf_images,skip_global_memory\n",
         "export ASCEND_DUMP_SCENE=aic_err_detail_dump\n",
         "export VE_ADVANCEOFF=YES\n",
+        "export UBSAN_OPTIONS=print_stacktrace=1\n",
         "export ASAN_OPTIONS=verify_asan_link_order=0:log_path=x\n",
         "export LD_PRELOAD=libm.so.6:/",
         "# left as you set them: CUDA_COREDUMP_FILE, TORCH_NCCL_TRACE_BUFFER_SIZE\n./app 'a b'\n",
     ] {
         assert!(plan.contains(wanted), "{wanted}: {plan}");
     }
-    assert!(!plan.contains("UBSAN") && !plan.contains("HSA_XNACK"), "{plan}");
+    assert!(plan.matches("log_path").count() == 1 && !plan.contains("HSA_XNACK"), "{plan}");
+}
+
+#[test]
+fn an_uncaught_exception_has_the_line_that_threw_it() {
+    let Some(compiler) = tool("g++") else { return };
+    let source = "#include <stdexcept>\nint main() {\n throw std::range_error(\"mesh\");\n}\n";
+    let job = Job::with(&[("throw.cpp", source)]);
+    let output = within(&job, &format!("{} -g throw.cpp; $RUN ./a.out", compiler.display()));
+    let cause = cause(job.path(), &output);
+    assert_eq!([&cause["kind"], &cause["message"]], ["exception", "mesh"]);
+    assert_eq!(cause["source"]["line"], 3, "{cause:#}");
+}
+
+#[test]
+fn a_launchers_own_exit_is_no_second_process() {
+    let banner = "mpirun detected that one or more processes exited with non-zero status\n\
+                  Process name: [[11650,1],1]\nExit code: 3\n";
+    let job = Job::with(&[("banner", banner)]);
+    let cause = cause(job.path(), &within(&job, "$RUN sh -c 'cat banner; exit 3'"));
+    assert_eq!(cause["summary"], "rank 1 ended with exit status 3");
 }
