@@ -60,6 +60,8 @@ pub const COMMANDS: &[Command] = &[
         .or_on_job(look::focus),
     on_dump(&["thread"], "N", dumps::thread, "Focus on a thread by its number in `info threads`")
         .or_on_job(|live, rest, console| live.pass_on("thread", rest, console)),
+    on_dump(&["thread apply"], "all COMMAND", dumps::in_all_threads, "Run a command in each thread of `info threads`")
+        .or_on_job(|live, rest, console| live.pass_on("thread apply", rest, console)),
     on_dump(&["bt", "backtrace", "where", "thread backtrace"], "[full] [N]", stack::backtrace, "Print the call stack, with `full` the locals too")
         .or_on_job(look::backtrace),
     on_dump(&["frame", "f", "frame select"], "[N]", stack::frame, "Show or select a frame")

@@ -235,6 +235,29 @@ pub(crate) fn focus(
     announce(debugger, console)
 }
 
+/// `thread apply all COMMAND`. The focus stays where it was.
+pub(crate) fn in_all_threads(
+    debugger: &mut Debugger,
+    arguments: &str,
+    console: &mut Console<'_>,
+) -> Result<()> {
+    let command = arguments.strip_prefix("all ").filter(|it| !it.contains("apply"));
+    let command = command.ok_or("give `all` and one command, as in `thread apply all bt`")?;
+    let dumps = debugger.dumps()?;
+    let before = dumps.focus;
+    let threads: Vec<Thread> = info::thread_rows(dumps.current()).iter().map(|row| row.0).collect();
+    let outcome = threads.into_iter().zip(1..).try_for_each(|(thread, number): (_, u64)| {
+        console.go_on()?;
+        let dumps = debugger.dumps_mut()?;
+        dumps.focus = Focus { thread, frame: 0, ..before };
+        let place = dumps.current().target.coordinates(thread);
+        console.line(&format!("Thread {number} ({place}):"))?;
+        debugger.execute(command, console)
+    });
+    debugger.dumps_mut()?.focus = before;
+    outcome
+}
+
 pub(crate) fn thread(
     debugger: &mut Debugger,
     number: &str,

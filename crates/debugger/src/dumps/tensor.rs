@@ -21,6 +21,8 @@ pub struct Tensor {
     count: u64,
     /// Its indexes are Fortran's: the first varies fastest.
     pub is_fortran: bool,
+    /// The first index of each dimension, where the array declares it.
+    lowest: Vec<i64>,
 }
 
 impl Tensor {
@@ -28,6 +30,7 @@ impl Tensor {
         let options = Options::parse(arguments, OPTIONS)?;
         let regions = view.dump.target.regions(view.thread);
         let (mut scalar, mut shape, mut is_fortran) = (None, Vec::new(), false);
+        let mut lowest = Vec::new();
         let (space, address, region) = match options.number("--region")? {
             Some(id) => {
                 let region = regions
@@ -42,11 +45,14 @@ impl Tensor {
                 let value = view.evaluate(&options.rest)?;
                 let value = expression::contents(&value).unwrap_or(value);
                 (scalar, shape) = elements_of(&value);
-                if let Kind::Array(array) = &*value.kind.kind {
+                let mut kind = &value.kind;
+                while let Kind::Array(array) = &*kind.kind {
                     is_fortran = value.scope.is_fortran();
-                    if array.stride.unsigned_abs() != array.element.size {
-                        return Err("the elements of that array are not next to each other".into());
+                    if array.stride != array.element.size.cast_signed() && array.count != Some(1) {
+                        return Err("the elements of that array are not in order next to each other; `print` shows them".into());
                     }
+                    lowest.push(array.first);
+                    kind = &array.element;
                 }
                 let (space, address) = address_of(&value)?;
                 let space = options
@@ -67,6 +73,10 @@ impl Tensor {
                 .split(',')
                 .map(options::number)
                 .collect::<Result<_>>()?;
+            lowest.clear();
+            if is_fortran {
+                shape.reverse();
+            }
         } else if let Some(region) = region.filter(|_| shape.is_empty()) {
             shape.clone_from(&region.shape);
         }
@@ -105,7 +115,8 @@ impl Tensor {
             )
             .into());
         }
-        Ok(Self { space, address, scalar, shape, count, is_fortran })
+        lowest.resize(shape.len(), is_fortran.into());
+        Ok(Self { space, address, scalar, shape, count, is_fortran, lowest })
     }
 
     fn read(&self, view: &View<'_>, first: u64, count: u64) -> Result<Vec<u8>> {
@@ -137,8 +148,8 @@ impl Tensor {
 
     fn index(&self, mut flat: u64) -> String {
         let mut parts = Vec::new();
-        for size in self.shape.iter().rev() {
-            parts.push((flat % size + u64::from(self.is_fortran)).to_string());
+        for (size, lowest) in self.shape.iter().zip(&self.lowest).rev() {
+            parts.push((i128::from(flat % size) + i128::from(*lowest)).to_string());
             flat /= size;
         }
         if self.is_fortran {

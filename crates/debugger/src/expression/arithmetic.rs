@@ -5,6 +5,8 @@ use std::cmp::Ordering::{Equal, Greater, Less};
 use wavetrap_debuginfo::variables::{Float, Kind, Number, Place, Scalar, Type, Value};
 use wavetrap_model::Missing;
 
+use super::arrays::OUT_OF_BOUNDS;
+use super::containers::{base_class, held_pointer};
 use super::integer;
 use crate::Result;
 
@@ -78,8 +80,14 @@ fn common<'a>(left: Scalar, right: Scalar) -> (Type<'a>, Scalar) {
 }
 
 pub fn unary<'a>(sign: &str, value: &Value<'a>) -> Result<Value<'a>> {
+    if let Some(pointer) = held_pointer(value).filter(|_| sign != "&") {
+        return unary(sign, &pointer);
+    }
     match (sign, &*value.kind.kind) {
-        ("&", _) => address_of(value, value.kind.clone()),
+        ("&", _) => {
+            let doubt = value.doubt.filter(|doubt| *doubt != OUT_OF_BOUNDS);
+            address_of(&Value { doubt, ..value.clone() }, value.kind.clone())
+        }
         ("*", Kind::Array(array)) => Ok(value.part(array.element.clone(), value.place.clone())),
         ("*", Kind::Pointer(pointer)) if matches!(*pointer.target.kind, Kind::Void) => {
             Err("that points to void; cast it first, as in *(float *)p".into())
@@ -106,7 +114,29 @@ pub fn cast<'a>(value: &Value<'a>, kind: Type<'a>) -> Result<Value<'a>> {
         (Kind::Scalar(Scalar::Bool(_)), _) => return boolean(&value, truth(&value)?),
         _ => kind,
     };
-    result(&value, kind, value.number())
+    let number = match base_offset(&value, &kind)? {
+        0 => value.number(),
+        offset => value.number().map(|address| Number::Integer(address.integer() + offset)),
+    };
+    result(&value, kind, number)
+}
+
+/// How far a pointer moves when it is cast to or from a base class that is not the first.
+fn base_offset<'a>(pointer: &Value<'a>, to: &Type<'a>) -> Result<i128> {
+    let (Some(object), Kind::Pointer(to)) = (pointer.dereference(), &*to.kind) else {
+        return Ok(0);
+    };
+    let Place::Memory { address: start @ 1.., .. } = object.place else { return Ok(0) };
+    let other = object.part(to.target.clone(), object.place.clone());
+    let offset = |whole: &Value<'a>, part: &Value<'a>| {
+        let wanted = part.kind.name.trim_start_matches("const ");
+        base_class(whole, &|name| name == wanted).map(|base| match base.place {
+            Place::Memory { address, .. } => Ok(i128::from(address) - i128::from(start)),
+            _ => Err("the place of that virtual base class cannot be read".into()),
+        })
+    };
+    let downwards = || offset(&other, &object).map(|it: Result<i128>| it.map(|offset| -offset));
+    offset(&object, &other).or_else(downwards).unwrap_or(Ok(0))
 }
 
 pub fn binary<'a>(sign: &str, left: &Value<'a>, right: &Value<'a>) -> Result<Value<'a>> {

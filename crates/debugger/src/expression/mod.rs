@@ -1,6 +1,7 @@
 //! C expressions. Nothing in one has an effect, so it is evaluated as it is parsed.
 
 mod arithmetic;
+mod arrays;
 mod containers;
 mod show;
 mod tokens;
@@ -8,14 +9,17 @@ mod type_name;
 
 use wavetrap_debuginfo::variables::{Float, Kind, Number, Place, Scalar, Scope, Type, Value};
 
-use crate::{Error, Result, spelling};
+use crate::{Result, spelling};
 use arithmetic::{binary, cast, truth, unary};
+use arrays::{Subscript, element, repeated, section, stretch};
 pub use containers::contents;
+use containers::held_pointer;
 pub use show::{Format, Shown, show};
 use tokens::Token;
 pub use type_name::type_named;
 
 const DEEPEST: usize = 64;
+const NO_CALLS: &str = "a dump cannot run a function";
 /// From the loosest. `@` is gdb's.
 const PRECEDENCE: [&[&str]; 11] = [
     &["||"],
@@ -141,7 +145,9 @@ impl<'a> Parser<'_, 'a> {
     fn cast_type(&mut self) -> Result<Option<Type<'a>>> {
         let [Token::Sign("("), inside @ ..] = self.tokens else { return Ok(None) };
         let end = inside.iter().position(|token| *token == Token::Sign(")")).unwrap_or(0);
-        if matches!(inside.first(), Some(Token::Name(name)) if !type_name::is_keyword(name) && (self.look_up)(name).is_ok())
+        let is_pointer = inside[..end].last() == Some(&Token::Sign("*"));
+        if !is_pointer
+            && matches!(inside.first(), Some(Token::Name(name)) if !type_name::is_keyword(name) && (self.look_up)(name).is_ok())
         {
             return Ok(None);
         }
@@ -184,12 +190,9 @@ impl<'a> Parser<'_, 'a> {
                 let index = self.conditional()?;
                 let last = self.take("..").then(|| self.conditional()).transpose()?;
                 self.expect("]")?;
-                let first = element(&value, &index)?;
                 match last {
-                    Some(last) => {
-                        repeated(&first, whole_number(&last)? - whole_number(&index)? + 1)?
-                    }
-                    None => first,
+                    Some(last) => stretch(&value, &index, &last)?,
+                    None => element(&value, &index)?,
                 }
             } else if self.take("(") {
                 self.fortran_element(value)?
@@ -198,7 +201,16 @@ impl<'a> Parser<'_, 'a> {
                     return Err("a member's name is missing".into());
                 };
                 self.tokens = rest;
-                member(&value, name)?
+                match (rest, length(&value).filter(|_| name == "size")) {
+                    ([Token::Sign("("), Token::Sign(")"), rest @ ..], Some(length)) => {
+                        self.tokens = rest;
+                        integer(self.scope, length.into()).doubted(value.doubt)
+                    }
+                    ([Token::Sign("("), ..], _) if !self.scope.is_fortran() => {
+                        return Err(NO_CALLS.into());
+                    }
+                    _ => member(&value, name)?,
+                }
             } else {
                 return Ok(value);
             };
@@ -208,14 +220,27 @@ impl<'a> Parser<'_, 'a> {
 
     fn fortran_element(&mut self, array: Value<'a>) -> Result<Value<'a>> {
         if matches!(*array.kind.kind, Kind::Function) || !self.scope.is_fortran() {
-            return Err("a dump cannot run a function".into());
+            return Err(NO_CALLS.into());
         }
-        let mut indexes = vec![self.conditional()?];
+        let mut subscripts = vec![self.subscript()?];
         while self.take(",") {
-            indexes.push(self.conditional()?);
+            subscripts.push(self.subscript()?);
         }
         self.expect(")")?;
-        indexes.iter().rev().try_fold(array, |array, index| element(&array, index))
+        section(&array, &subscripts)
+    }
+
+    fn subscript(&mut self) -> Result<Subscript<'a>> {
+        let bound = |parser: &mut Self| match parser.tokens.first() {
+            Some(Token::Sign(":" | "," | ")")) => Ok(None),
+            _ => parser.nested(Self::conditional).map(Some),
+        };
+        let first = bound(self)?;
+        if !self.take(":") {
+            return first.map(Subscript::Index).ok_or("an index is missing".into());
+        }
+        let number = |bound: Option<Value<'_>>| bound.as_ref().map(whole_number).transpose();
+        Ok(Subscript::Range(number(first)?, number(bound(self)?)?))
     }
 
     fn primary(&mut self) -> Result<Value<'a>> {
@@ -231,6 +256,9 @@ impl<'a> Parser<'_, 'a> {
             }
             Token::Real(value) => {
                 Ok(literal("double", Scalar::Float(Float::Double), &value.to_le_bytes()))
+            }
+            Token::Single(value) => {
+                Ok(literal("float", Scalar::Float(Float::Single), &value.to_le_bytes()))
             }
             Token::Name(name) if name == "true" || name == "false" => {
                 Ok(literal("bool", Scalar::Bool(1), &[(name == "true").into()]))
@@ -254,33 +282,17 @@ pub fn referent(value: Value<'_>) -> Value<'_> {
     }
 }
 
-fn element<'a>(array: &Value<'a>, index: &Value<'a>) -> Result<Value<'a>> {
-    let array = contents(array).unwrap_or_else(|| array.clone());
-    let refusal = || Error::new(format!("{} cannot be indexed", array.kind.name));
-    if matches!(*array.kind.kind, Kind::Unknown(_)) {
-        return Ok(array);
+fn length(container: &Value<'_>) -> Option<u64> {
+    match &*contents(container)?.kind.kind {
+        Kind::Array(array) => array.count,
+        _ => None,
     }
-    match index.number() {
-        Err(why) if index.kind.as_scalar().is_some() => {
-            Ok(array.part(array.element(0).ok_or_else(refusal)?.kind, Place::Missing(why)))
-        }
-        _ => {
-            Ok(array.element(whole_number(index)? as i64).ok_or_else(refusal)?.doubted(index.doubt))
-        }
-    }
-}
-
-fn repeated<'a>(first: &Value<'a>, count: i128) -> Result<Value<'a>> {
-    let count = u64::try_from(count)
-        .ok()
-        .filter(|count| *count > 0)
-        .ok_or("the number of elements must be above 0")?;
-    Ok(first.part(first.kind.clone().array(Some(count)), first.place.clone()))
 }
 
 /// Like gdb, it takes `.` and `->` for each other.
 fn member<'a>(value: &Value<'a>, name: &str) -> Result<Value<'a>> {
-    let record = value.dereference().unwrap_or_else(|| value.clone());
+    let pointer = held_pointer(value).filter(|_| value.member(name).is_none());
+    let record = pointer.as_ref().unwrap_or(value).dereference().unwrap_or_else(|| value.clone());
     record
         .member(name)
         .or_else(|| record.member(&name.to_lowercase()).filter(|_| value.scope.is_fortran()))

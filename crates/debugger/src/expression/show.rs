@@ -5,7 +5,7 @@ use std::fmt::Write;
 use wavetrap_debuginfo::variables::{Array, Kind, Number, Place, Scalar, Value};
 use wavetrap_model::Missing;
 
-use super::contents;
+use super::{contents, held_pointer};
 use crate::Result;
 
 const MOST_ELEMENTS: usize = 200;
@@ -160,10 +160,12 @@ impl Printer {
             Kind::Unknown(why) => return Err(why.clone()),
             _ if depth >= DEEPEST => "...".to_owned(),
             Kind::Array(array) => self.array(value, array, depth)?,
-            Kind::Record(_) | Kind::Fields(_) | Kind::Described(_) => match contents(value) {
-                Some(elements) => self.value(&elements, depth + 1),
-                None => self.record(value, depth),
-            },
+            Kind::Record(_) | Kind::Fields(_) | Kind::Described(_) => {
+                match contents(value).or_else(|| held_pointer(value)) {
+                    Some(elements) => self.value(&elements, depth + 1),
+                    None => self.record(value, depth),
+                }
+            }
         })
     }
 

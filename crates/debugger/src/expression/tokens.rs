@@ -12,12 +12,28 @@ const SIGNS: [&str; 33] = [
     "^", "~", "!", "<", ">", "(", ")", "[", "]", ".", ",", "?", ":", "@", "#", "=",
 ];
 
+const FORTRAN_SIGNS: [(&str, &str); 11] = [
+    ("%", "."),
+    ("/=", "!="),
+    (".eq.", "=="),
+    (".ne.", "!="),
+    (".lt.", "<"),
+    (".le.", "<="),
+    (".gt.", ">"),
+    (".ge.", ">="),
+    (".and.", "&&"),
+    (".or.", "||"),
+    (".not.", "!"),
+];
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token {
     Integer(i128),
     /// With a suffix, which says whether it is long and whether it is unsigned.
     Suffixed(u64, Scalar),
     Real(f64),
+    /// With the suffix `f`.
+    Single(f32),
     /// With its `::` parts, or its leading `$`.
     Name(String),
     Sign(&'static str),
@@ -29,6 +45,7 @@ impl fmt::Display for Token {
             Self::Integer(value) => value.fmt(f),
             Self::Suffixed(value, _) => value.fmt(f),
             Self::Real(value) => value.fmt(f),
+            Self::Single(value) => value.fmt(f),
             Self::Name(name) => f.write_str(name),
             Self::Sign(sign) => f.write_str(sign),
         }
@@ -39,7 +56,9 @@ pub fn split(text: &str, is_fortran: bool) -> Result<Vec<Token>> {
     let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
     while let Some(first) = rest.chars().next() {
         let (token, length) = if first.is_ascii_digit() {
-            number(rest)?
+            number(rest, is_fortran)?
+        } else if let Some((spelling, sign)) = fortran_sign(rest).filter(|_| is_fortran) {
+            (Token::Sign(sign), spelling.len())
         } else if let [b'\'', character, b'\'', ..] = rest.as_bytes() {
             (Token::Integer((*character).into()), 3)
         } else if let Some((name, _)) =
@@ -49,16 +68,22 @@ pub fn split(text: &str, is_fortran: bool) -> Result<Vec<Token>> {
             (Token::Name(name.to_owned()), name.len() + 2)
         } else if first.is_alphabetic() || "_$".contains(first) || rest.starts_with("::") {
             let length = name_length(rest);
-            (Token::Name(rest[..length].trim_start_matches(':').to_owned()), length)
+            (Token::Name(rest[..length].to_owned()), length)
         } else {
             let sign = SIGNS.iter().find(|sign| rest.starts_with(**sign));
             let sign = *sign.ok_or(format!("`{first}` has no meaning in an expression"))?;
-            (Token::Sign(if is_fortran && sign == "%" { "." } else { sign }), sign.len())
+            (Token::Sign(sign), sign.len())
         };
         tokens.push(token);
         rest = rest[length..].trim_start();
     }
     Ok(tokens)
+}
+
+fn fortran_sign(text: &str) -> Option<(&'static str, &'static str)> {
+    let starts =
+        |word: &str| text.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word));
+    FORTRAN_SIGNS.into_iter().find(|(spelling, _)| starts(spelling))
 }
 
 fn name_length(text: &str) -> usize {
@@ -72,12 +97,12 @@ fn name_length(text: &str) -> usize {
     }
 }
 
-fn number(text: &str) -> Result<(Token, usize)> {
+fn number(text: &str, is_fortran: bool) -> Result<(Token, usize)> {
     let is_hex = text.starts_with("0x") || text.starts_with("0X");
     let bytes = text.as_bytes();
     let belongs = |at: &usize| match bytes[*at] {
-        b'.' => !is_hex && bytes.get(at + 1) != Some(&b'.'),
-        b'+' | b'-' => !is_hex && bytes[at - 1].eq_ignore_ascii_case(&b'e'),
+        b'.' => !is_hex && bytes.get(at + 1) != Some(&b'.') && fortran_sign(&text[*at..]).is_none(),
+        b'+' | b'-' => !is_hex && b"eEdD".contains(&bytes[at - 1]),
         byte => byte.is_ascii_alphanumeric(),
     };
     let word = &text[..(0..bytes.len()).take_while(belongs).count()];
@@ -89,17 +114,21 @@ fn number(text: &str) -> Result<(Token, usize)> {
         _ => digits.parse(),
     };
     let real = || {
-        digits
-            .trim_end_matches('f')
-            .parse()
-            .ok()
-            .filter(|_| word.contains(['.', 'e', 'E']))
-            .map(Token::Real)
+        let digits = if is_fortran { digits.replace(['d', 'D'], "e") } else { digits.to_owned() };
+        let digits = Some(digits).filter(|digits| digits.contains(['.', 'e', 'E']))?;
+        match digits.strip_suffix(['f', 'F']) {
+            Some(single) => single.parse().ok().map(Token::Single),
+            None => digits.parse().ok().map(Token::Real),
+        }
     };
     let suffix = word[digits.len()..].to_lowercase();
     let typed = |value: u64| {
         let size = if suffix.contains('l') || value > u32::MAX.into() { 8 } else { 4 };
         match suffix.contains('u') {
+            // C gives a literal that is not decimal an unsigned type before a longer one.
+            _ if suffix.is_empty() && word.starts_with('0') && value >> 31 == 1 => {
+                Token::Suffixed(value, Scalar::Unsigned(4))
+            }
             _ if suffix.is_empty() => Token::Integer(value.into()),
             true => Token::Suffixed(value, Scalar::Unsigned(size)),
             false => Token::Suffixed(value, Scalar::Signed(size)),

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use wavetrap_testkit::{corpus, crashed, tool};
 
-use crate::debug::{batch, said};
+use crate::debug::{assert_has, batch, said};
 
 fn gdb(program: &str, start: &[&str], folder: &Path, commands: &[String]) -> Option<String> {
     let mut gdb = Command::new(tool(program)?);
@@ -218,4 +218,54 @@ fn every_variable_of_a_cuda_dump_is_cuda_gdbs() {
         assert_eq!(listed(&ours), listed(&theirs));
         assert_eq!(listed(&ours).len(), 11);
     }
+}
+
+fn assert_prints(folder: &Path, start: &str, expected: &[(&str, &str)]) {
+    let prints = expected.iter().map(|(expression, _)| format!("print {expression}"));
+    let output = said(folder, &[start.to_owned()].into_iter().chain(prints).collect::<Vec<_>>());
+    for (expression, value) in expected {
+        let line = format!("{expression} = {value}");
+        assert!(output.lines().any(|it| it == line), "no `{line}` in:\n{output}");
+    }
+}
+
+#[test]
+fn names_casts_and_literals_mean_what_they_do_in_the_source() {
+    let Some(folder) = crashed("g++", "-O0", "scopes.cpp") else { return };
+    let expected = [
+        ("limit", "2"),
+        ("::limit", "1"),
+        ("((solver::Both *)base)->first", "3"),
+        ("((solver::Second *)this)->second", "4"),
+        ("*owned + shared->second", "9"),
+        ("numbers.size()", "2"),
+        ("&numbers[2] - &numbers[0]", "2"),
+        ("tenth == 0.1f", "true"),
+        ("minus == 0xffffffff", "true"),
+    ];
+    assert_prints(folder.path(), "frame 0", &expected);
+    let output = said(folder.path(), &["print numbers[2]", "up", "thread apply all bt 1", "frame"]);
+    assert_has(
+        &output,
+        &["(doubtful: the index is outside the array's bounds)", "Thread 1 (thread"],
+    );
+    assert!(output.split_once("Thread 1").unwrap().1.contains("\n#1 "), "{output}");
+}
+
+#[test]
+fn fortran_arrays_keep_their_bounds_and_order() {
+    let Some(folder) = crashed("gfortran", "-O0 -fno-backtrace", "bounds.f90") else { return };
+    let expected = [
+        ("grid(1,:)", "{2, 4, 6}"),
+        ("grid(:,0:)", "{{3, 4}, {5, 6}}"),
+        ("grid(0,0) /= 3 .or. 1.eq.2", "false"),
+        ("25d-1", "2.5"),
+    ];
+    assert_prints(folder.path(), "up", &expected);
+    let output = said(folder.path(), &["up", "tensor grid", "tensor grid --shape 3,2"]);
+    assert_has(&output, &["min 1 at (0, -1), max 6 at (1, 1)", "i32 [3, 2]", "max 6 at (3, 2)"]);
+    let (_, output, errors) =
+        batch(&[folder.path()], &["p backwards[1..2]", "tensor backwards", "up", "p grid(1)"]);
+    assert_has(&output, &["backwards[1..2] = {4, 3}"]);
+    assert_has(&errors, &["not in order", "with 2 dimensions, not 1"]);
 }

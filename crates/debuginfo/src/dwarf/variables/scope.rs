@@ -161,7 +161,7 @@ impl<'a> Scope<'a> {
         found
     }
 
-    /// A local, a member of `this`, or a global of any code on the stack.
+    /// A local, a member of `this`, or a global of any code on the stack. `::x` is none of the first.
     pub fn look_up(&self, name: &str) -> Option<Value<'a>> {
         let folded = if self.is_fortran() { name.to_lowercase() } else { name.to_owned() };
         let declarations = self.declarations();
@@ -170,7 +170,7 @@ impl<'a> Scope<'a> {
         };
         let member = || local("this")?.dereference()?.member(name);
         let global = || {
-            let (scope, sort, entry) = self.global(&folded, &[Sort::Value, Sort::Enumeration])?;
+            let (scope, sort, entry) = self.visible(&folded, &[Sort::Value, Sort::Enumeration])?;
             if sort == Sort::Value {
                 return Some(scope.value_of(entry));
             }
@@ -186,8 +186,21 @@ impl<'a> Scope<'a> {
     }
 
     pub fn look_up_type(&self, name: &str) -> Option<Type<'a>> {
-        let (scope, _, entry) = self.global(name, &[Sort::Type])?;
+        let (scope, _, entry) = self.visible(name, &[Sort::Type])?;
         Some(Type::of(scope, Some(entry), None))
+    }
+
+    /// The function's own class, namespace or module hides what is further out.
+    fn visible(&self, name: &str, sorts: &[Sort]) -> Option<(Self, Sort, Entry<'a>)> {
+        if let Some(outermost) = name.strip_prefix("::") {
+            return self.global(outermost, sorts);
+        }
+        let function = self.functions().get(self.depth).and_then(Entry::qualified_name);
+        let function = function.unwrap_or_default();
+        let mut around = function.rmatch_indices("::").map(|(end, _)| &function[..end]);
+        around
+            .find_map(|outer| self.global(&format!("{outer}::{name}"), sorts))
+            .or_else(|| self.global(name, sorts))
     }
 
     pub(super) fn global(&self, name: &str, sorts: &[Sort]) -> Option<(Self, Sort, Entry<'a>)> {

@@ -111,7 +111,8 @@ impl<'a> Type<'a> {
         self.strided(count, 0, stride)
     }
 
-    fn strided(self, count: Option<u64>, first: i64, stride: i64) -> Self {
+    #[must_use]
+    pub fn strided(self, count: Option<u64>, first: i64, stride: i64) -> Self {
         let inner = self.name.find('[').filter(|_| matches!(*self.kind, Kind::Array(_)));
         let (base, dimensions) = self.name.split_at(inner.unwrap_or(self.name.len()));
         let length = count.map(|count| count.to_string()).unwrap_or_default();
