@@ -2,24 +2,21 @@
 
 mod classes;
 mod code;
+mod fortran;
+mod news;
+mod objects;
 mod variables;
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use serde_json::{Value, json};
 use wavetrap_debugger::live::Live;
 use wavetrap_debugger::{Debugger, Result};
-use wavetrap_gdb::State;
 use wavetrap_model::Frame;
 
 use crate::subject::{At, Code, Handles, Page, Pointer, Scope, Subject, Variable};
-use crate::wire::Editor;
 use classes::{Class, Member, NEVER, Reason};
 use variables::Tree;
-
-/// How long the others are waited for once a rank has stopped. They may be waiting for it.
-const STRAGGLING: Duration = Duration::from_secs(1);
 
 /// Each process that is there, and if it is stopped, for which time that is.
 type States = Vec<(usize, Option<u64>)>;
@@ -29,8 +26,10 @@ pub struct JobThreads {
     /// What the editor has been told, by id. A class keeps its id while it keeps its name.
     classes: Vec<(usize, Class)>,
     ids: Handles<String>,
-    /// What `classes` was made from. `None` has it made again.
-    published: Option<States>,
+    /// What `classes` was made from.
+    published: States,
+    /// The editor is to be told again, even if those have not changed.
+    is_stale: bool,
     /// The latest states, and since when they have held.
     latest: Option<(States, Instant)>,
     /// Those that were last set running, whose stops belong together.
@@ -95,19 +94,6 @@ impl Audience {
     }
 }
 
-fn stop_event(id: usize, reason: &Reason) -> Value {
-    let (name, text) = match reason {
-        Reason::Signal(name, meaning) => ("exception", Some(format!("{name}, {meaning}"))),
-        Reason::Breakpoint(_) => ("breakpoint", None),
-        Reason::Watchpoint => ("data breakpoint", None),
-        Reason::Step => ("step", None),
-        Reason::Entry => ("entry", None),
-        Reason::Pause | Reason::Bystander => ("pause", None),
-    };
-    let hits = if let Reason::Breakpoint(Some(number)) = reason { Some([number]) } else { None };
-    json!({"threadId": id, "reason": name, "text": text, "hitBreakpointIds": hits})
-}
-
 impl JobThreads {
     fn class(&self, thread: usize) -> Result<&Class> {
         let found = self.classes.iter().find(|(id, _)| *id == thread);
@@ -131,7 +117,7 @@ impl JobThreads {
 
     /// Without a thread, every rank that is stopped.
     pub fn resume(&mut self, live: &mut Live, thread: Option<usize>, command: &str) -> Result<()> {
-        self.published = None;
+        self.is_stale = true;
         self.moved = match thread.map(|thread| self.class(thread)).transpose()? {
             Some(class) => {
                 let innermost = Audience(class.members.iter().map(|it| (it.clone(), 0)).collect());
@@ -153,6 +139,7 @@ impl JobThreads {
     pub fn halt(&mut self, live: &mut Live) -> Result<()> {
         self.moved = states(live).into_iter().filter(|it| it.1.is_none()).map(|it| it.0).collect();
         live.jobs.pause(&self.moved, &NEVER);
+        self.is_stale = true;
         Ok(())
     }
 
@@ -168,99 +155,8 @@ impl JobThreads {
             .into_iter()
             .map(|it| it.map(|it| wavetrap_gdb::frames(&it.fields)).unwrap_or_default());
         if stacks.zip(known).any(|(now, known)| now != *known) {
-            self.published = None;
+            self.is_stale = true;
         }
-    }
-
-    /// Tells the editor of new classes once they have settled. Returns the breakpoints that were hit.
-    pub fn publish(&mut self, live: &mut Live, editor: &mut Editor) -> Option<Vec<u32>> {
-        let now = states(live);
-        if self.published.as_ref() == Some(&now) {
-            return None;
-        }
-        let since = self.latest.take().filter(|(states, _)| *states == now).map(|(_, since)| since);
-        let since = since.unwrap_or_else(Instant::now);
-        self.latest = Some((now.clone(), since));
-        // Ranks that the editor knows to be running may be the next to reach the same breakpoint.
-        let is_awaited = |it: &usize| self.published.is_some() || self.moved.contains(it);
-        let has_stragglers = now.iter().any(|(it, stop)| stop.is_none() && is_awaited(it));
-        if has_stragglers && since.elapsed() < STRAGGLING {
-            return None;
-        }
-        let before = self.published.replace(now.clone()).unwrap_or_default();
-        self.tree.forget(live);
-        let mut classes = classes::sort(live);
-        // The editor goes to the first, which should be what has just happened.
-        let moved = std::mem::take(&mut self.moved);
-        let is_new = |process: usize| match before.is_empty() {
-            true => moved.contains(&process),
-            false => now.iter().any(|state| state.0 == process && !before.contains(state)),
-        };
-        classes.sort_by_key(|class| {
-            let is_side = matches!(class.reason, None | Some(Reason::Bystander));
-            (is_side, !class.members.iter().any(|member| is_new(member.process)))
-        });
-        let classes = classes.into_iter().map(|class| (self.ids.number(class.name.clone()), class));
-        let old = std::mem::replace(&mut self.classes, classes.collect());
-        self.announce(&old, editor);
-        let hit = |(_, class): &(usize, Class)| match class.reason {
-            Some(Reason::Breakpoint(number)) => number,
-            _ => None,
-        };
-        Some(self.classes.iter().filter_map(hit).collect())
-    }
-
-    fn announce(&self, old: &[(usize, Class)], editor: &mut Editor) {
-        // This voids the editor's last stop. nvim-dap resumes a thread that stops during another's.
-        if let Some((id, _)) = old.iter().find(|(_, class)| class.reason.is_some()) {
-            editor.event("continued", json!({"threadId": id, "allThreadsContinued": true}));
-        }
-        for (reason, these, those) in
-            [("exited", old, &self.classes[..]), ("started", &self.classes, old)]
-        {
-            for (id, _) in these.iter().filter(|(id, _)| those.iter().all(|other| other.0 != *id)) {
-                editor.event("thread", json!({"reason": reason, "threadId": id}));
-            }
-        }
-        let stops = self
-            .classes
-            .iter()
-            .filter_map(|(id, class)| Some(stop_event(*id, class.reason.as_ref()?)));
-        let mut stops: Vec<Value> = stops.collect();
-        if stops.len() == self.classes.len() {
-            stops.truncate(1);
-            stops.iter_mut().for_each(|stop| stop["allThreadsStopped"] = true.into());
-        }
-        // For the same reason the others are only pauses, which no editor jumps to.
-        for stop in stops.iter().skip(1) {
-            let body = json!({
-                "threadId": stop["threadId"],
-                "reason": "pause",
-                "description": format!("Paused on {}", stop["reason"].as_str().unwrap_or_default()),
-                "preserveFocusHint": true,
-            });
-            editor.event("stopped", body);
-        }
-        stops.into_iter().take(1).for_each(|stop| editor.event("stopped", stop));
-    }
-
-    /// Returns whether every rank has gone. The job's status is the highest of theirs.
-    pub fn tell_exit(&self, live: &Live, editor: &mut Editor) -> bool {
-        let ending = |process: &usize| match &live.jobs.processes[*process].state {
-            State::Gone(why) => {
-                Some(why.strip_prefix("exited with status ").and_then(|it| it.parse::<u8>().ok()))
-            }
-            _ => None,
-        };
-        let endings: Option<Vec<_>> = live.members(&live.all()).iter().map(ending).collect();
-        let Some(endings) = endings else { return false };
-        // Of a rank that was killed or lost there is no status to give.
-        if let Some(status) =
-            endings.into_iter().collect::<Option<Vec<u8>>>().and_then(|all| all.into_iter().max())
-        {
-            editor.event("exited", json!({"exitCode": status}));
-        }
-        true
     }
 
     pub fn assign(

@@ -1,21 +1,20 @@
-//! The variables of a class of ranks. Each gdb keeps a variable object under one name, and a row
-//! shows every value that the ranks have.
+//! The variables of a class of ranks, as a tree. A row shows every value that the ranks have.
 
 use wavetrap_debugger::Result;
 use wavetrap_debugger::live::{Live, classes};
 use wavetrap_vendor::engine::address;
 use wavetrap_vendor::mi::{Value, quoted};
 
+use super::fortran::Shape;
+use super::objects::{Answers, ask, child_count, first, folded, list, path, registers, values};
 use super::{Audience, NEVER};
 use crate::subject::{Handles, MOST_ROWS, Page, Pointer, Scope, Variable};
 
-/// In one row. The rest are under it.
-const MOST_VALUES: usize = 4;
 /// gdb makes an object for every element of an array, whichever are asked for.
 const MOST_ELEMENTS: u64 = 1 << 16;
 
-/// What each rank said of one variable object.
-type Answers = Vec<(usize, std::result::Result<Value, String>)>;
+/// An array of so many is listed through slices.
+const MANY: u64 = MOST_ROWS + 1;
 
 #[derive(Clone)]
 enum Node {
@@ -25,6 +24,11 @@ enum Node {
         audience: Audience,
         name: String,
         length: Option<u64>,
+    },
+    Fortran {
+        audience: Audience,
+        name: String,
+        shape: Shape,
     },
     /// The values of a number that differs, each with its ranks.
     Values(Vec<(String, String)>),
@@ -36,101 +40,6 @@ pub struct Tree {
     /// Each process and name that is yet to be deleted.
     objects: Vec<(usize, String)>,
     made: u64,
-}
-
-fn ask(live: &mut Live, audience: &Audience, command: &str) -> Answers {
-    let processes = audience.processes();
-    let answers = live.jobs.ask(&processes, command, &NEVER);
-    processes.into_iter().zip(answers.into_iter().map(|it| it.map(|it| it.fields))).collect()
-}
-
-/// The first that is no refusal, with its process.
-fn first(answers: &Answers) -> Result<(usize, &Value)> {
-    let found = answers.iter().find_map(|(process, it)| Some((*process, it.as_ref().ok()?)));
-    let why = answers.iter().find_map(|(_, answer)| answer.clone().err());
-    found.ok_or_else(|| why.unwrap_or_default().into())
-}
-
-/// Each distinct value, with the ranks that have it.
-fn values(live: &Live, answers: &Answers) -> Vec<(String, String)> {
-    let text = |answer: &std::result::Result<Value, String>| match answer {
-        // gdb gives no reason.
-        Ok(fields) => {
-            fields.text("value").filter(|it| !it.is_empty()).unwrap_or("<unreadable>").to_owned()
-        }
-        Err(why) => format!("<{why}>"),
-    };
-    let distinct = classes(answers.iter().map(|(process, answer)| (*process, text(answer))));
-    distinct.into_iter().map(|(processes, text)| (live.label(&processes), text)).collect()
-}
-
-fn folded(values: &[(String, String)]) -> String {
-    if let [(_, only)] = values {
-        return only.clone();
-    }
-    let shown = values.iter().take(MOST_VALUES).map(|(ranks, value)| format!("{ranks}: {value}"));
-    let more =
-        (values.len() > MOST_VALUES).then(|| format!("and {} more", values.len() - MOST_VALUES));
-    shown.chain(more).collect::<Vec<_>>().join("; ")
-}
-
-fn child_count(object: &Value) -> u64 {
-    object.text("numchild").and_then(|count| count.parse().ok()).unwrap_or(0)
-}
-
-/// An expression that means a variable object.
-fn path(live: &mut Live, audience: &Audience, name: &str) -> Result<String> {
-    let answers = ask(live, audience, &format!("-var-info-path-expression {}", quoted(name)));
-    Ok(first(&answers)?.1.text("path_expr").unwrap_or_default().to_owned())
-}
-
-/// Each child that any rank has, with what it is called.
-fn list(
-    live: &mut Live,
-    audience: &Audience,
-    name: &str,
-    from: u64,
-    to: u64,
-) -> Result<Vec<(String, Answers)>> {
-    let lists = ask(
-        live,
-        audience,
-        &format!("-var-list-children --all-values {} {from} {to}", quoted(name)),
-    );
-    first(&lists)?;
-    let lists: Vec<(usize, Vec<&Value>)> = (lists.iter())
-        .map(|(process, it)| (*process, it.iter().flat_map(|it| it.list("children")).collect()))
-        .collect();
-    let longest = lists.iter().map(|(_, list)| list).max_by_key(|list| list.len());
-    let mut children = Vec::new();
-    for (position, child) in longest.into_iter().flatten().enumerate() {
-        let (name, shown) = (child.text("name"), child.text("exp").unwrap_or_default());
-        // gdb puts a level of these between a C++ class and its members.
-        if child.text("type").is_none() && ["public", "protected", "private"].contains(&shown) {
-            children.extend(list(live, audience, name.unwrap_or_default(), 0, MOST_ROWS)?);
-            continue;
-        }
-        let own = |list: &[&Value]| {
-            let same = list.get(position).filter(|it| it.text("name") == name);
-            same.map(|it| Value::clone(it)).ok_or("absent".to_owned())
-        };
-        children
-            .push((shown.to_owned(), lists.iter().map(|(it, list)| (*it, own(list))).collect()));
-    }
-    Ok(children)
-}
-
-fn registers(live: &mut Live, audience: &Audience) -> Result<Vec<Variable>> {
-    let names = ask(live, audience, "-data-list-register-names");
-    let names: Vec<&Value> = first(&names)?.1.list("register-names").collect();
-    let values = ask(live, audience, "-data-list-register-values --skip-unavailable x");
-    let row = |register: &Value| match names.get(register.text("number")?.parse::<usize>().ok()?)? {
-        Value::Text(name) if !name.is_empty() => {
-            Some(Variable::plain(name, register.text("value")?))
-        }
-        _ => None,
-    };
-    Ok(first(&values)?.1.list("register-values").filter_map(row).collect())
 }
 
 impl Tree {
@@ -205,25 +114,35 @@ impl Tree {
         };
         let (own_name, type_name) = (object.text("name").unwrap_or_default(), object.text("type"));
         let own_value = object.text("value").unwrap_or_default();
-        let objects = answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
-        let count = objects.map(child_count).max().unwrap_or(0);
+        let objects = || answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
+        let shapes = objects().filter_map(|it| Shape::of_type(it.text("type")?));
+        let shape = shapes.max_by_key(Shape::length);
+        let count =
+            shape.as_ref().map(Shape::length).or(objects().map(child_count).max()).unwrap_or(0);
         let length = own_value.starts_with('[').then_some(count);
-        let is_text =
-            type_name.is_some_and(|it| it.trim_start_matches("const ").starts_with("char ["));
+        let starts =
+            |with| type_name.is_some_and(|it| it.trim_start_matches("const ").starts_with(with));
+        // An object's own value for these is only a count.
+        if length.is_some() && (shape.is_some() || starts("char [") || starts("character")) {
+            values = match path(live, audience, own_name).ok().filter(|_| count <= MOST_ROWS) {
+                Some(path) => {
+                    let command = format!("-data-evaluate-expression {}", quoted(&path));
+                    let texts = ask(live, audience, &command);
+                    self::values(live, &texts)
+                }
+                None => vec![(String::new(), "{...}".to_owned())],
+            };
+        }
         // A pretty-printer's children are not counted until they are listed.
         let is_printed = object.text("dynamic") == Some("1");
         let is_string = object.text("displayhint") == Some("string");
-        if is_text
-            && count <= MOST_ROWS
-            && let Ok(path) = path(live, audience, own_name)
-        {
-            let texts =
-                ask(live, audience, &format!("-data-evaluate-expression {}", quoted(&path)));
-            values = self::values(live, &texts);
-        }
         let is_null = values.iter().all(|(_, value)| value == "0x0");
         let node = if (count > 0 || is_printed) && !is_string && !is_null {
-            Some(Node::Object { audience: audience.clone(), name: own_name.to_owned(), length })
+            let (audience, name) = (audience.clone(), own_name.to_owned());
+            Some(match shape {
+                Some(shape) => Node::Fortran { audience, name, shape },
+                None => Node::Object { audience, name, length },
+            })
         } else {
             (values.len() > 1).then(|| Node::Values(values.clone()))
         };
@@ -259,7 +178,7 @@ impl Tree {
         wanted: std::ops::Range<u64>,
     ) -> Result<Vec<(String, Answers)>> {
         let count = wanted.end - wanted.start;
-        if length > MOST_ROWS && count > 0 {
+        if length >= MANY && count > 0 {
             let slice = format!("({})[{}]@{count}", path(live, audience, name)?, wanted.start);
             let slice = self.create(live, audience, &slice);
             if let Some(name) = first(&slice).ok().and_then(|(_, object)| object.text("name")) {
@@ -269,7 +188,7 @@ impl Tree {
                     .collect());
             }
         }
-        // Fortran has no such slice.
+        // Only C and C++ have such a slice.
         if length > MOST_ELEMENTS {
             return Err(format!("it has {length} elements; watch a section of it").into());
         }
@@ -294,7 +213,9 @@ impl Tree {
             Node::Registers(audience) => {
                 return audience.visit(live, |live| registers(live, audience));
             }
-            Node::Locals(audience) | Node::Object { audience, .. } => audience,
+            Node::Locals(audience)
+            | Node::Object { audience, .. }
+            | Node::Fortran { audience, .. } => audience,
         };
         audience.visit(live, |live| {
             let (children, rest) = match &node {
@@ -307,6 +228,15 @@ impl Tree {
                     let has_more = children.len() as u64 > MOST_ROWS;
                     children.truncate(MOST_ROWS as usize);
                     (children, has_more.then(|| Variable::plain("...", "more follow")))
+                }
+                Node::Fortran { name, shape, .. } => {
+                    let (array, (wanted, rest)) =
+                        (path(live, audience, name)?, page.of(shape.length()));
+                    let elements = wanted.map(|position| shape.subscripts(position)).map(|at| {
+                        let answers = self.create(live, audience, &format!("({array}){at}"));
+                        (at, answers)
+                    });
+                    (elements.collect(), rest)
                 }
                 _ => (self.locals(live, audience)?, None),
             };
@@ -326,14 +256,17 @@ impl Tree {
         value: &str,
     ) -> Result<String> {
         let node = self.nodes.get(parent)?.clone();
-        let (Node::Locals(audience) | Node::Registers(audience) | Node::Object { audience, .. }) =
-            &node
+        let (Node::Locals(audience)
+        | Node::Registers(audience)
+        | Node::Object { audience, .. }
+        | Node::Fortran { audience, .. }) = &node
         else {
             return Err("`assign` in the console changes a variable in some of the ranks".into());
         };
         audience.visit(live, |live| {
             let object = match &node {
-                Node::Object { name: parent, length: Some(length), .. } if *length > MOST_ROWS => {
+                Node::Object { name: parent, length: Some(MANY..), .. }
+                | Node::Fortran { name: parent, .. } => {
                     let element = format!("({}){name}", path(live, audience, parent)?);
                     self.create(live, audience, &element)
                 }

@@ -193,3 +193,33 @@ fn a_devices_threads_are_classes_beside_their_ranks() {
     });
     assert_eq!(classes.collect::<Vec<_>>(), ["a{0..1}: 128", "a{0..1}: 124", "a{0..1}: 4"]);
 }
+
+#[test]
+fn fortran_sections_have_their_own_elements() {
+    let Some(cluster) = Cluster::bare().filter(|_| tool("gdb").and(tool("gfortran")).is_some())
+    else {
+        return;
+    };
+    let Some(mut editor) = Editor::start(Some(&cluster)) else { return };
+    run(Command::new("gfortran")
+        .current_dir(cluster.path())
+        .arg("-g")
+        .arg(program("variables.f90")));
+    let stop = editor.open("launch", json!({"program": "./a.out"}));
+    let frame = editor.frames(&stop["threadId"]).remove(0);
+    for (path, expected) in [
+        (&["row"][..], "(21, 22, 23)"),
+        (&["row", "(2)"], "22"),
+        (&["squares", "(-1)"], "1"),
+        (&["p", "x", "(2)"], "1.5"),
+        (&["label"], "'north'"),
+    ] {
+        assert_eq!(editor.row(&frame, &[&["Locals of a{0}"], path].concat())["value"], expected);
+    }
+    let field = editor.evaluate(&frame, "watch", "field");
+    assert_eq!(named(&editor.parts(&field), "(1,3)")["value"], "13");
+    let change =
+        json!({"variablesReference": field["variablesReference"], "name": "(2,2)", "value": "7"});
+    editor.ask("setVariable", change);
+    assert_eq!(editor.evaluate(&frame, "hover", "row")["result"], "(21, 7, 23)");
+}

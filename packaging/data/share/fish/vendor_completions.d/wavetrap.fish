@@ -103,6 +103,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l source-map -
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l search-path -d 'A folder with binaries, debug files or sources that were moved from another machine' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l batch -d 'Leave after those commands, with status 2 if one failed'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l json -d 'With --batch, write what each command said as JSON'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l redact -d 'Leave source text, folders, and user and host names out of the page'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l check -d 'Exit with status 1 if a comparison or an assertion found a difference'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand symbolize" -l target -d 'Which of the file\'s code objects to use: a name such as sm_90, gfx942 or host, or a number from --list' -r
@@ -131,7 +132,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and not __fish_se
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and not __fish_seen_subcommand_from compile instr-trace symbol-info wavelet-trace map follow profile stops perfetto" -f -a "stops" -d 'Show where each PE stopped, and what it last received'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and not __fish_seen_subcommand_from compile instr-trace symbol-info wavelet-trace map follow profile stops perfetto" -f -a "perfetto" -d 'Export tasks, source lines, microthreads and wavelets as a timeline for Perfetto'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from compile" -s h -l help -d 'Print help'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from instr-trace" -l artifact_dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from instr-trace" -l artifact_dir -l artifact-dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from instr-trace" -l x -d 'X coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from instr-trace" -l y -d 'Y coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from instr-trace" -l rect -d 'A rectangle of PEs, in place of --x and --y' -r
@@ -144,7 +145,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_s
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from instr-trace" -f -a "tasks" -d 'Show a list of tasks for a PE'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from instr-trace" -f -a "trace" -d 'Show the instruction trace for a PE'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from instr-trace" -f -a "uthreads" -d 'Show a list of uthreads for a PE'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from symbol-info" -l artifact_dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from symbol-info" -l artifact_dir -l artifact-dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from symbol-info" -l x -d 'X coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from symbol-info" -l y -d 'Y coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from symbol-info" -l rect -d 'A rectangle of PEs, in place of --x and --y' -r
@@ -158,7 +159,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_s
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from symbol-info" -f -a "show-colors" -d 'Show colors and tasks'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from symbol-info" -f -a "show-routes" -d 'Show routes and switches'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from symbol-info" -f -a "show-symbols" -d 'Show symbols'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from wavelet-trace" -l artifact_dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from wavelet-trace" -l artifact_dir -l artifact-dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from wavelet-trace" -l x -d 'X coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from wavelet-trace" -l y -d 'Y coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from wavelet-trace" -l rect -d 'A rectangle of PEs, in place of --x and --y' -r
@@ -175,7 +176,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_s
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from wavelet-trace" -l redact -d 'Leave source text, folders, and user and host names out of the page'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from wavelet-trace" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from wavelet-trace" -f -a "trace" -d 'Show the wavelet trace for a PE'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from map" -l artifact_dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from map" -l artifact_dir -l artifact-dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from map" -l x -d 'X coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from map" -l y -d 'Y coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from map" -l rect -d 'A rectangle of PEs, in place of --x and --y' -r
@@ -185,7 +186,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_s
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from map" -l json -d 'Write JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from map" -l redact -d 'Leave source text, folders, and user and host names out of the page'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from map" -s h -l help -d 'Print help'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from follow" -l artifact_dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from follow" -l artifact_dir -l artifact-dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from follow" -l x -d 'X coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from follow" -l y -d 'Y coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from follow" -l rect -d 'A rectangle of PEs, in place of --x and --y' -r
@@ -203,7 +204,7 @@ hex\t''"
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from follow" -l json -d 'Write JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from follow" -l redact -d 'Leave source text, folders, and user and host names out of the page'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from follow" -s h -l help -d 'Print help'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from profile" -l artifact_dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from profile" -l artifact_dir -l artifact-dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from profile" -l x -d 'X coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from profile" -l y -d 'Y coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from profile" -l rect -d 'A rectangle of PEs, in place of --x and --y' -r
@@ -215,7 +216,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_s
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from profile" -l json -d 'Write JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from profile" -l redact -d 'Leave source text, folders, and user and host names out of the page'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from profile" -s h -l help -d 'Print help'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from stops" -l artifact_dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from stops" -l artifact_dir -l artifact-dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from stops" -l x -d 'X coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from stops" -l y -d 'Y coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from stops" -l rect -d 'A rectangle of PEs, in place of --x and --y' -r
@@ -225,14 +226,14 @@ log\t''"
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from stops" -l json -d 'Write JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from stops" -l redact -d 'Leave source text, folders, and user and host names out of the page'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from stops" -s h -l help -d 'Print help'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l artifact_dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l artifact_dir -l artifact-dir -d 'The folder with the ELF files and the simulator\'s output' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l x -d 'X coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l y -d 'Y coordinate of a PE on the fabric' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l rect -d 'A rectangle of PEs, in place of --x and --y' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l html -d 'Also write the answer as one self-contained web page' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l from -d 'Read the CTF streams, or the debug lines of sim.log [default: the streams, if they are there]' -r -f -a "ctf\t''
 log\t''"
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -s o -l output -d 'The file to write, in the Trace Event Format (JSON)' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -s o -l out -d 'The file to write, in the Trace Event Format (JSON)' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l json -d 'Write JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l redact -d 'Leave source text, folders, and user and host names out of the page'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -s h -l help -d 'Print help'
