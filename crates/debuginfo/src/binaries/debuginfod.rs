@@ -83,7 +83,13 @@ impl Debuginfod {
         id: &[u8],
         path: &Path,
     ) -> Result<bool, Box<dyn std::error::Error>> {
+        // rustls frowns on ring for lacking post-quantum key exchange. The alternative would be the
+        // slowest part of every user's build.
+        #[allow(deprecated)]
+        let tls = ureq::tls::TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
         let settings = ureq::Agent::config_builder()
+            .tls_config(tls.build())
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_recv_response(Some(self.answer_timeout))
@@ -111,4 +117,28 @@ impl Debuginfod {
 fn has_build_id(path: &Path, id: &[u8]) -> bool {
     let elf = Bytes::map(path).ok().and_then(|bytes| Elf::parse(bytes).ok());
     elf.is_some_and(|elf| build_id(&elf) == Some(id))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::TcpListener;
+
+    use super::*;
+
+    /// ureq panics if it is given no cryptography.
+    #[test]
+    fn https_begins_a_handshake() {
+        const HANDSHAKE: u8 = 22;
+        let (server, cache) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+        let url = format!("https://{}", server.local_addr().unwrap());
+        let first = std::thread::spawn(move || {
+            let mut byte = [0];
+            server.accept().unwrap().0.read_exact(&mut byte).map(|()| byte[0]).unwrap()
+        });
+        let client = Debuginfod::new(&url, cache.path().into()).unwrap();
+        assert!(client.download(&url, &[1], &cache.path().join("file")).is_err());
+        assert_eq!(first.join().unwrap(), HANDSHAKE);
+    }
 }
