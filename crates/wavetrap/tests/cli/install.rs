@@ -121,7 +121,7 @@ fn cargo_and_pip_install_from_a_git_url() {
     let repository = scratch.path().join("repository");
     run(Command::new("git").args(["clone", "--quiet"]).arg(root()).arg(&repository));
     let url = format!("file://{}", repository.display());
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new("cargo");
     cargo.current_dir(&scratch).env("CARGO_TARGET_DIR", &target);
     run(cargo.args(["install", "--locked", "--debug", "--root=.", "--git", &url, "wavetrap"]));
     let Some((prefix, mut pip)) = fresh_environment() else { return };
