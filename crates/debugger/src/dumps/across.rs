@@ -3,7 +3,7 @@
 use wavetrap_model::{Thread, counted, table};
 
 use super::fold::{Sample, fold};
-use super::{Dumps, Focus};
+use super::{Dumps, Focus, View};
 use crate::expression::{Format, Shown, show};
 use crate::{Console, Debugger, Result, options};
 
@@ -75,14 +75,17 @@ pub fn run(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) 
     let format = Format::parse(letters)?;
     let doubt = here.evaluate(text)?.doubt;
     let function = here.frame().function;
-    // Registers and built-in names mean the same wherever a thread is.
-    let needs_frame = here.scope().variables().iter().any(|it| {
-        text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == it.name)
-    });
+    let words = || text.split(|it: char| !it.is_alphanumeric() && !"_$".contains(it));
+    let needs_frame = here.scope().variables().iter().any(|it| words().any(|word| word == it.name));
+    let is_plain = |word: &str| word != "$pc" && !word.starts_with(|it: char| it.is_alphabetic() || it == '_');
+    let needs_stack = here.index > 0 || !words().all(is_plain);
     let mut samples = Vec::new();
     for (index, focus) in places(dumps, noun)? {
         console.go_on()?;
-        let mut view = dumps.view_of(focus);
+        let mut view = match needs_stack {
+            true => dumps.view_of(focus),
+            false => View::without_frames(&dumps.all[focus.dump], focus.thread),
+        };
         let is_same =
             |at: &usize| view.frames.get(*at).is_some_and(|frame| frame.function == function);
         let frame = std::iter::once(here.index).chain(0..view.frames.len()).find(is_same);

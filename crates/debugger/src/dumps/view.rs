@@ -26,6 +26,11 @@ impl<'a> View<'a> {
         Self { dump, thread, frames: dump.target.frames(thread), index, activations }
     }
 
+    /// For what needs no stack, such as a register. It costs nothing to make.
+    pub fn without_frames(dump: &'a Dump, thread: Thread) -> Self {
+        Self { dump, thread, frames: Vec::new(), index: 0, activations: vec![Activation::unknown()] }
+    }
+
     pub fn frame(&self) -> Frame {
         self.frames.get(self.index).cloned().unwrap_or_default()
     }
@@ -57,7 +62,12 @@ impl<'a> View<'a> {
             .register_aliases()
             .iter()
             .find(|(alias, _)| alias.eq_ignore_ascii_case(name));
-        let (wanted, registers) = (alias.map_or(name, |(_, real)| real), self.registers());
+        let wanted = alias.map_or(name, |(_, real)| real);
+        let own = || self.dump.target.register(self.thread, wanted);
+        if let Some(register) = self.callers_registers().is_none().then(own).flatten() {
+            return Ok(register);
+        }
+        let registers = self.registers();
         let found =
             registers.iter().find(|register| register.name.eq_ignore_ascii_case(wanted)).cloned();
         found.ok_or_else(|| {

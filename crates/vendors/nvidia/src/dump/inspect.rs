@@ -6,7 +6,7 @@ use wavetrap_binary::elf::Section;
 use wavetrap_binary::{Bytes, Elf};
 use wavetrap_debuginfo::CodeObject;
 use wavetrap_debuginfo::variables::{Activation, Machine, not_saved};
-use wavetrap_model::{Address, Frame, Missing, Thread};
+use wavetrap_model::{Address, Frame, Missing, Register, Thread};
 use wavetrap_vendor::{FunctionCode, Inspect, Launch, Region, disassembler};
 
 use super::Dump;
@@ -197,6 +197,11 @@ impl Inspect for Dump {
     fn launch(&self, unit: usize) -> Option<Launch> {
         let grid = &self.tables.grids[self.tables.grid_of(unit)?];
         Some(Launch { grid: grid.size, block: grid.block_size })
+    }
+
+    fn register(&self, thread: Thread, name: &str) -> Option<Register> {
+        let word = self.register_word(thread, REGISTER, name.strip_prefix('R')?.parse().ok()?).ok()?;
+        Some(Register { name: name.to_owned(), class: "general", value: Ok(word.to_le_bytes().into()) })
     }
 
     fn register_aliases(&self) -> &'static [(&'static str, &'static str)] {
