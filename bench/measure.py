@@ -1,17 +1,41 @@
 """Timing and peak memory of a command, and the ratio lines that every benchmark prints."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "crates/wavetrap/tests/programs"
 WAVETRAP = str(Path(os.environ.get("WAVETRAP", ROOT / "target/release/wavetrap")).resolve())
+# Files are read at the usual size, and at ten times it.
+SCALES = (1, 10)
+GB = 10**9
+
+
+def write_sparse(path: Path, head: bytes, gap: int, tail: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(head)
+        file.seek(gap, os.SEEK_CUR)
+        file.write(tail)
+
+
+@contextmanager
+def full_gpus(count: int) -> Iterator[Path]:
+    """A folder with the dumps of so many processes, each of a full GPU."""
+    dump = Path(os.environ.get("WAVETRAP_CORPUS", ""), "nvidia/synthetic/full-gpu.nvcudmp")
+    if not dump.is_file():
+        sys.exit("set WAVETRAP_CORPUS to a folder with nvidia/synthetic/full-gpu.nvcudmp")
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(count):
+            shutil.copy(dump, Path(folder, f"core_1790000000_node{number}_4242.nvcudmp"))
+        yield Path(folder)
 
 
 def in_cluster() -> str:
@@ -66,6 +90,10 @@ class Targets:
         self.missed |= value > limit
         verdict = "MISSED" if value > limit else "ok"
         print(f"{what}: {value:.3g} (at most {limit:.3g}) {verdict}")
+
+    def unmoved_by(self, what: str, large: Run, small: Run) -> None:
+        self.at_most(f"time with {what}, against without", large.seconds / small.seconds, 2)
+        self.at_most(f"memory with {what}, against without", large.mebibytes / small.mebibytes, 2)
 
     def finish(self) -> None:
         sys.exit(int(self.missed))
