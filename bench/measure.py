@@ -48,7 +48,7 @@ def in_cluster() -> str:
         with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
             assert holder.stdout and holder.stdout.readline()
             again = [script, "run", folder, sys.executable, os.path.abspath(sys.argv[0]), folder]
-            sys.exit(subprocess.run(again, env=os.environ | {"WAVETRAP": WAVETRAP}).returncode)
+            sys.exit(subprocess.call(again, env=os.environ | {"WAVETRAP": WAVETRAP}))
 
 
 @dataclass
