@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use crate::Failure;
+use wavetrap_command::Failure;
 
 const MOST_MEBIBYTES: u64 = 256;
 

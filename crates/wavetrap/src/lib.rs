@@ -4,8 +4,7 @@ mod accepted;
 mod commands;
 mod evidence;
 mod input;
-mod output;
-mod page;
+mod reporting;
 mod run_folder;
 mod sources;
 mod vendors;
@@ -13,6 +12,7 @@ mod vendors;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use wavetrap_command::{Failure, output};
 
 /// One debugger for accelerator jobs: which rank, device, wave and source line, and why.
 #[derive(Parser)]
@@ -32,20 +32,15 @@ enum Command {
     Debug(commands::debug::Arguments),
     Symbolize(commands::symbolize::Arguments),
     Doctor(commands::doctor::Arguments),
-    Wse(commands::wse::Arguments),
+    Wse(wavetrap_cerebras::wse::Arguments),
     Dap(commands::dap::Arguments),
-    Library(commands::library::Arguments),
-    Veorun(commands::veorun::Arguments),
+    Library(wavetrap_amd::library_command::Arguments),
+    Veorun(wavetrap_nec::offload::command::Arguments),
     Completions(commands::generate::Completions),
     ManPages(commands::generate::ManPages),
     #[command(hide = true)]
     AgentReport(commands::agent_report::Arguments),
 }
-
-/// Why no report could be made: the file, the cause and the next step.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Failure(pub String);
 
 /// Every command and option, for the tests that keep them from changing.
 pub fn command_line() -> clap::Command {
@@ -73,14 +68,14 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
         Command::Dap(arguments) => commands::dap::run(&arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::AgentReport(arguments) => commands::agent_report::run(&arguments),
-        Command::Library(arguments) => commands::library::run(&arguments),
-        Command::Veorun(arguments) => commands::veorun::run(&arguments),
+        Command::Library(arguments) => wavetrap_amd::library_command::run(&arguments),
+        Command::Veorun(arguments) => wavetrap_nec::offload::command::run(&arguments),
         Command::Explain(arguments) => commands::explain::run(&arguments),
         Command::Run(arguments) => commands::run::run(&arguments),
         Command::RunHelper(task) => Ok(commands::run::helper::run(task)),
         Command::Stacks(arguments) => commands::stacks::run(&arguments),
         Command::Symbolize(arguments) => commands::symbolize::run(&arguments),
-        Command::Wse(arguments) => commands::wse::run(&arguments),
+        Command::Wse(arguments) => wavetrap_cerebras::wse::run(&arguments),
     };
     outcome.unwrap_or_else(|Failure(message)| {
         message.lines().for_each(output::warn);

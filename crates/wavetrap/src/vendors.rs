@@ -27,11 +27,15 @@ pub fn pictures(event: &Event) -> Vec<Picture> {
     own.flat_map(|vendor| vendor.pictures(event)).collect()
 }
 
+pub fn is_runtime_frame(frame: &Frame) -> bool {
+    VENDORS.iter().any(|vendor| vendor.is_runtime_frame(frame))
+}
+
 pub struct AllVendors;
 
 impl Knowledge for AllVendors {
     fn is_runtime_frame(&self, frame: &Frame) -> bool {
-        VENDORS.iter().any(|vendor| vendor.is_runtime_frame(frame))
+        is_runtime_frame(frame)
     }
 
     fn wait(&self, frames: &[Frame]) -> Option<Wait> {

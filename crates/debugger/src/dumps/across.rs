@@ -77,7 +77,8 @@ pub fn run(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) 
     let function = here.frame().function;
     let words = || text.split(|it: char| !it.is_alphanumeric() && !"_$".contains(it));
     let needs_frame = here.scope().variables().iter().any(|it| words().any(|word| word == it.name));
-    let is_plain = |word: &str| word != "$pc" && !word.starts_with(|it: char| it.is_alphabetic() || it == '_');
+    let is_plain =
+        |word: &str| word != "$pc" && !word.starts_with(|it: char| it.is_alphabetic() || it == '_');
     let needs_stack = here.index > 0 || !words().all(is_plain);
     let mut samples = Vec::new();
     for (index, focus) in places(dumps, noun)? {

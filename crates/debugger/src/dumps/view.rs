@@ -28,7 +28,13 @@ impl<'a> View<'a> {
 
     /// For what needs no stack, such as a register. It costs nothing to make.
     pub fn without_frames(dump: &'a Dump, thread: Thread) -> Self {
-        Self { dump, thread, frames: Vec::new(), index: 0, activations: vec![Activation::unknown()] }
+        Self {
+            dump,
+            thread,
+            frames: Vec::new(),
+            index: 0,
+            activations: vec![Activation::unknown()],
+        }
     }
 
     pub fn frame(&self) -> Frame {

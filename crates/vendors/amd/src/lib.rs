@@ -8,6 +8,7 @@ mod chip;
 mod dump;
 mod isa;
 pub mod libraries;
+pub mod library_command;
 mod log;
 mod object;
 mod rocgdb;

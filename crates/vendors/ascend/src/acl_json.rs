@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
-use wavetrap_vendor::check::{Check, Node};
+use wavetrap_vendor::check::{Check, Node, Status};
 
 const NAME: &str = "acl_json";
 const SCENE: &str = "aic_err_detail_dump";
@@ -91,6 +91,25 @@ pub fn check_node(node: &Node, named: &[PathBuf]) -> Vec<Check> {
         return vec![Check::note(NAME, summary, "name the one that aclInit gets with --acl-json")];
     }
     paths.iter().map(|path| check(path)).collect()
+}
+
+/// Edits the `named` files, or else those that are found. Fails with every problem, a line each.
+pub fn enable_on_node(node: &Node, named: &[PathBuf], folder: &Path) -> Result<Vec<Check>, String> {
+    let paths = if named.is_empty() { find(node) } else { named.to_vec() };
+    if paths.is_empty() {
+        let cause = "no acl.json was found here or in torch_npu";
+        return Err(format!("{cause}; name the one that aclInit gets with --acl-json"));
+    }
+    let folder: PathBuf = node.folder.join(folder).components().collect();
+    std::fs::create_dir_all(&folder).map_err(|error| {
+        format!("{}: cannot be made: {error}; name another folder", folder.display())
+    })?;
+    let checks = enable_dumps(&paths, &folder)?;
+    if checks.iter().all(|check| check.status != Status::Problem) {
+        return Ok(checks);
+    }
+    let line = |check: &Check| format!("{}; {}", check.summary, check.fix.as_deref().unwrap_or(""));
+    Err(checks.iter().map(line).collect::<Vec<_>>().join("\n"))
 }
 
 /// Merges the dump keys into every file, or into none if one cannot be understood.

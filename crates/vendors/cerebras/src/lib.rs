@@ -12,6 +12,7 @@ pub mod routing;
 mod simlog;
 mod simulation;
 pub mod trace;
+pub mod wse;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-
-use crate::Failure;
+use wavetrap_command::Failure;
 
 pub fn signatures(path: &Path, text: &str) -> Result<Vec<String>, Failure> {
     let fail = |cause: String| {

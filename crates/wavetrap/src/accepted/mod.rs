@@ -5,9 +5,10 @@ mod suppressions;
 
 use std::path::PathBuf;
 
+use wavetrap_command::Failure;
 use wavetrap_model::{Finding, Nature, Report, Role, Witness};
 
-use crate::{Failure, input};
+use crate::input;
 use suppressions::Rule;
 
 #[derive(clap::Args)]

@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
+use wavetrap_command::Failure;
 use wavetrap_logs::regex::{self, Regex};
 use wavetrap_model::{Finding, Frame, Nature};
-
-use crate::Failure;
 
 pub struct Rule {
     pub text: String,

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 
+use wavetrap_command::Failure;
 use wavetrap_debugger::dumps::Dumps;
 use wavetrap_debugger::{Console, Debugger};
 use wavetrap_report::Style;
 
-use crate::Failure;
 use crate::evidence::Evidence;
 use crate::sources::Sources;
 use crate::vendors::VENDORS;

@@ -2,10 +2,8 @@
 
 use std::process::ExitCode;
 
+use wavetrap_command::{Failure, SourceMap};
 use wavetrap_dap::Configuration;
-
-use crate::Failure;
-use crate::sources::SourceMap;
 
 /// Be an editor's debugger, through the Debug Adapter Protocol on stdin and stdout
 #[derive(clap::Args)]

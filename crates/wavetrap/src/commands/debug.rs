@@ -8,16 +8,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 
+use wavetrap_command::SourceMap;
+use wavetrap_command::page::own_names;
+use wavetrap_command::{Failure, output};
 use wavetrap_debugger::Debugger;
 use wavetrap_debugger::dumps::Dumps;
 use wavetrap_model::Report;
 use wavetrap_report::{Style, Surroundings};
 
 use crate::evidence::Evidence;
-use crate::page::own_names;
-use crate::sources::{SourceMap, Sources};
+use crate::input;
+use crate::sources::Sources;
 use crate::vendors::VENDORS;
-use crate::{Failure, input, output};
 use prompt::Prompt;
 
 /// One prompt for looking inside dumps and cores, and for driving and comparing live jobs

@@ -4,9 +4,10 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::Failure;
+use wavetrap_command::Failure;
+
 use crate::evidence::{Evidence, STDIN};
-use crate::output::ReportOptions;
+use crate::reporting::ReportOptions;
 
 /// Say why a job failed, from its logs, dumps and cores
 #[derive(clap::Args)]

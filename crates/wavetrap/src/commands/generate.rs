@@ -5,8 +5,9 @@ use std::process::ExitCode;
 
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use wavetrap_command::Failure;
 
-use crate::{Cli, Failure};
+use crate::Cli;
 
 /// Print a script that completes wavetrap's commands and options in a shell
 #[derive(clap::Args)]
@@ -44,7 +45,7 @@ fn public(whole: &Command) -> Command {
 pub fn completions(arguments: &Completions) -> Result<ExitCode, Failure> {
     let mut script = Vec::new();
     clap_complete::generate(arguments.shell, &mut public(&Cli::command()), "wavetrap", &mut script);
-    crate::output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+    wavetrap_command::output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
 }
 
 pub fn man_pages(ManPages { folder }: &ManPages) -> Result<ExitCode, Failure> {

@@ -1,4 +1,4 @@
-//! One module for each subcommand.
+//! One module for each subcommand that is no vendor's own.
 
 pub mod agent_report;
 pub mod dap;
@@ -6,9 +6,6 @@ pub mod debug;
 pub mod doctor;
 pub mod explain;
 pub mod generate;
-pub mod library;
 pub mod run;
 pub mod stacks;
 pub mod symbolize;
-pub mod veorun;
-pub mod wse;

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use wavetrap_collect::{Job, Options, Selection};
+use wavetrap_command::Failure;
 use wavetrap_gdb::Gdb;
 
-use crate::Failure;
 use crate::evidence::Evidence;
-use crate::output::ReportOptions;
+use crate::reporting::ReportOptions;
 use crate::vendors::VENDORS;
 
 /// Merge the stacks of a running job, or saved ones, and name the odd rank

@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::json;
+use wavetrap_command::Failure;
+use wavetrap_command::output::{self, is_heard, print, save};
+use wavetrap_command::page::{PageOptions, render};
 use wavetrap_model::{Frame, base_name};
 use wavetrap_report::{Block, Listing, frame_json, printable};
 use wavetrap_vendor::Function;
 
-use crate::Failure;
-use crate::output::{self, is_heard, print, save};
-use crate::page::{PageOptions, render};
 use lookup::{Answer, Objects};
 
 /// Give the function, source line and inline chain of addresses in any vendor's code
@@ -94,7 +94,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
             ..Listing::default()
         };
         page.cut(left_out);
-        save(file, &render(page, arguments.page.redact), std::slice::from_ref(&arguments.object))?;
+        save(
+            file,
+            &render(page, arguments.page.redact, is_runtime_frame),
+            std::slice::from_ref(&arguments.object),
+        )?;
     }
     Ok(ExitCode::from(if all_understood { 0 } else { 2 }))
 }

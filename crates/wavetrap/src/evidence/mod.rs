@@ -13,12 +13,12 @@ use std::rc::Rc;
 
 use wavetrap_analysis::Dump;
 use wavetrap_binary::{Bytes, Elf, is_past_limit, spool};
+use wavetrap_command::Failure;
 use wavetrap_logs::LogReader;
 use wavetrap_model::{Event, Facts, Input, PassedOver, Report};
 use wavetrap_report::Excerpt;
 use wavetrap_vendor::{Context, InputFile, Inspect};
 
-use crate::Failure;
 use crate::vendors::{AllVendors, VENDORS, log_reader, pictures};
 use sniff::{Content, Stream};
 

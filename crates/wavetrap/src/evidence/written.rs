@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{SeekFrom, seek};
-use rustix::io::Errno;
+use nix::errno::Errno;
+use nix::unistd::{Whence, lseek};
 
 /// No compressed stream has so long a run of zeros, so to skip one cannot damage it.
 const SHORTEST_HOLE: u64 = 1 << 20;
@@ -37,9 +37,9 @@ impl Read for Written<'_> {
         }
         self.at += size as u64;
         if size > 0 && wavetrap_binary::is_zeros(&into[..size]) {
-            let data = match seek(self.file, SeekFrom::Data(self.at)) {
-                Err(Errno::NXIO) => self.end,
-                found => found.unwrap_or(self.at),
+            let data = match lseek(self.file, self.at as i64, Whence::SeekData) {
+                Err(Errno::ENXIO) => self.end,
+                found => found.map_or(self.at, |data| data as u64),
             };
             if data >= self.at + SHORTEST_HOLE {
                 self.at = data;

@@ -1,6 +1,7 @@
 //! Offloaded code. libveo starts each VE process with the words of `VEORUN_BIN`, so a wrapper
 //! there can put gdb in front of it. It has 50 seconds to get the real `aveorun` running.
 
+pub mod command;
 pub(crate) mod record;
 mod terminal;
 mod unattended;

@@ -9,7 +9,8 @@ use std::path::Path;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Signal, set_parent_process_death_signal};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
 use wavetrap_logs::pattern;
 
 use super::{VeProcess, is_awaited, record};
@@ -63,7 +64,7 @@ fn commands(gdb: &Path, log: &str, gate: &str) -> Vec<String> {
 /// libveo signals only its own child, and may use SIGKILL.
 #[allow(unsafe_code)]
 pub(super) fn spawn_dependent(command: &mut Command) -> io::Result<Child> {
-    let depend = || Ok(set_parent_process_death_signal(Some(Signal::TERM))?);
+    let depend = || Ok(set_pdeathsig(Signal::SIGTERM)?);
     // SAFETY: it makes one system call, which a forked child may.
     unsafe { command.pre_exec(depend) }.spawn()
 }

@@ -200,8 +200,13 @@ impl Inspect for Dump {
     }
 
     fn register(&self, thread: Thread, name: &str) -> Option<Register> {
-        let word = self.register_word(thread, REGISTER, name.strip_prefix('R')?.parse().ok()?).ok()?;
-        Some(Register { name: name.to_owned(), class: "general", value: Ok(word.to_le_bytes().into()) })
+        let word =
+            self.register_word(thread, REGISTER, name.strip_prefix('R')?.parse().ok()?).ok()?;
+        Some(Register {
+            name: name.to_owned(),
+            class: "general",
+            value: Ok(word.to_le_bytes().into()),
+        })
     }
 
     fn register_aliases(&self) -> &'static [(&'static str, &'static str)] {

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use rustyline::error::ReadlineError;
 use serde_json::{Value, json};
+use wavetrap_command::Failure;
 use wavetrap_debugger::{Console, Debugger};
 
 use super::terminal::{Input, Terminal};
-use crate::Failure;
 
 /// How often a job's news is looked for while the prompt waits.
 const GLANCE: Duration = Duration::from_millis(100);

@@ -10,14 +10,14 @@ use serde_json::json;
 use wavetrap_ascend::{Ascend, acl_json};
 use wavetrap_binary::Bytes;
 use wavetrap_binary::elf::{ET_CORE, Header};
+use wavetrap_command::page::{PageOptions, render};
+use wavetrap_command::{Failure, output};
 use wavetrap_model::{HOST, counted};
 use wavetrap_report::{Block, CheckRow, Listing, Style, printable};
 use wavetrap_vendor::check::{Check, Node, Purpose, Status, line_tables};
 use wavetrap_vendor::{InputFile, Vendor};
 
-use crate::page::{PageOptions, render};
-use crate::vendors::VENDORS;
-use crate::{Failure, output};
+use crate::vendors::{VENDORS, is_runtime_frame};
 
 /// Say what on this node would stop a capture, or what a build lacks, and the fix
 #[derive(clap::Args)]
@@ -99,7 +99,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         let binaries = subjects.iter().filter_map(|subject| subject.binary.clone());
         let inputs: Vec<PathBuf> =
             checks.filter_map(|it| it.1.path.clone()).chain(binaries).collect();
-        output::save(file, &render(as_listing(&subjects), arguments.page.redact), &inputs)?;
+        output::save(
+            file,
+            &render(as_listing(&subjects), arguments.page.redact, is_runtime_frame),
+            &inputs,
+        )?;
     }
     let style = Style { colour: output::colour(), ..Style::default() };
     output::print(&if arguments.json {
@@ -115,7 +119,10 @@ fn of_node(arguments: &Arguments) -> Result<Subject, Failure> {
     let machine = Node::this();
     let mut subject = Subject { binary: None, checks: Vec::new() };
     if let Some(folder) = &arguments.enable_acl_dump {
-        subject.add(Ascend.name(), enable_acl_dump(&machine, &arguments.acl_json, folder)?);
+        subject.add(
+            Ascend.name(),
+            acl_json::enable_on_node(&machine, &arguments.acl_json, folder).map_err(Failure)?,
+        );
         return Ok(subject);
     }
     let out: PathBuf = machine.folder.join(&arguments.out).components().collect();
@@ -123,26 +130,6 @@ fn of_node(arguments: &Arguments) -> Result<Subject, Failure> {
     vendors().for_each(|vendor| subject.add(vendor.name(), vendor.check_node(&machine)));
     subject.add(Ascend.name(), acl_json::check_node(&machine, &arguments.acl_json));
     Ok(subject)
-}
-
-fn enable_acl_dump(node: &Node, named: &[PathBuf], folder: &Path) -> Result<Vec<Check>, Failure> {
-    let paths = if named.is_empty() { acl_json::find(node) } else { named.to_vec() };
-    if paths.is_empty() {
-        return Err(Failure(
-            "no acl.json was found here or in torch_npu; name the one that aclInit gets with --acl-json"
-                .into(),
-        ));
-    }
-    let folder: PathBuf = node.folder.join(folder).components().collect();
-    std::fs::create_dir_all(&folder).map_err(|error| {
-        Failure(format!("{}: cannot be made: {error}; name another folder", folder.display()))
-    })?;
-    let checks = acl_json::enable_dumps(&paths, &folder).map_err(Failure)?;
-    if checks.iter().all(|check| check.status != Status::Problem) {
-        return Ok(checks);
-    }
-    let line = |check: &Check| format!("{}; {}", check.summary, check.fix.as_deref().unwrap_or(""));
-    Err(Failure(checks.iter().map(line).collect::<Vec<_>>().join("\n")))
 }
 
 fn of_binary(path: &Path, purpose: Purpose) -> Result<Subject, Failure> {

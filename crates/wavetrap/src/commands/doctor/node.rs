@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use rustix::fs::{Access, access, statvfs};
+use nix::sys::statvfs::statvfs;
+use nix::unistd::{AccessFlags, access, geteuid};
 use wavetrap_collect::{Job, Options};
 use wavetrap_model::byte_size;
 use wavetrap_vendor::check::{Check, Node};
@@ -41,7 +42,7 @@ fn ptrace(node: &Node) -> Check {
         let (cause, fix) = line.split_once("; ").unwrap_or((line, "keep cores on, and give those"));
         return Check::problem(NAME, cause, fix);
     }
-    let is_root = rustix::process::geteuid().is_root();
+    let is_root = geteuid().is_root();
     if !is_root && node.text("/proc/sys/kernel/yama/ptrace_scope").as_deref() == Some("1") {
         let summary = "Yama lets `stacks` read only jobs that were started under `wavetrap run`";
         return Check::note(NAME, summary, "sudo sysctl kernel.yama.ptrace_scope=0");
@@ -55,16 +56,16 @@ fn disk_space(out: &Path) -> Check {
     // `run` makes the folder, so what counts is the nearest one that exists.
     let folder = out.ancestors().find(|folder| folder.exists()).unwrap_or(out);
     let shown = folder.display();
-    let usable = access(folder.join("."), Access::WRITE_OK | Access::EXEC_OK);
+    let usable = access(&folder.join("."), AccessFlags::W_OK | AccessFlags::X_OK);
     let check = match usable.and_then(|()| statvfs(folder)) {
         Err(error) => {
-            Check::problem(NAME, format!("{shown} cannot be written: {error}"), ELSEWHERE)
+            Check::problem(NAME, format!("{shown} cannot be written: {}", error.desc()), ELSEWHERE)
         }
-        Ok(disk) if disk.f_files != 0 && disk.f_favail == 0 => {
+        Ok(disk) if disk.files() != 0 && disk.files_available() == 0 => {
             Check::problem(NAME, format!("{shown} has no inodes left"), ELSEWHERE)
         }
         Ok(disk) => {
-            let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+            let free = disk.blocks_available().saturating_mul(disk.fragment_size());
             let summary = format!("{shown} has {} free", byte_size(free));
             let fix = format!("make room, or {ELSEWHERE}");
             match free {

@@ -19,8 +19,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitCode};
 
 use wavetrap_collect::supervise::{self, Keeping, Supervised};
+use wavetrap_command::Failure;
 
-use crate::Failure;
 use crate::run_folder::{self, Manifest, Presence};
 pub use arguments::Arguments;
 use place::Place;
@@ -98,7 +98,9 @@ fn dry_run(arguments: &Arguments, place: &Place) -> Result<ExitCode, Failure> {
     let arming = arguments.arm(&arguments.capture(folder, place.task));
     arming.problems.iter().for_each(|problem| say(problem));
     let plan = Plan::new(&arming, &arguments.command);
-    crate::output::print(&plan.describe(supervise::allowed_core_limit(arguments.max_dump_size)))?;
+    wavetrap_command::output::print(
+        &plan.describe(supervise::allowed_core_limit(arguments.max_dump_size)),
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use wavetrap_command::own_program;
 use wavetrap_libraries::{HIP_CHECK, Library, ROCM_AGENT};
 use wavetrap_vendor::{Arming, Capture};
 
-use crate::commands::library::own_program;
-use crate::commands::veorun::VeOptions;
+use wavetrap_nec::offload::command::VeOptions;
 
 #[derive(clap::Args)]
 pub struct Tools {

@@ -3,13 +3,13 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
+use wavetrap_command::Failure;
 use wavetrap_model::Report;
 use wavetrap_report::{MergeBy, Style};
 
 use super::line;
 use super::plan::quoted;
 use super::watch::Watch;
-use crate::Failure;
 use crate::evidence::Evidence;
 use crate::run_folder::{MANIFEST, REPORTS};
 use crate::sources::Sources;
@@ -45,7 +45,7 @@ impl Watch<'_> {
         };
         let sources = Sources::new(&[], &[self.shown()], &[]);
         let plain = Style { colour: false, full: false, by: MergeBy::Line };
-        let colour = std::io::stderr().is_terminal() && crate::output::allows_colour();
+        let colour = std::io::stderr().is_terminal() && wavetrap_command::output::allows_colour();
         let again =
             format!("to see this again: wavetrap explain {}", quoted(self.shown().as_os_str()));
         let text = wavetrap_report::text(&report, Style { colour, ..plain }, &sources);

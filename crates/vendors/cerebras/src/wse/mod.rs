@@ -17,9 +17,9 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
-use wavetrap_cerebras::Problem;
+use wavetrap_command::Failure;
 
-use crate::Failure;
+use crate::Problem;
 
 /// Cerebras traces, routes and symbols; stands in for sdk_debug_shell
 #[derive(clap::Args)]
@@ -68,7 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         Command::Profile(arguments) => profile::run(arguments),
         Command::Stops(arguments) => stops::run(arguments),
         Command::Perfetto(arguments) => timeline::run(arguments),
-        Command::Visualize { .. } => crate::output::print(
+        Command::Visualize { .. } => wavetrap_command::output::print(
             "visualize is deprecated. For the routes of a color: wavetrap wse map --color N [--svg FILE]\n\
              For a timeline: wavetrap wse perfetto --out FILE\n",
         ),

@@ -4,11 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::{Value as Json, json};
-use wavetrap_cerebras::fabric::{Pe, Rect, describe};
-use wavetrap_cerebras::layout::Layout;
-use wavetrap_cerebras::map;
-use wavetrap_cerebras::route::Route;
-use wavetrap_cerebras::routing::loose_ends;
+use wavetrap_command::Failure;
+use wavetrap_command::output::abandon;
 use wavetrap_model::{Picture, counted};
 use wavetrap_report::Block;
 
@@ -16,8 +13,11 @@ use super::page::{Page, pe_json};
 use super::selection::{Selection, color_parser, failure};
 use super::symbols::route_json;
 use super::timeline::create;
-use crate::Failure;
-use crate::output::abandon;
+use crate::fabric::{Pe, Rect, describe};
+use crate::layout::Layout;
+use crate::map;
+use crate::route::Route;
+use crate::routing::loose_ends;
 
 /// The columns and rows that are drawn unless a rectangle is asked for.
 const ON_A_TERMINAL: (u32, u32) = (36, 24);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use wavetrap_report::{Listing, Names};
 
-use crate::sources::Sources;
+use crate::{IsRuntime, SourceFiles};
 
 #[derive(clap::Args)]
 pub struct PageOptions {
@@ -19,9 +19,9 @@ pub struct PageOptions {
 }
 
 /// Source files beside the listing's subject may be shown.
-pub fn render(mut listing: Listing, redact: bool) -> String {
+pub fn render(mut listing: Listing, redact: bool, is_runtime: IsRuntime) -> String {
     let subject = [PathBuf::from(&listing.subject)];
-    let sources = Sources::new(&[], &subject, &[]);
+    let sources = SourceFiles::new(&[], &subject, &[], is_runtime);
     if !redact {
         return wavetrap_report::listing(&listing, &sources);
     }

@@ -2,12 +2,12 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value as Json, json};
-use wavetrap_cerebras::fabric::Side;
-use wavetrap_cerebras::trace::{Format, LinkCheck, Record, Wanted, Wavelet};
+use wavetrap_command::Failure;
 
 use super::page::{Column, Table, hex_json};
 use super::selection::{TraceSelection, color_parser, no_program, untraced};
-use crate::Failure;
+use crate::fabric::Side;
+use crate::trace::{Format, LinkCheck, Record, Wanted, Wavelet};
 
 /// View the wavelets received at a PE
 #[derive(clap::Args)]

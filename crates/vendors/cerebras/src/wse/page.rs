@@ -5,12 +5,12 @@ use std::fmt::Write as _;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use serde_json::{Value as Json, json};
-use wavetrap_cerebras::Problem;
-use wavetrap_cerebras::fabric::Pe;
+use wavetrap_command::Failure;
 use wavetrap_report::{Block, printable, printable_json};
 
 use super::web_page::WebPage;
-use crate::Failure;
+use crate::Problem;
+use crate::fabric::Pe;
 
 /// The rows that are looked at to set the columns' widths.
 const ROWS_MEASURED: usize = 1000;

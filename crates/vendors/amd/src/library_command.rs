@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use wavetrap_command::{Failure, own_program};
 use wavetrap_libraries::{HIP_CHECK, ROCM_AGENT};
 use wavetrap_model::shell_word;
 use wavetrap_vendor::{Arming, Merge};
-
-use crate::Failure;
 
 /// Write out a library for use without `run`, and print the shell commands that load it
 #[derive(clap::Args)]
@@ -27,10 +26,6 @@ enum Name {
     HipCheck,
 }
 
-pub fn own_program() -> Result<PathBuf, String> {
-    std::env::current_exe().map_err(|error| format!("wavetrap cannot find its own file: {error}"))
-}
-
 pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     let folder = arguments.folder.clone().or_else(wavetrap_libraries::cache);
     let folder = folder.ok_or(Failure("HOME is not set; name a folder".into()))?;
@@ -45,9 +40,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     match arguments.name {
         Name::RocmAgent => {
             let program = own_program().map_err(Failure)?;
-            wavetrap_amd::libraries::load_agent(&path, &program, &mut arming);
+            crate::libraries::load_agent(&path, &program, &mut arming);
         }
-        Name::HipCheck => wavetrap_amd::libraries::load_check(&path, &mut arming),
+        Name::HipCheck => crate::libraries::load_check(&path, &mut arming),
     }
     let lines = arming.settings.iter().map(|setting| {
         let (name, value) = (setting.name, shell_word(&setting.value.to_string_lossy()));
@@ -57,5 +52,5 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         };
         format!("# {}\nexport {name}={earlier}{value}\n", setting.reason)
     });
-    crate::output::print(&lines.collect::<String>()).map(|()| ExitCode::SUCCESS)
+    wavetrap_command::output::print(&lines.collect::<String>()).map(|()| ExitCode::SUCCESS)
 }

@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use wavetrap_command::Failure;
 use wavetrap_model::RankSet;
-use wavetrap_nec::offload::{self, Choice, Terminal};
 
-use crate::Failure;
+use crate::offload::{self, Choice, Terminal};
 
 /// Stand in VEORUN_BIN, and run the chosen NEC VE processes under gdb
 #[derive(clap::Args)]

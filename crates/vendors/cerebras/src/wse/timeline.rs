@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
-use wavetrap_cerebras::Simulation;
-use wavetrap_cerebras::trace::{Record, Wanted, perfetto, steps};
+use wavetrap_command::Failure;
+use wavetrap_command::output::{abandon, cannot_write, is_an_input};
 use wavetrap_model::counted;
 
 use super::selection::{TraceSelection, untraced};
-use crate::Failure;
-use crate::output::{abandon, cannot_write, is_an_input};
+use crate::Simulation;
+use crate::trace::{Record, Wanted, perfetto, steps};
 
 /// Export tasks, source lines, microthreads and wavelets as a timeline for Perfetto
 #[derive(clap::Args)]

@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use wavetrap_cerebras::fabric::{Fabric, Pe, Rect, describe};
-use wavetrap_cerebras::layout::Layout;
-use wavetrap_cerebras::trace::{Origin, Trace, Wanted};
-use wavetrap_cerebras::{Problem, Simulation};
+use wavetrap_command::Failure;
+use wavetrap_command::output::is_an_input;
+use wavetrap_command::page::PageOptions;
 
 use super::page::Page;
 use super::web_page::WebPage;
-use crate::Failure;
-use crate::output::is_an_input;
-use crate::page::PageOptions;
+use crate::fabric::{Fabric, Pe, Rect, describe};
+use crate::layout::Layout;
+use crate::trace::{Origin, Trace, Wanted};
+use crate::{Problem, Simulation};
 
 #[derive(clap::Args)]
 pub struct Selection {

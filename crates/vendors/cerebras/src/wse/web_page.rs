@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use wavetrap_cerebras::{Problem, Simulation};
+use wavetrap_command::Failure;
+use wavetrap_command::output::save;
+use wavetrap_command::page::{PageOptions, render};
 use wavetrap_report::{Block, Listing};
 
-use crate::Failure;
-use crate::output::save;
-use crate::page::{PageOptions, render};
+use crate::program::is_sdk_frame;
+use crate::{Problem, Simulation};
 
 pub struct WebPage {
     file: PathBuf,
@@ -66,6 +67,6 @@ impl WebPage {
         self.listing.notes = notes.to_vec();
         self.listing.problems = problems.iter().map(Problem::to_string).collect();
         self.listing.cut(self.left_out);
-        save(&self.file, &render(self.listing, self.redact), &[])
+        save(&self.file, &render(self.listing, self.redact, is_sdk_frame), &[])
     }
 }

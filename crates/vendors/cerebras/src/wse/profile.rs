@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::json;
-use wavetrap_cerebras::fabric::Pe;
-use wavetrap_cerebras::layout::Places;
-use wavetrap_cerebras::trace::{Wanted, steps};
+use wavetrap_command::Failure;
 use wavetrap_model::{Frame, counted};
 
 use super::instructions::Filter;
 use super::page::{Column, Table, hex_json, percent};
 use super::selection::{TraceSelection, untraced};
-use crate::Failure;
+use crate::fabric::Pe;
+use crate::layout::Places;
+use crate::trace::{Wanted, steps};
 
 /// Count the cycles of each source line
 #[derive(clap::Args)]
