@@ -96,7 +96,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         page.cut(left_out);
         save(
             file,
-            &render(page, arguments.page.redact, is_runtime_frame),
+            &render(page, arguments.page.redact, crate::vendors::is_runtime_frame),
             std::slice::from_ref(&arguments.object),
         )?;
     }

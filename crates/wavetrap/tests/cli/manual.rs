@@ -42,7 +42,7 @@ fn furnish(cluster: &Cluster) {
         nvcc -arch=sm_90 -cubin -lineinfo -o faults.cubin "$vendors/nvidia/tests/kernels/faults.cu"
         for log in job.out job.log job/log dumps/log ascend/log/debug/plog/log; do cp slurm-9041.out $log; done
         cp "$logs/sanitizers/suppressions-v1.txt" ci.supp
-        echo 'int main(void) { return 0; }' >grid.c; cc grid.c -o app; cp app solver; cp app add_custom.o
+        echo 'int main(int n) { volatile int sum = n + 0x7fffffff; }' >grid.c; cc grid.c -o app; cp app solver; cp app add_custom.o
         echo pass >train.py; ln -s /usr/bin/python3 bin/python"#;
     run(Command::new("sh")
         .current_dir(cluster.path())
