@@ -1,11 +1,12 @@
 //! For each family of formats, the files to start from and the commands that read them.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::Case;
-use crate::{crashed, root};
+use crate::{crashed, root, run, tempdir, tool};
 
-pub const FAMILIES: [&str; 11] = [
+pub const FAMILIES: [&str; 12] = [
     "logs",
     "sanitizers",
     "stacks",
@@ -13,6 +14,7 @@ pub const FAMILIES: [&str; 11] = [
     "amd",
     "ascend",
     "cores",
+    "python",
     "objects",
     "cerebras",
     "stored",
@@ -22,6 +24,7 @@ pub const FAMILIES: [&str; 11] = [
 const EXPLAIN: &str = "explain . --full --html /dev/null --dot /dev/null --sarif /dev/null";
 const LOOK: &str = "debug . --batch -ex bt~full -ex up -ex info~locals -ex info~args -ex info~memory -ex info~kernels \
                     -ex info~threads -ex info~registers~all -ex x/8xg~$sp -ex across~$pc -ex info~wave";
+const ACL_JSON: &str = r#"{"dump": {"dump_scene": "aic_err_detail_dump", "dump_path": "."}}"#;
 const LARGEST: u64 = 8 << 20;
 
 /// Each line of the prompt's file is given to one of these, so that no change can make it a
@@ -126,6 +129,14 @@ fn host_core(compiler: &str, source: &str) -> Option<Case> {
     Some(case(files(folder.path(), &["a.out", "core"]), &[EXPLAIN, LOOK]))
 }
 
+/// What a tool writes into an empty folder. `~` is a space within a word, and `@` the repository.
+fn written_by(program: &str, words: &str, commands: &[&str]) -> Option<Case> {
+    let (program, folder) = (tool(program)?, tempdir().unwrap());
+    let word = |word: &str| word.replace('~', " ").replace('@', &root().to_string_lossy());
+    run(Command::new(program).current_dir(&folder).args(words.split_whitespace().map(word)));
+    Some(case(files(folder.path(), &[""]), commands))
+}
+
 pub fn cases(family: &str) -> Vec<Case> {
     const AMD: &str = "crates/vendors/amd/fixtures";
     const VE: &str = "crates/vendors/nec/tests/fixtures";
@@ -175,7 +186,8 @@ pub fn cases(family: &str) -> Vec<Case> {
                 ("gfx1201-fault.core", "gfx1201.co"),
                 ("split.gpucore", "split.hostcore"),
             ];
-            dumps.iter().map(|(core, other)| together(AMD, &[core, other], dump)).collect()
+            let dumps = dumps.iter().map(|(core, other)| together(AMD, &[core, other], dump));
+            dumps.chain(each(&[AMD], &["snapshot", "gfx942-fault.agent"], dump)).collect()
         }
         "ascend" => each(
             &["corpus/ascend/constructed"],
@@ -188,6 +200,11 @@ pub fn cases(family: &str) -> Vec<Case> {
             let hosts =
                 hosts.into_iter().filter_map(|(compiler, source)| host_core(compiler, source));
             hosts.chain([together(VE, &["4100", "O2.elf"], dump)]).collect()
+        }
+        "python" => {
+            let words = "-nx -batch -ex run -ex gcore~core \
+                         --args /usr/bin/python3 -ISc import~os;(lambda:[os.abort()~for~_~in~'a'])()";
+            written_by("gdb", words, &["explain core --full"]).into_iter().collect()
         }
         "objects" => {
             let places = [
@@ -206,15 +223,15 @@ pub fn cases(family: &str) -> Vec<Case> {
                 "hamming_small",
                 "container_1",
             ];
-            each(
-                &places,
-                &parts,
-                &[
-                    "symbolize input --list",
-                    "symbolize input 0x40 0x100 0x1614 --json",
-                    "doctor input",
-                ],
-            )
+            let commands = [
+                "symbolize input --list",
+                "symbolize input 0x40 0x100 0x1614 --json",
+                "doctor input",
+            ];
+            let words = "-fatbin -lineinfo -Xfatbin=-compress-all -arch=sm_90 -o input \
+                         @/crates/vendors/nvidia/tests/kernels/faults.cu";
+            let fat_binary = written_by("nvcc", words, &commands);
+            each(&places, &parts, &commands).into_iter().chain(fat_binary).collect()
         }
         "cerebras" => {
             let commands = [
@@ -247,6 +264,10 @@ pub fn cases(family: &str) -> Vec<Case> {
             });
             folders
                 .into_iter()
+                .chain([case(
+                    vec![("acl.json".into(), ACL_JSON.into())],
+                    &["doctor --acl-json acl.json"],
+                )])
                 .chain([together(
                     "crates/wavetrap/tests/sanitizers",
                     &["-v1", "job.log"],
