@@ -110,7 +110,9 @@ impl Float {
             // Whole numbers are short enough as they are.
             _ if value.fract() == 0.0 && value.abs() < 1e5 => value,
             _ => {
-                let margin = value.abs() / 2_f64.powi(self.layout().2 as i32 + 2);
+                // Half the gap to the neighbour below, which is the nearer one at a power of two.
+                let exponent = value.abs().log2().ceil() as i32 - 1;
+                let margin = 2_f64.powi(exponent - self.layout().2 as i32 - 1);
                 let rounded = (2..6).filter_map(|digits| format!("{value:.digits$e}").parse().ok());
                 rounded
                     .into_iter()
