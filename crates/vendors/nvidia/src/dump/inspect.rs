@@ -12,6 +12,7 @@ use wavetrap_vendor::{FunctionCode, Inspect, Launch, Region, disassembler};
 use super::Dump;
 use super::code::Place;
 use super::rows::kind;
+use super::state::USERS_BANK;
 use crate::cubin::frame::{self, Rule, Rules};
 use crate::cubin::registers::{self, REGISTER};
 use crate::sass::INSTRUCTION_SIZE;
@@ -111,6 +112,17 @@ impl Machine for CallMachine<'_> {
     /// Only the image as it was loaded knows where the driver put a global variable.
     fn static_address(&self, linked: u64, space: &str, symbol: &str) -> Result<u64, Missing> {
         const LOWEST_POINTER: u64 = 1 << 24;
+        if space == "constant" {
+            // No relocation of the debug information gives its place in the bank.
+            let offset = || {
+                let object = self.0.place?.cubin.object();
+                let (symbol, elf) = (object.symbol(symbol)?, object.elf());
+                let section = elf.section(symbol.section)?;
+                (elf.section_name(&section) == format!(".nv.constant{USERS_BANK}"))
+                    .then(|| symbol.address.checked_sub(object.section_address(&section)))?
+            };
+            return offset().ok_or(Missing::NotDumped);
+        }
         if !["generic", "global"].contains(&space) {
             return Ok(linked);
         }
@@ -178,10 +190,18 @@ impl Inspect for Dump {
                 (tables.grids[grid].arguments_offset, tables.leaf(kind::ARGUMENTS, grid)?);
             Some(self.region("param", start, &section, "the kernel's arguments"))
         });
+        let constants = tables.constant_banks.rows.iter().find(|bank| {
+            Some(bank.grid) == tables.grid_of(thread.unit) && bank.number == USERS_BANK
+        });
+        let constants = constants.map(|bank| Region {
+            missing: self.global_range(bank.address).is_none().then_some(Missing::NotDumped),
+            ..Region::new("constant", 0, bank.size.into(), "__constant__ variables")
+        });
         let own = [
             shared.map(|it| self.region("shared", 0, &it, "this block's")),
             local.map(|it| self.region("local", it.address, &it, "this thread's")),
             arguments,
+            constants,
         ];
         let global = tables.global_memory.iter().map(|it| {
             self.region(

@@ -8,7 +8,9 @@ use super::Dump;
 use super::rows::{Lane, kind};
 
 /// `generic` is what a pointer in CUDA C++ holds. `param` counts as constant bank 0 does.
-pub const SPACES: &[&str] = &["generic", "global", "shared", "local", "param"];
+pub const SPACES: &[&str] = &["generic", "global", "shared", "local", "param", "constant"];
+/// The bank of `__constant__` variables, which is the space `constant`.
+pub const USERS_BANK: u32 = 3;
 const WINDOW_SIZE: u64 = 16 << 20;
 /// More than any GPU has of one kind.
 const MOST_REGISTERS: usize = 256;
@@ -103,6 +105,12 @@ impl Dump {
                 let offset = offset.checked_sub(tables.grids[grid].arguments_offset);
                 self.read_arguments(grid, offset.ok_or(Missing::NotDumped)?, into)
             }
+            // As in cuda-gdb, a constant may be named by its global address.
+            "constant" if offset >= WINDOW_SIZE => self.read_global(offset, into),
+            "constant" => {
+                let grid = warp.map(|_| tables.grid_of(owner.unit))?.ok_or(Missing::NotDumped)?;
+                self.read_bank(grid, USERS_BANK, offset, into)
+            }
             _ => Err(Missing::Unsupported(format!("the memory space `{space}`"))),
         }
     }
@@ -153,12 +161,22 @@ impl Dump {
             return self.copy(Some(section), offset, into);
         }
         let in_bank = offset.saturating_add(self.tables.grids[grid].arguments_offset);
-        let end = in_bank.saturating_add(into.len() as u64);
+        self.read_bank(grid, 0, in_bank, into)
+    }
+
+    fn read_bank(
+        &self,
+        grid: usize,
+        number: u32,
+        offset: u64,
+        into: &mut [u8],
+    ) -> Result<(), Missing> {
+        let end = offset.saturating_add(into.len() as u64);
         let mut banks = self.tables.constant_banks.rows.iter();
         let bank = banks
-            .find(|bank| bank.grid == grid && bank.number == 0 && end <= bank.size.into())
+            .find(|bank| bank.grid == grid && bank.number == number && end <= bank.size.into())
             .ok_or(Missing::NotDumped)?;
-        self.read_global(bank.address.saturating_add(in_bank), into)
+        self.read_global(bank.address.saturating_add(offset), into)
     }
 
     fn copy(&self, section: Option<Section>, offset: u64, into: &mut [u8]) -> Result<(), Missing> {

@@ -6,6 +6,7 @@ use wavetrap_binary::{Elf, ReadAt};
 
 pub const ARGUMENTS_AT: u64 = 0x210;
 pub const LOCAL_AT: u64 = 0xff_fc00;
+pub const BANK_AT: u64 = 0x7ffd_0000_0000;
 pub const LOCAL_WINDOW: u64 = 0x7f00_0100_0000;
 
 /// A row, written field by field as the header declares it.
@@ -96,6 +97,8 @@ pub struct Device {
     pub modules: Vec<Loaded>,
     pub entry: u64,
     pub arguments: Vec<u8>,
+    /// Constant bank 3, unless it is empty.
+    pub constants: Vec<u8>,
     pub warps: Vec<Warp>,
 }
 
@@ -142,6 +145,17 @@ impl Writer {
             let grid = grid.words(&[2, 0, 2, 8, blocks, 1, 1, 4, 1, 1]).padded(136);
             let grids = self.add(12, parent, &[grid]);
             self.add(18, (grids, 0), std::slice::from_ref(&device.arguments));
+            if !device.constants.is_empty() {
+                let bank = row().longs(&[BANK_AT]).words(&[device.constants.len() as u32, 3]);
+                self.add(21, (grids, 0), &[bank.0]);
+                self.section(
+                    0,
+                    0x8000_0002,
+                    (0, 0),
+                    BANK_AT,
+                    std::slice::from_ref(&device.constants),
+                );
+            }
         }
         let sms: Vec<_> = (0..64).map(|id| row().words(&[id]).padded(48)).collect();
         let sms = self.add(11, parent, &sms);

@@ -208,3 +208,31 @@ fn variables_of_callers_and_in_local_memory_agree_with_cuda_gdb() {
         assert_eq!(ours, theirs, "{name} in frame {frame}: {output}");
     }
 }
+
+#[test]
+fn constant_variables_are_read_from_their_bank() {
+    let Some(cubin) = nvcc("-arch=sm_90 -cubin -G constants.cu") else { return };
+    let module = load(&cubin, 0x7fff_0000_0000, |_| true);
+    let elf = wavetrap_binary::Elf::parse(cubin.clone().into()).unwrap();
+    let bank = elf.section_data(&elf.section_by_name(".nv.constant3").unwrap());
+    let values = |constants: &[u8]| {
+        let warps = vec![faulting_at(address_of(&cubin, &module, "weigh", 5))];
+        let device = crate::builder::Device {
+            constants: constants.to_vec(),
+            ..running(90, &module, "weigh", warps)
+        };
+        let dump = write(&[device]);
+        // It finds the variables only by relocations that a driver applies, but agrees on the bank.
+        if let Some(output) = ask("cuda-gdb", &dump, &["p $_cuda_const_bank(3, 4)", "p 1"]) {
+            let address = format!("{:#x}", crate::builder::BANK_AT + 4);
+            assert_eq!(output.contains(&address), !constants.is_empty(), "{output}");
+        }
+        let target = crate::try_open(dump, &Default::default()).unwrap();
+        let thread = Thread { unit: 0, lane: Some(0) };
+        let (frames, activations) = (target.frames(thread), target.activations(thread));
+        let scope = Scope::new(&*target, thread, &activations, &frames, 0);
+        ["weights", "bias"].map(|name| numbers(&scope.look_up(name).unwrap())).concat()
+    };
+    assert_eq!(values(bank), [1., 2., 3., 4., 7.].map(Some));
+    assert_eq!(values(&[]), [None; 5]);
+}
