@@ -6,7 +6,7 @@ use crate::launcher::is_installed;
 use crate::protocol;
 
 /// An older gdb refuses those that it does not know, and goes on.
-const SETTINGS: [&str; 12] = [
+const SETTINGS: [&str; 13] = [
     "-gdb-set mi-async on",
     "-gdb-set confirm off",
     "-gdb-set pagination off",
@@ -16,6 +16,8 @@ const SETTINGS: [&str; 12] = [
     "-gdb-set print inferior-events off",
     "-gdb-set max-value-size unlimited",
     "-gdb-set debuginfod enabled off",
+    // A function in an expression that crashes or is given up must leave the program as it was.
+    "-gdb-set unwindonsignal on",
     "-interpreter-exec console \"handle SIGSTOP stop print nopass\"",
     // Runtimes use these for themselves.
     "-interpreter-exec console \"handle SIGCONT SIGUSR1 SIGUSR2 SIGPIPE nostop noprint pass\"",

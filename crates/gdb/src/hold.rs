@@ -2,9 +2,8 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::Write;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -17,14 +16,13 @@ use wavetrap_vendor::engine::Engine;
 use wavetrap_vendor::mi::{console, quoted};
 
 use crate::agent::{address, is_own};
+use crate::printer::Printer;
 use crate::protocol::{self, Event, Hold};
 use crate::station::{self, Subject, wait_until};
 
-const LONGEST_LINE: u64 = 1 << 16;
-
 /// The program writes to a terminal, so that a line that it printed is seen at the next stop.
 /// Returns our side, and the program's with its path.
-fn terminal() -> std::io::Result<(impl Read + Send + 'static, File, String)> {
+fn terminal() -> std::io::Result<(nix::pty::PtyMaster, File, String)> {
     use std::os::unix::fs::OpenOptionsExt;
     let ours = nix::pty::posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)?;
     nix::pty::grantpt(&ours).and_then(|()| nix::pty::unlockpt(&ours))?;
@@ -70,21 +68,11 @@ pub fn run(word: &str, command: &[OsString], engine: Option<&dyn Engine>) -> Res
     send(Event::Joined { rank, pid: None, host: wavetrap_collect::node_name(), is_offload });
 
     let (output, terminal, path) = terminal().map_err(failure)?;
-    let is_released = Arc::new(AtomicBool::new(false));
-    let printer = std::thread::spawn({
-        let (send, is_released, mut output) =
-            (send.clone(), is_released.clone(), BufReader::new(output));
-        move || loop {
-            let mut line = Vec::new();
-            output.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).ok();
-            match is_released.load(Ordering::Relaxed) {
-                _ if line.is_empty() => break,
-                true => drop(std::io::stdout().write_all(&line)),
-                false => send(Event::Printed(
-                    String::from_utf8_lossy(&line).trim_end_matches('\n').to_owned(),
-                )),
-            }
-        }
+    let printer = Arc::new(Printer::default());
+    let send = printer.clone().watching(send);
+    let printing = std::thread::spawn({
+        let (printer, send) = (printer.clone(), send.clone());
+        move || printer.run(output, &send)
     });
     let (sender, requests) = mpsc::channel();
     let mut orders = station::lines(stream).filter_map(|line| serde_json::from_str(&line).ok());
@@ -104,13 +92,13 @@ pub fn run(word: &str, command: &[OsString], engine: Option<&dyn Engine>) -> Res
     // The launcher takes our end for the rank's, so a program that outlives gdb becomes our child.
     nix::sys::prctl::set_child_subreaper(true).ok();
     let watched = station::run(&gdb, Subject::Launched, &setup, &requests, &send);
-    is_released.store(true, Ordering::Relaxed);
+    printer.release();
     let status = match watched.released.map(|pid| waitpid(Pid::from_raw(pid.cast_signed()), None)) {
         Some(Ok(WaitStatus::Exited(_, status))) => status as u8,
         Some(Ok(WaitStatus::Signaled(_, signal, _))) => 128 + signal as u8,
         _ => watched.status.unwrap_or(1),
     };
     drop(terminal);
-    wait_until(Duration::from_secs(1), || printer.is_finished());
+    wait_until(Duration::from_secs(1), || printing.is_finished());
     Ok(status)
 }

@@ -11,6 +11,7 @@ mod device;
 pub mod hold;
 mod jobs;
 mod launcher;
+mod printer;
 mod protocol;
 mod start;
 mod station;

@@ -58,7 +58,7 @@ impl Watch {
     /// Unlike SIGINT this cannot be blocked, and is harmless if it outlives gdb: see [`Self::wake`].
     fn pause(&self) {
         self.with(|it| {
-            if let Some(pid) = it.pid.filter(|_| it.is_running) {
+            if let Some(pid) = it.pid.filter(|pid| it.is_running || is_in_a_call(*pid)) {
                 it.paused = Some(pid);
                 signal(pid, Signal::SIGSTOP);
             }
@@ -94,6 +94,12 @@ impl Watch {
             _ => {}
         });
     }
+}
+
+/// gdb says nothing when it runs a process for a function in an expression.
+fn is_in_a_call(pid: u32) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    status.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with(['R', 'S', 'D']))
 }
 
 fn signal(pid: u32, signal: Signal) {

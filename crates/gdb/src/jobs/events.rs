@@ -171,7 +171,11 @@ impl Jobs {
                 self.lose(index, format!("exited with status {}", code.unwrap_or(0)))
             }
             // A pause that was overtaken by a breakpoint arrives at the next resumption.
-            _ if is_pause && !process.wants_pause && !process.motion.is_empty() => {
+            _ if is_pause
+                && process.is_running()
+                && !process.wants_pause
+                && !process.motion.is_empty() =>
+            {
                 let again = Request::Command(process.motion.clone());
                 self.order(&[index], again);
             }

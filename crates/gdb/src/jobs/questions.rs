@@ -64,6 +64,12 @@ impl Jobs {
                 self.listen(true);
             }
         }
+        // Its gdb may be waiting for a function that the question called.
+        let silent = waiting.iter().filter(|key| self.answers[key].is_none()).map(|key| key.0);
+        let mut silent: Vec<usize> = silent.filter(|it| self.processes[*it].is_stopped()).collect();
+        silent.sort_unstable();
+        silent.dedup();
+        self.order(&silent, Request::Pause);
         let unanswered = |state: &State| match state {
             State::Gone(why) => why.clone(),
             _ if interrupted.load(Ordering::Relaxed) => "interrupted".to_owned(),
