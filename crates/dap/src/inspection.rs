@@ -70,7 +70,14 @@ impl Session {
                 json!({"variables": rows.collect::<Vec<_>>()})
             }
             "evaluate" => {
-                variable(subject.evaluate(debugger, at, request.get("expression")?)?, "result")
+                let text = request.get("expression")?;
+                if request.arguments["context"] == "hover"
+                    && debugger.live.has_job()
+                    && may_act(text)
+                {
+                    return Err("that could change the program; evaluate it in the console".into());
+                }
+                variable(subject.evaluate(debugger, at, text)?, "result")
             }
             "readMemory" => self.read_memory(request)?,
             "disassemble" => self.disassemble(request, editor)?,
@@ -171,4 +178,15 @@ impl Session {
         });
         Ok(json!({"instructions": rows.collect::<Vec<_>>()}))
     }
+}
+
+/// Whether an expression assigns, or may call a function. An editor sends whatever is under the mouse.
+fn may_act(text: &str) -> bool {
+    let text: String = text.split_whitespace().collect();
+    let comparisons = ["==", "!=", "<=", ">="];
+    let is_called =
+        |(at, _)| text[..at].ends_with(|it: char| it.is_alphanumeric() || "_)]".contains(it));
+    ["++", "--", "<<=", ">>="].iter().any(|sign| text.contains(sign))
+        || comparisons.iter().fold(text.clone(), |text, it| text.replace(it, "")).contains('=')
+        || text.match_indices('(').any(is_called)
 }

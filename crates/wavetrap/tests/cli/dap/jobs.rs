@@ -130,6 +130,12 @@ fn a_program_that_was_built_elsewhere_is_stopped_and_then_crashes() {
     let third = json!({"breakpoints": [{"name": "note", "hitCondition": "3"}, {"name": "absent"}]});
     assert_eq!(editor.ask("setFunctionBreakpoints", third)["breakpoints"][1]["reason"], "pending");
     let (_, _, frame) = go(&mut editor, "continue", &thread);
+    for text in ["value = 7", "value++", "value += 1", "scaled(1, 2)"] {
+        editor.refusal(
+            "evaluate",
+            json!({"frameId": frame["id"], "context": "hover", "expression": text}),
+        );
+    }
     assert_eq!(editor.evaluate(&frame, "hover", "value")["result"], "100");
     let caller = editor.frames(&thread).remove(1);
     assert_eq!(
