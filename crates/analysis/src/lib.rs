@@ -61,6 +61,11 @@ pub fn owners(events: &[Event], facts: &Facts, dumps: &[Dump]) -> Vec<ProcessId>
     identify(events, facts, dumps).0
 }
 
+/// The stacks that are in no dump, each with all that is known of its process.
+pub fn saved_stacks(facts: &Facts) -> Vec<wavetrap_model::Sample> {
+    groups::samples(&[], &[], &facts.samples, &identify(facts.events(), facts, &[]).1)
+}
+
 fn identify(events: &[Event], facts: &Facts, dumps: &[Dump]) -> (Vec<ProcessId>, Roster) {
     let mut processes = dumps::processes(dumps, events);
     let roster = Roster::new(facts, &processes);

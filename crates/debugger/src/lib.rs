@@ -69,6 +69,11 @@ impl Debugger {
         self.live.continue_block(line).unwrap_or_else(|| commands::execute(self, line, console))
     }
 
+    /// What an empty line after this one stands for at a terminal, as in gdb.
+    pub fn repetition(&self, line: &str) -> Option<String> {
+        commands::repetition(self, line)
+    }
+
     /// Where the last word of `line` starts, and what it may become.
     pub fn complete(&self, line: &str) -> (usize, Vec<String>) {
         commands::complete(self, line)

@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
+use wavetrap_debuginfo::variables::{Kind, Place};
 use wavetrap_model::{Frame, base_name};
 
+use crate::dumps::View;
 use crate::{Console, Debugger, Result, options};
 
 const LINES: u32 = 10;
@@ -45,7 +47,8 @@ pub fn list(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>)
             let (start, end) = arguments
                 .split_once(',')
                 .map_or((arguments, None), |(start, end)| (start, Some(end)));
-            let (file, line) = place(start.trim(), &view.frames, &selected)?;
+            let (file, line) = place(start.trim(), &view.frames, &selected)
+                .or_else(|why| start_of_function(&view, start.trim()).ok_or(why))?;
             let last = end.map(|end| options::number(end.trim())).transpose()?;
             (file, if last.is_some() { line } else { line.saturating_sub(LINES / 2) }, last)
         }
@@ -67,6 +70,13 @@ pub fn list(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>)
     drop(view);
     debugger.listing = Some(Listing { file, next: last + 1 });
     Ok(())
+}
+
+fn start_of_function(view: &View<'_>, name: &str) -> Option<(String, u32)> {
+    let function = view.evaluate(name).ok().filter(|it| matches!(*it.kind.kind, Kind::Function))?;
+    let Place::Memory { address, .. } = function.place else { return None };
+    let frame = view.dump.target.locate(view.thread, address).pop()?;
+    frame.file.zip(frame.line)
 }
 
 /// `LINE`, `FILE:LINE` or a function on the stack.
@@ -92,7 +102,7 @@ fn place(text: &str, frames: &[Frame], selected: &Frame) -> Result<(String, u32)
     }
     let names = frames.iter().filter_map(|frame| frame.function.as_deref());
     let named = frames.iter().find(|frame| frame.function.as_deref() == Some(text));
-    of_frame(named.ok_or_else(|| {
-        crate::spelling::unknown("function on this stack called", text, names, "give FILE:LINE")
-    })?)
+    of_frame(
+        named.ok_or_else(|| crate::spelling::unknown("function", text, names, "give FILE:LINE"))?,
+    )
 }

@@ -9,12 +9,19 @@ pub fn unknown(
     known: impl IntoIterator<Item = impl AsRef<str>>,
     otherwise: &str,
 ) -> Error {
-    let typed: String = name.to_lowercase().chars().take(128).collect();
-    let distance = |it: &str| strsim::osa_distance(&typed, &it.to_lowercase());
-    let rated = known.into_iter().map(|it| (distance(it.as_ref()), it.as_ref().to_owned()));
-    let near = rated.min_by_key(|it| it.0).filter(|it| it.0 <= typed.len().div_ceil(3));
+    let known = known.into_iter().map(|it| it.as_ref().to_owned());
+    let near = known.min_by_key(|it| distance(name, it)).filter(|it| is_near(name, it));
     Error::new(match near {
-        Some((_, near)) => format!("no {what} `{name}`; did you mean `{near}`?"),
+        Some(near) => format!("no {what} `{name}`; did you mean `{near}`?"),
         None => format!("no {what} `{name}`; {otherwise}"),
     })
+}
+
+fn distance(typed: &str, known: &str) -> usize {
+    let typed: String = typed.to_lowercase().chars().take(128).collect();
+    strsim::osa_distance(&typed, &known.to_lowercase())
+}
+
+pub fn is_near(typed: &str, known: &str) -> bool {
+    distance(typed, known) <= typed.len().min(128).div_ceil(3)
 }

@@ -12,7 +12,7 @@ pub enum Missing {
     /// The dump has room for it, and says that the copy failed.
     Invalid,
     OptimizedOut,
-    /// A Fortran array that has no storage.
+    /// A Fortran array, or a thread-local variable, that has no storage.
     NotAllocated,
     Unsupported(String),
 }

@@ -3,7 +3,7 @@
 mod table;
 
 use crate::{Console, Debugger, Result, dumps, spelling};
-use table::{COMMANDS, Command, WITHOUT_JOB};
+use table::{COMMANDS, Command, REPEATED, WITHOUT_JOB};
 
 /// One spelling of a command of the table, or of an open dump's vendor.
 #[derive(Clone, Copy)]
@@ -71,11 +71,14 @@ fn resolve<'a>(all: &[Spelling], line: &'a str) -> Result<(Spelling, &'a str)> {
             let members: Vec<&str> = all.iter().filter_map(group).collect();
             let typed: Vec<&str> =
                 line.split_whitespace().take(1 + members[0].split(' ').count()).collect();
-            let known = members.iter().map(|member| format!("{first} {member}"));
+            // The words that are right must not count as likeness.
+            let tail = |text: &str| text.rsplit(' ').next().unwrap_or_default().to_owned();
+            let typed = typed.join(" ");
+            let near = members.iter().filter(|it| spelling::is_near(&tail(&typed), &tail(it)));
             Err(spelling::unknown(
                 "command",
-                &typed.join(" "),
-                known,
+                &typed,
+                near.map(|member| format!("{first} {member}")),
                 &format!("after `{first}` comes {}", members.join(", ")),
             ))
         }
@@ -122,6 +125,14 @@ pub fn execute(debugger: &mut Debugger, line: &str, console: &mut Console<'_>) -
             Err(format!("`{}` needs a live job; `launch` or `attach` one", spelling.name).into())
         }
     }
+}
+
+pub fn repetition(debugger: &Debugger, line: &str) -> Option<String> {
+    let (spelling, arguments) = resolve(&spellings(debugger), line.trim()).ok()?;
+    let (name, keeps_all) = REPEATED.into_iter().find(|(name, _)| *name == spelling.name)?;
+    // Without its set it would go to other ranks.
+    let is_addressed = arguments.contains('$') && debugger.live.has_job();
+    if keeps_all { Some(line.to_owned()) } else { (!is_addressed).then(|| name.to_owned()) }
 }
 
 pub fn complete(debugger: &Debugger, line: &str) -> (usize, Vec<String>) {

@@ -45,6 +45,19 @@ impl Command {
     }
 }
 
+/// What an empty line at a terminal does again, and whether with the same arguments.
+pub const REPEATED: [(&str, bool); 9] = [
+    ("step", true),
+    ("next", true),
+    ("stepi", true),
+    ("nexti", true),
+    ("until", false),
+    ("up", true),
+    ("down", true),
+    ("list", false),
+    ("x", false),
+];
+
 /// Those that mean something before there is a job.
 pub const WITHOUT_JOB: [&str; 6] =
     ["launch", "attach", "decomposition", "build", "set error", "set timeout"];
@@ -58,9 +71,9 @@ pub const COMMANDS: &[Command] = &[
         \x20   focus block=(2,0,0) thread=69\n\
         Axes that are left out keep their values where they can.")
         .or_on_job(look::focus),
-    on_dump(&["thread"], "N", dumps::thread, "Focus on a thread by its number in `info threads`")
+    on_dump(&["thread", "t"], "N", dumps::thread, "Focus on a thread by its number in `info threads`")
         .or_on_job(|live, rest, console| live.pass_on("thread", rest, console)),
-    on_dump(&["thread apply"], "all COMMAND", dumps::in_all_threads, "Run a command in each thread of `info threads`")
+    on_dump(&["thread apply"], "all | N... COMMAND", dumps::in_all_threads, "Run a command in threads of `info threads`")
         .or_on_job(|live, rest, console| live.pass_on("thread apply", rest, console)),
     on_dump(&["bt", "backtrace", "where", "thread backtrace"], "[full] [N]", stack::backtrace, "Print the call stack, with `full` the locals too")
         .or_on_job(look::backtrace),
@@ -72,7 +85,7 @@ pub const COMMANDS: &[Command] = &[
         .or_on_job(|live, rest, console| look::select_frame(live, "down", rest, console)),
     on_dump(&["list", "l"], "[[FILE:]LINE[,LAST] | FUNCTION | -]", source::list, "Print source lines")
         .or_on_job(|live, rest, console| live.pass_on("list", rest, console)),
-    on_dump(&["print", "p", "expression"], "[/FORMAT] EXPRESSION", variables::print, "Print the value of a C expression\n\
+    on_dump(&["print", "p", "expression", "call"], "[/FORMAT] EXPRESSION", variables::print, "Print the value of a C expression\n\
         FORMAT is x, z, d, u, o, t, c or f. Beyond C there are:\n\
         \x20   $R7, $pc     a register            $arg2      a kernel's argument, in any build\n\
         \x20   p[0]@8       eight elements        p[4..7]    a slice\n\
@@ -94,6 +107,10 @@ pub const COMMANDS: &[Command] = &[
         The format and the shape come from the expression's type, or from `info memory`, where they are known."),
     on_dump(&["disassemble", "di", "dis", "disa"], "[ADDRESS[,END] | all]", disassembly::run, "Print the instructions around the PC, between their source lines")
         .or_on_job(|live, rest, console| live.pass_on("disassemble", rest, console)),
+    on_dump(&["info frame"], "", stack::info_frame, "Describe the selected frame")
+        .or_on_job(|live, rest, console| live.pass_on("info frame", rest, console)),
+    on_dump(&["info symbol"], "ADDRESS", stack::info_symbol, "Name the function and line at an address")
+        .or_on_job(|live, rest, console| live.pass_on("info symbol", rest, console)),
     on_dump(&["info args"], "", variables::arguments, "Print the frame's arguments, or the kernel's")
         .or_on_job(|live, rest, console| live.pass_on("info args", rest, console)),
     on_dump(&["info locals"], "", variables::locals, "Print the frame's locals")
@@ -136,7 +153,7 @@ pub const COMMANDS: &[Command] = &[
     on_job(&["info ranks"], "[SET]", look::ranks, "List each rank's host, pid and state"),
     on_job(&["break", "b"], "[SET::][--pending] PLACE [if CONDITION]", |live, rest, console| live.set_breakpoint("break", rest, console), "Set a breakpoint"),
     on_job(&["tbreak"], "[SET::]PLACE [if CONDITION]", |live, rest, console| live.set_breakpoint("tbreak", rest, console), "Set a breakpoint that stops once"),
-    on_job(&["watch"], "[SET::][-l] EXPRESSION [if CONDITION]", |live, rest, console| live.set_breakpoint("watch", rest, console), "Stop when a value changes"),
+    on_job(&["watch"], "[SET::][-l | -r | -a] EXPRESSION [if CONDITION]", |live, rest, console| live.set_breakpoint("watch", rest, console), "Stop when a value changes"),
     on_job(&["rwatch"], "[SET::]EXPRESSION", |live, rest, console| live.set_breakpoint("rwatch", rest, console), "Stop when a value is read"),
     on_job(&["awatch"], "[SET::]EXPRESSION", |live, rest, console| live.set_breakpoint("awatch", rest, console), "Stop when a value is read or written"),
     on_job(&["condition"], "N [CONDITION]", |live, rest, console| live.qualify_breakpoint("-break-condition", rest, console), "Change a breakpoint's condition"),
@@ -144,13 +161,15 @@ pub const COMMANDS: &[Command] = &[
     on_job(&["delete", "d"], "[N...]", |live, rest, console| live.change_breakpoints("-break-delete", rest, console), "Remove breakpoints"),
     on_job(&["disable"], "[N...]", |live, rest, console| live.change_breakpoints("-break-disable", rest, console), "Turn breakpoints off"),
     on_job(&["enable"], "[N...]", |live, rest, console| live.change_breakpoints("-break-enable", rest, console), "Turn breakpoints on"),
-    on_job(&["info breakpoints"], "", breakpoints::list, "List the breakpoints and watchpoints"),
+    on_job(&["info breakpoints", "info watchpoints"], "", breakpoints::list, "List the breakpoints and watchpoints"),
     on_job(&["continue", "c", "run"], "[SET] [& | --any | --all]", |live, rest, console| live.resume("-exec-continue", rest, console), "Let ranks run, and wait for them\n\
         A script waits for all, up to `set timeout`. The prompt waits until some have stopped and for a second no more.\n\
         --all and --any choose between the two, and & does not wait. Ctrl-C halts."),
     on_job(&["step", "s"], "[SET] [N]", |live, rest, console| live.resume("-exec-step", rest, console), "Run to the next line, into calls"),
     on_job(&["next", "n"], "[SET] [N]", |live, rest, console| live.resume("-exec-next", rest, console), "Run to the next line, over calls"),
     on_job(&["stepi", "si"], "[SET] [N]", |live, rest, console| live.resume("-exec-step-instruction", rest, console), "Run one instruction"),
+    on_job(&["nexti", "ni"], "[SET] [N]", |live, rest, console| live.resume("-exec-next-instruction", rest, console), "Run one instruction, over calls"),
+    on_job(&["until", "u"], "[SET] [PLACE]", |live, rest, console| live.resume("-exec-until", rest, console), "Run to a later line, as out of a loop, or to a place in this frame"),
     on_job(&["finish"], "[SET]", |live, rest, console| live.resume("-exec-finish", rest, console), "Run until the selected frame returns"),
     on_job(&["halt", "interrupt"], "[SET]", control::halt, "Stop running ranks"),
     on_job(&["wait"], "[SET] [SECONDS | --any]", control::wait, "Wait for running ranks"),

@@ -3,6 +3,7 @@
 use wavetrap_model::{Thread, counted, table};
 
 use super::fold::{Sample, fold};
+use super::view::BUILT_IN;
 use super::{Dumps, Focus, View};
 use crate::expression::{Format, Shown, show};
 use crate::{Console, Debugger, Result, options};
@@ -79,7 +80,11 @@ pub fn run(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) 
     let needs_frame = here.scope().variables().iter().any(|it| words().any(|word| word == it.name));
     let is_plain =
         |word: &str| word != "$pc" && !word.starts_with(|it: char| it.is_alphabetic() || it == '_');
-    let needs_stack = here.index > 0 || !words().all(is_plain);
+    let is_coordinate = |word: &str| {
+        let axis = |name: &&str| text.trim() == format!("{name}.{word}");
+        BUILT_IN.contains(&word) || BUILT_IN.iter().any(axis)
+    };
+    let needs_stack = here.index > 0 || !words().all(|word| is_plain(word) || is_coordinate(word));
     let mut samples = Vec::new();
     for (index, focus) in places(dumps, noun)? {
         console.go_on()?;

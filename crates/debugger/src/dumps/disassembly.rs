@@ -80,6 +80,7 @@ pub(crate) fn run(
     console: &mut Console<'_>,
 ) -> Result<()> {
     let view = debugger.dumps()?.view();
+    view.dump.need_state()?;
     let (_, arguments) = crate::options::slash(arguments);
     let address =
         |text: &str| memory::address_of(&view.evaluate(text)?).map(|(_, address)| address);

@@ -104,12 +104,11 @@ pub fn units(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>
         cells.extend(
             names.iter().map(|name| fields.get(name).map(ToString::to_string).unwrap_or_default()),
         );
-        cells.push(
-            class
-                .and_then(|class| class.pcs.first())
-                .map(|pc| format!("{pc:#x}"))
-                .unwrap_or_default(),
-        );
+        let pc = match dump.target.has_only_stacks() {
+            true => dump.target.frames(Thread::of_unit(unit)).first().and_then(|frame| frame.pc),
+            false => class.and_then(|class| class.pcs.first().copied()),
+        };
+        cells.push(pc.map(|pc| format!("{pc:#x}")).unwrap_or_default());
         cells.push(class.map(|class| place(dump, class.first)).unwrap_or_default());
         cells.extend(class.and_then(|class| class.state.clone()));
         cells
@@ -186,6 +185,7 @@ pub fn devices(debugger: &mut Debugger, _: &str, console: &mut Console<'_>) -> R
 
 pub fn memory(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) -> Result<()> {
     let view = debugger.dumps()?.view();
+    view.dump.need_state()?;
     let (target, (text, is_all)) = (&view.dump.target, without_all(arguments));
     let mut regions: Vec<_> = target.regions(view.thread).into_iter().enumerate().collect();
     if text.is_empty() {

@@ -257,6 +257,7 @@ impl Request {
 pub fn examine(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) -> Result<()> {
     let dumps = debugger.dumps_mut()?;
     let view = dumps.view();
+    view.dump.need_state()?;
     let request = Request::parse(&view, arguments, dumps.examined)?;
     view.dump.caution(console)?;
     let address = match request.letter {

@@ -9,6 +9,7 @@ pub(crate) mod info;
 pub(crate) mod memory;
 pub(crate) mod registers;
 pub(crate) mod save;
+mod saved_stacks;
 pub(crate) mod stack;
 pub(crate) mod tensor;
 pub(crate) mod variables;
@@ -73,11 +74,17 @@ impl Dump {
 
     /// The thread that a finding points at, if it is in this dump.
     fn thread_in(&self, finding: &Finding) -> Option<Thread> {
-        finding
-            .event
-            .evidence
-            .iter()
-            .find(|place| self.paths.iter().any(|path| **path == *place.path))?;
+        let mut cited = finding.event.evidence.iter();
+        let is_cited = cited.any(|place| self.paths.iter().any(|path| **path == *place.path));
+        // One file may hold the stacks of every rank.
+        match self
+            .process
+            .rank
+            .filter(|_| self.target.has_only_stacks() && self.faults().is_empty())
+        {
+            Some(rank) => finding.ranks.contains(rank).then_some(())?,
+            None => is_cited.then_some(())?,
+        }
         let named = |axes: &Fields| {
             let mut faulted = self.faults().iter().flat_map(|fault| &fault.units).map(|it| it.0);
             let unit = faulted
@@ -92,6 +99,11 @@ impl Dump {
             Some(Thread { lane: thread.lane.and(lane).or(thread.lane), ..thread })
         };
         finding.event.units.first().and_then(named).or(Some(self.start()))
+    }
+
+    /// Fails if only its stacks were saved.
+    fn need_state(&self) -> Result<()> {
+        if self.target.has_only_stacks() { Err(saved_stacks::ONLY_STACKS.into()) } else { Ok(()) }
     }
 
     fn caution(&self, console: &mut Console<'_>) -> Result<()> {
@@ -235,19 +247,31 @@ pub(crate) fn focus(
     announce(debugger, console)
 }
 
-/// `thread apply all COMMAND`. The focus stays where it was.
+/// `thread apply`. The focus stays where it was.
 pub(crate) fn in_all_threads(
     debugger: &mut Debugger,
     arguments: &str,
     console: &mut Console<'_>,
 ) -> Result<()> {
-    let command = arguments.strip_prefix("all ").filter(|it| !it.contains("apply"));
-    let command = command.ok_or("give `all` and one command, as in `thread apply all bt`")?;
     let dumps = debugger.dumps()?;
     let before = dumps.focus;
     let threads: Vec<Thread> = info::thread_rows(dumps.current()).iter().map(|row| row.0).collect();
-    let outcome = threads.into_iter().zip(1..).try_for_each(|(thread, number): (_, u64)| {
+    let listed = arguments.trim_start_matches(|it: char| it.is_ascii_digit() || " -".contains(it));
+    let (numbers, command) = match arguments.strip_prefix("all ") {
+        Some(command) => (RankSet::parse(&format!("1-{}", threads.len())), command),
+        None => {
+            let numbers = arguments[..arguments.len() - listed.len()].split_whitespace();
+            (RankSet::parse(&numbers.collect::<Vec<_>>().join(",")), listed)
+        }
+    };
+    let numbers =
+        numbers.filter(|it| !it.is_empty() && !command.is_empty() && !command.contains("apply"));
+    let numbers =
+        numbers.ok_or("give `all` or numbers, and one command, as in `thread apply all bt`")?;
+    let outcome = numbers.iter().try_for_each(|number| {
         console.go_on()?;
+        let thread = (number as usize).checked_sub(1).and_then(|index| threads.get(index));
+        let thread = *thread.ok_or(format!("no thread {number}; `info threads` lists them"))?;
         let dumps = debugger.dumps_mut()?;
         dumps.focus = Focus { thread, frame: 0, ..before };
         let place = dumps.current().target.coordinates(thread);

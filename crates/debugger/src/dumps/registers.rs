@@ -9,6 +9,7 @@ use crate::{Console, Debugger, Result};
 
 /// Without names, those that hold one number.
 fn chosen(view: &View<'_>, names: &str) -> Result<Vec<Register>> {
+    view.dump.need_state()?;
     let all = view.registers();
     let is_narrow = |register: &&Register| {
         register.value.as_ref().map_or(register.class != "vector", |it| it.len() <= 8)
@@ -74,6 +75,7 @@ pub fn read(debugger: &mut Debugger, names: &str, console: &mut Console<'_>) -> 
 pub fn wave(debugger: &mut Debugger, _: &str, console: &mut Console<'_>) -> Result<()> {
     let dumps = debugger.dumps()?;
     let view = View::new(dumps.current(), dumps.focus.thread, 0);
+    view.dump.need_state()?;
     view.dump.caution(console)?;
     match view.dump.target.describe_unit(view.thread.unit) {
         Some(lines) => console.lines(lines)?,

@@ -1,8 +1,8 @@
-//! `bt`, `frame`, `up` and `down`.
+//! `bt`, `frame`, `up`, `down`, `info frame` and `info symbol`.
 
 use wavetrap_model::{Frame, base_name};
 
-use super::View;
+use super::{View, memory};
 use crate::expression::{Format, Shown, show};
 use crate::{Console, Debugger, Result, options, source};
 
@@ -10,8 +10,10 @@ use crate::{Console, Debugger, Result, options, source};
 pub fn stop_reason(view: &View<'_>, console: &mut Console<'_>) -> Result<()> {
     let Some((fault, _)) = view.dump.fault_of(view.thread.unit) else {
         let class = view.dump.census().class_of(view.thread.unit);
-        let is_own =
-            |pcs: &[u64]| pcs.first().copied() == view.frames.first().and_then(|frame| frame.pc);
+        let is_own = |pcs: &[u64]| {
+            view.dump.target.has_only_stacks()
+                || pcs.first().copied() == view.frames.first().and_then(|frame| frame.pc)
+        };
         return console.lines(
             class.filter(|class| is_own(&class.pcs)).and_then(|class| class.state.as_ref()),
         );
@@ -152,4 +154,48 @@ pub fn down(debugger: &mut Debugger, count: &str, console: &mut Console<'_>) -> 
         (0, ..) => Err("this is the innermost frame".into()),
         (now, _, count) => select(debugger, now.saturating_sub(count.unwrap_or(1)), console),
     }
+}
+
+pub fn info_frame(debugger: &mut Debugger, _: &str, console: &mut Console<'_>) -> Result<()> {
+    let view = debugger.dumps()?.view();
+    let frame = view.frames.get(view.index).ok_or("this thread's PC is not in the dump")?;
+    let (scope, outer) = (view.scope(), view.index + 1);
+    let own = Some(scope.activation()).filter(|it| Some(it.pc) == frame.pc);
+    let caller = view.frames.get(outer).map(|caller| match (frame.inlined, caller.pc) {
+        (true, _) => format!("inlined into frame {outer}, {caller}"),
+        (false, Some(pc)) => {
+            format!("called by frame {outer}, {caller}, where it returns to {pc:#x}")
+        }
+        (false, None) => format!("called by frame {outer}, {caller}"),
+    });
+    let facts = [
+        frame.pc.map(|pc| format!("pc = {pc:#x}")),
+        frame
+            .module
+            .as_ref()
+            .zip(frame.offset)
+            .map(|(module, at)| format!("at {at:#x} in {module}")),
+        own.and_then(|it| it.machine.cfa().ok()).map(|address| format!("frame at {address:#x}")),
+        caller,
+    ];
+    console.line(&frame_line(&view, view.index, |path| path))?;
+    console.lines(facts.into_iter().flatten().map(|fact| format!("    {fact}")))
+}
+
+pub fn info_symbol(debugger: &mut Debugger, text: &str, console: &mut Console<'_>) -> Result<()> {
+    let view = debugger.dumps()?.view();
+    view.dump.need_state()?;
+    let (_, address) = memory::address_of(&view.evaluate(text)?)?;
+    let mut chain = view.dump.target.locate(view.thread, address);
+    chain.retain(|frame| frame.function.is_some());
+    if chain.is_empty() {
+        return Err(format!(
+            "no function is at {address:#x}; `info memory {address:#x}` says what is"
+        )
+        .into());
+    }
+    console.lines(chain.iter().map(|frame| {
+        let offset = frame.function_offset.map(|it| format!(" (+{it:#x})")).unwrap_or_default();
+        format!("{frame}{}", if frame.inlined { " [inlined]" } else { &offset })
+    }))
 }

@@ -1,5 +1,7 @@
 //! One frame of one thread: what names mean there.
 
+use std::cell::OnceCell;
+
 use wavetrap_debuginfo::variables::{Activation, Kind, Place, Scalar, Scope, Type, Value};
 use wavetrap_model::{self as model, Argument, Frame, Register, Thread};
 
@@ -7,7 +9,7 @@ use super::Dump;
 use crate::expression::{self, integer, type_named};
 use crate::{Error, Result, spelling};
 
-const BUILT_IN: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
+pub(super) const BUILT_IN: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
 
 pub struct View<'a> {
     pub dump: &'a Dump,
@@ -15,6 +17,8 @@ pub struct View<'a> {
     pub frames: Vec<Frame>,
     pub index: usize,
     activations: Vec<Activation<'a>>,
+    /// Where a name is looked for last.
+    other_code: OnceCell<Vec<Activation<'a>>>,
 }
 
 impl<'a> View<'a> {
@@ -23,7 +27,8 @@ impl<'a> View<'a> {
         if activations.is_empty() {
             activations.push(Activation::unknown());
         }
-        Self { dump, thread, frames: dump.target.frames(thread), index, activations }
+        let (frames, other_code) = (dump.target.frames(thread), OnceCell::new());
+        Self { dump, thread, frames, index, activations, other_code }
     }
 
     /// For what needs no stack, such as a register. It costs nothing to make.
@@ -34,6 +39,7 @@ impl<'a> View<'a> {
             frames: Vec::new(),
             index: 0,
             activations: vec![Activation::unknown()],
+            other_code: OnceCell::new(),
         }
     }
 
@@ -74,9 +80,17 @@ impl<'a> View<'a> {
             return Ok(register);
         }
         let registers = self.registers();
-        let found =
-            registers.iter().find(|register| register.name.eq_ignore_ascii_case(wanted)).cloned();
-        found.ok_or_else(|| {
+        let named = |name: &str| registers.iter().find(|it| it.name.eq_ignore_ascii_case(name));
+        let part = || {
+            let name = wanted.to_lowercase();
+            let (whole, bytes) = self.dump.target.register_part(&name)?;
+            let Register { class, value, .. } = named(&whole)?.clone();
+            let value = value
+                .and_then(|it| it.get(bytes).map(<[u8]>::to_vec).ok_or(model::Missing::NotDumped));
+            Some(Register { name, class, value })
+        };
+        self.dump.need_state()?;
+        named(wanted).cloned().or_else(part).ok_or_else(|| {
             spelling::unknown(
                 "register",
                 name,
@@ -128,7 +142,7 @@ impl<'a> View<'a> {
                     value.doubted(Some("this is the value that the kernel was launched with"))
                 );
             }
-            let found = found.or_else(named);
+            let found = found.or_else(named).or_else(|| self.elsewhere(name));
             return found.ok_or_else(|| self.unknown(name));
         };
         let number = |number: Option<u32>| number.map(|number| integer(scope, number.into()));
@@ -146,11 +160,42 @@ impl<'a> View<'a> {
         found.ok_or_else(|| format!("`{name}` is not known here").into())
     }
 
+    /// `function::variable` for a function on the stack, or a global of code that is not on it.
+    fn elsewhere(&self, name: &str) -> Option<Value<'_>> {
+        let in_function = || {
+            let (function, name) = name.rsplit_once("::")?;
+            let index =
+                self.frames.iter().position(|it| it.function.as_deref() == Some(function))?;
+            let variables = self.scope_of(index).variables();
+            variables.into_iter().find(|it| it.name == name).map(|it| it.value)
+        };
+        in_function().or_else(|| {
+            let code = self.other_code.get_or_init(|| self.dump.target.other_code(self.thread));
+            code.first()?;
+            let scope = Scope::new(&*self.dump.target, self.thread, code, &[], 0);
+            scope.look_up(&if self.scope().is_fortran() {
+                name.to_lowercase()
+            } else {
+                name.to_owned()
+            })
+        })
+    }
+
     fn register_value<'s>(&self, scope: Scope<'s>, register: Register) -> Value<'s> {
         let word = |size: usize| {
             Type::scalar(&format!("uint{}_t", size * 8), Scalar::Unsigned(size as u8))
         };
+        let holds_address = |(alias, real): &(&str, &str)| {
+            ["pc", "sp", "fp"].contains(alias) && *real == register.name
+        };
+        let is_pointer =
+            register.name == "sp" || self.dump.target.register_aliases().iter().any(holds_address);
+        let is_signed = self.dump.target.has_signed_registers() && register.class == "general";
         let kind = match register.value.as_ref().map_or(8, Vec::len) {
+            8 if is_signed && is_pointer => Type::void().pointer(None),
+            size @ ..=8 if is_signed => {
+                Type::scalar(&format!("int{}_t", size * 8), Scalar::Signed(size as u8))
+            }
             size @ ..=8 => word(size),
             size => word(4).array(Some(size as u64 / 4)),
         };
@@ -208,6 +253,9 @@ impl<'a> View<'a> {
                 "no variable `{name}` in this frame; `frame {index}` has one"
             ));
         }
+        if let Err(why) = self.dump.need_state() {
+            return why;
+        }
         let otherwise = self
             .why_no_variables()
             .unwrap_or_else(|| "`info locals` and `info args` list them".to_owned());
@@ -216,6 +264,9 @@ impl<'a> View<'a> {
 
     /// `None` if the selected frame's variables are described.
     pub fn why_no_variables(&self) -> Option<String> {
+        if let Err(why) = self.dump.need_state() {
+            return Some(why.to_string());
+        }
         let (frame, option) = (self.frame(), self.dump.target.variables_option());
         let function = frame.function.as_deref().unwrap_or("this frame");
         (!self.scope().has_variables()).then(|| match self.activations.iter().find(|it| Some(it.pc) == frame.pc) {

@@ -144,7 +144,12 @@ impl<'a> Parser<'_, 'a> {
     /// A type in parentheses, unless a variable has its name.
     fn cast_type(&mut self) -> Result<Option<Type<'a>>> {
         let [Token::Sign("("), inside @ ..] = self.tokens else { return Ok(None) };
-        let end = inside.iter().position(|token| *token == Token::Sign(")")).unwrap_or(0);
+        let mut depth = 1;
+        let closes = |token: &Token| {
+            depth += i32::from(*token == Token::Sign("(")) - i32::from(*token == Token::Sign(")"));
+            depth == 0
+        };
+        let end = inside.iter().position(closes).unwrap_or(0);
         let is_pointer = inside[..end].last() == Some(&Token::Sign("*"));
         if !is_pointer
             && matches!(inside.first(), Some(Token::Name(name)) if !type_name::is_keyword(name) && (self.look_up)(name).is_ok())

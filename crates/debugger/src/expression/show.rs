@@ -21,6 +21,7 @@ pub struct Format(pub Option<char>);
 impl Format {
     pub fn parse(letters: &str) -> Result<Self> {
         match letters {
+            "s" => Ok(Self(None)),
             "" | "x" | "z" | "d" | "u" | "o" | "t" | "c" | "f" | "a" => {
                 Ok(Self(letters.chars().next()))
             }
@@ -39,10 +40,12 @@ impl Format {
         match (self.0, number) {
             (Some('x' | 'a'), _) => format!("{bits:#x}"),
             (Some('z'), _) => format!("{bits:#0width$x}", width = 2 + 2 * bytes.len()),
+            (Some('o'), _) if bits == 0 => "0".to_owned(),
             (Some('o'), _) => format!("0{bits:o}"),
             (Some('t'), _) => format!("{bits:b}"),
             (Some('d'), Number::Integer(_)) => Scalar::Signed(size).wrap(bits).to_string(),
             (Some('u'), Number::Integer(_)) => bits.to_string(),
+            (Some('d'), Number::Real(real)) if real.is_finite() => (real as i128).to_string(),
             // A register has no type of its own, so this reads its bits.
             (Some('f'), Number::Integer(_)) => {
                 as_float.map_or(bits.to_string(), |it| it.show(it.decode(bytes)))

@@ -37,19 +37,19 @@ pub fn parse<'a>(tokens: &[Token], scope: Scope<'a>) -> Result<Option<Type<'a>>>
         words.push(word.as_str());
     }
     let Some(mut kind) = base(&words, scope) else { return Ok(None) };
-    while let Some(token) = tokens.next() {
-        kind = match (token, token == &Token::Sign("[")) {
-            (Token::Sign("*"), _) => kind.pointer(space.take()),
-            (_, true) => match (tokens.next(), tokens.next()) {
-                (Some(Token::Integer(count)), Some(Token::Sign("]"))) => {
-                    kind.array(Some(*count as u64))
-                }
-                _ => return Ok(None),
-            },
-            _ => return Ok(None),
-        };
+    while tokens.next_if_eq(&&Token::Sign("*")).is_some() {
+        kind = kind.pointer(space.take());
     }
-    Ok(Some(kind))
+    let rest: Vec<Token> = tokens.cloned().collect();
+    let (points, mut rest) = match &rest[..] {
+        [Token::Sign("("), Token::Sign("*"), Token::Sign(")"), rest @ ..] => (true, rest),
+        rest => (false, rest),
+    };
+    // The last dimension is the innermost.
+    while let [outer @ .., Token::Sign("["), Token::Integer(count), Token::Sign("]")] = rest {
+        (kind, rest) = (kind.array(Some(*count as u64)), outer);
+    }
+    Ok(rest.is_empty().then(|| if points { kind.pointer(space) } else { kind }))
 }
 
 fn base<'a>(words: &[&str], scope: Scope<'a>) -> Option<Type<'a>> {

@@ -163,6 +163,18 @@ impl Live {
         console: &mut Console<'_>,
     ) -> Result<()> {
         let (set, text) = self.addressed(arguments)?;
+        // gdb4hpc's flags.
+        let (kind, text) = match (kind, text.split_once(' ')) {
+            ("watch", Some(("-r", rest))) => ("rwatch", rest),
+            ("watch", Some(("-a", rest))) => ("awatch", rest),
+            ("watch", Some(("-w", rest))) => ("watch", rest),
+            (_, _) if text.is_empty() => {
+                return Err(
+                    format!("`{kind}` needs a place or an expression; see `help {kind}`").into()
+                );
+            }
+            _ => (kind, text),
+        };
         let (number, outcomes) = match kind {
             "break" | "tbreak" => self.break_at(&set, text, kind == "tbreak", console),
             // Not every vendor's gdb has -break-watch.
@@ -284,5 +296,9 @@ pub fn list(live: &mut Live, _: &str, console: &mut Console<'_>) -> Result<()> {
             it.text.clone(),
         ]
     };
-    console.lines(table(&["Number", "Enabled", "Ranks", "What"], live.breakpoints.iter().map(row)))
+    let current = live
+        .breakpoints
+        .iter()
+        .filter(|it| it.set.0.iter().any(|(job, _)| !live.jobs.jobs[*job].name.is_empty()));
+    console.lines(table(&["Number", "Enabled", "Ranks", "What"], current.map(row)))
 }

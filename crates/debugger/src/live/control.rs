@@ -116,6 +116,7 @@ impl Live {
             [count] if command.contains("step") || command.contains("next") => {
                 format!("{command} {}", options::number(count)?)
             }
+            [place] if command == "-exec-until" => format!("{command} {place}"),
             _ => return Err(format!("`{}` is not expected here", rest.join(" ")).into()),
         };
         let members = self.members(&set);

@@ -44,25 +44,46 @@ impl Live {
                 continue;
             };
             let (name, after) = name.split_at(reference_length(name));
-            let processes = self.stopped(&other, console)?;
-            let command = format!("-data-evaluate-expression {}", quoted(name));
-            let values = classes(self.ask(&processes, &command, console, |it| {
-                it.fields.text("value").unwrap_or_default().to_owned()
-            }));
-            let [(_, value)] = &values[..] else {
-                return Err(format!(
-                    "{name} differs within {}; name one rank",
-                    self.label(&processes)
-                )
-                .into());
-            };
-            let value =
-                value.clone().map_err(|why| format!("{}: {why}", self.label(&processes)))?;
-            // A character or a pointer has more after its number.
-            (plain, rest) =
-                (format!("{plain}({})", value.split(' ').next().unwrap_or_default()), after);
+            (plain, rest) = (format!("{plain}({})", self.literal(&other, name, console)?), after);
         }
         Ok((set, plain + rest))
+    }
+
+    /// The one value that `name` has in a set, as text that means the same in another gdb.
+    fn literal(&mut self, set: &Set, name: &str, console: &mut Console<'_>) -> Result<String> {
+        let processes = self.stopped(set, console)?;
+        let label = self.label(&processes);
+        let command = format!("-data-evaluate-expression {}", quoted(name));
+        let values = classes(self.ask(&processes, &command, console, |it| {
+            it.fields.text("value").unwrap_or_default().to_owned()
+        }));
+        let [(_, value)] = &values[..] else {
+            return Err(format!("{name} differs within {label}; name one rank").into());
+        };
+        let value = value.clone().map_err(|why| format!("{label}: {why}"))?;
+        let value =
+            value.strip_prefix('@').and_then(|it| it.split_once(": ")).map_or(&*value, |it| it.1);
+        if value.starts_with(['{', '(', '"', '\'', '<'])
+            || value.contains(" + ") && value.ends_with('i')
+        {
+            return Err(
+                format!("{label}: {name} is no single number; `compare` takes any value").into()
+            );
+        }
+        // A character or a pointer has more after its number.
+        let word = value.split(' ').next().unwrap_or_default();
+        // gdb prints a whole real as an integer, and reads a float's digits as another double.
+        let kind = self.ask(&processes[..1], &at_prompt(&format!("ptype {name}")), console, |it| {
+            it.console.to_lowercase()
+        });
+        let kind = kind.into_iter().find_map(|(_, kind)| kind.ok()).unwrap_or_default();
+        let has =
+            |names: [&str; 3]| !kind.contains('{') && names.iter().any(|it| kind.contains(it));
+        let real = match has(["float", "real(kind=4)", "real*4"]) {
+            true => word.parse::<f32>().ok().map(f64::from),
+            false => word.parse().ok().filter(|_| has(["double", "real(", "real*"])),
+        };
+        Ok(real.map_or(word.to_owned(), |real| format!("{real:e}")))
     }
 
     /// The stack of each stopped process.
@@ -136,11 +157,19 @@ pub fn print(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Res
 /// gdb4hpc has no `=`, and gdb has.
 pub fn assign(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
     let (set, text) = live.expression(arguments, console)?;
-    let (name, value) = text
-        .split_once('=')
-        .or(text.split_once(' '))
-        .ok_or("give a variable and a value, as in `assign x = 3`")?;
-    live.pass(&set, &format!("output {name} = {value}"), console)
+    let is_assignment = ["==", "!=", " <=", " >="]
+        .iter()
+        .fold(text.clone(), |text, it| text.replace(it, ""))
+        .contains('=');
+    let spaced = text
+        .split_once(' ')
+        .filter(|(_, value)| !value.trim_start().starts_with(['=', '!', '<', '>']));
+    let text = match spaced {
+        _ if is_assignment => text,
+        Some((name, value)) => format!("{name} = {value}"),
+        None => return Err("give a variable and a value, as in `assign x = 3`".into()),
+    };
+    live.pass(&set, &format!("output {text}"), console)
 }
 
 pub fn across(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {

@@ -88,6 +88,10 @@ impl Live {
         self.block.as_ref().map(|_| "...").or(self.focus.as_ref().map(|(name, _)| name.as_str()))
     }
 
+    pub fn has_open_block(&self) -> bool {
+        self.block.is_some()
+    }
+
     /// Takes the line if a block is open.
     pub(crate) fn continue_block(&mut self, line: &str) -> Option<Result<()>> {
         Some(match (self.block.take()?, line) {

@@ -92,6 +92,18 @@ impl Live {
         Ok(gdb)
     }
 
+    /// Sets `$rank` in each gdb, for expressions and conditions.
+    fn tell_ranks(&mut self, name: &str, console: &Console<'_>) {
+        let members = self.job_named(name).map(|job| self.jobs.of_job(job)).unwrap_or_default();
+        let command = |process: usize| {
+            let own = &self.jobs.processes[process];
+            own.is_stopped()
+                .then(|| (process, format!("-data-evaluate-expression $rank={}", own.rank)))
+        };
+        let commands: Vec<_> = members.into_iter().filter_map(command).collect();
+        self.jobs.ask_each(&commands, console.interrupted());
+    }
+
     /// A job that has ended gives up its name.
     fn make_room(&mut self, name: &str) {
         self.sets.remove(name);
@@ -143,7 +155,9 @@ pub fn launch(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Re
         .chain([name])
         .for_each(|name| live.make_room(name));
     let job = live.jobs.launch(name, gdb, &launch, console.interrupted())?;
-    live.settle(&Set(vec![(job, None)]), Until::All, console)
+    live.settle(&Set(vec![(job, None)]), Until::All, console)?;
+    live.tell_ranks(name, console);
+    Ok(())
 }
 
 pub fn attach(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
@@ -168,6 +182,7 @@ pub fn attach(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Re
         let (_, problems) = live.jobs.attach(name, gdb, &target, console.interrupted())?;
         problems.iter().try_for_each(|problem| console.warn(problem))?;
     }
+    live.tell_ranks(name, console);
     live.hear(console)?;
     live.report(console)
 }

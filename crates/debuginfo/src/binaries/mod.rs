@@ -137,6 +137,11 @@ impl Binary {
         self.variables.get_or(name, || symbols::find_variable(&self.elf, name))
     }
 
+    /// The address of a symbol that it defines for other modules.
+    pub fn exported(&self, name: &str) -> Option<u64> {
+        symbols::find_variable(&self.elf, name)
+    }
+
     pub(crate) fn rules(&self, address: u64) -> Option<Arc<Rules>> {
         let eh_frame = || self.eh_frame.get_or_init(|| Table::eh_frame(&self.elf)).as_ref();
         let read = || Some(Table::debug_frame(&self.elf, self.object().section(".debug_frame")?));

@@ -102,7 +102,7 @@ pub fn open(
         let problems = report.inputs.iter().flat_map(|input| input.problems.iter().map(|it| format!("{}: {it}\n", input.path)));
         let names: Vec<_> = paths.iter().take(4).map(|path| path.to_string_lossy()).collect();
         Failure(format!(
-            "{}{}: there is no dump or core with a thread to look at; `wavetrap explain` says what there is",
+            "{}{}: there is no dump, core or saved stack with a thread to look at; `wavetrap explain` says what there is",
             problems.take(8).collect::<String>(),
             names.join(", ")
         ))
@@ -153,6 +153,7 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<ExitCode
         );
         unread?;
     }
+    prompt.end_script();
     finish(prompt, arguments, &[paths, arguments.scripts.clone()].concat())
 }
 

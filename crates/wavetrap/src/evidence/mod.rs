@@ -87,13 +87,30 @@ impl Evidence {
 
     /// The verdict, and the dumps to look around in.
     pub fn open(self) -> (Report, Vec<wavetrap_debugger::dumps::Dump>) {
-        let owners = wavetrap_analysis::owners(self.facts.events(), &self.facts, &self.dumps);
-        let dumps = (self.dumps.iter().zip(owners).zip(&self.inspected))
-            .map(|((dump, owner), target)| {
-                wavetrap_debugger::dumps::Dump::new(dump.paths.clone(), owner, target.clone())
-            })
-            .collect();
-        (self.explain(), dumps)
+        use wavetrap_debugger::dumps::Dump as Opened;
+        let owners = |dumps| wavetrap_analysis::owners(self.facts.events(), &self.facts, dumps);
+        let mut opened: Vec<Opened> =
+            (self.dumps.iter().zip(owners(&self.dumps)).zip(&self.inspected))
+                .map(|((dump, owner), target)| {
+                    Opened::new(dump.paths.clone(), owner, target.clone())
+                })
+                .collect();
+        for (crash, owner) in self.crashes.iter().zip(owners(&self.crashes)) {
+            let is_its_core = |it: &Opened| {
+                it.target.vendor() == crash.target.vendor()
+                    && it.process.pid == owner.pid
+                    && it.process.rank.is_none_or(|rank| Some(rank) == owner.rank)
+            };
+            if !opened.iter().any(is_its_core) {
+                opened.push(Opened::of_stacks(crash.paths.clone(), owner, &*crash.target));
+            }
+        }
+        if self.dumps.is_empty() {
+            let mut sampled = Opened::of_samples(wavetrap_analysis::saved_stacks(&self.facts));
+            sampled.retain(|it| opened.iter().all(|crash| crash.process.rank != it.process.rank));
+            opened.append(&mut sampled);
+        }
+        (self.explain(), opened)
     }
 
     pub fn explain(self) -> Report {

@@ -382,10 +382,41 @@ fn a_terminal_has_completion_history_and_an_interrupt_that_spares_the_prompt() {
     // The history is the first run's.
     terminal.press(&["Up", "Up"]);
     terminal.expect("(wavetrap) p blockDim.y");
-    terminal.press(&["C-u", "x/99999999ub hoard", "Enter"]);
+    terminal.press(&["C-u", "up 1", "Enter"]);
+    terminal.shows("#1 ");
+    terminal.expect("\n(wavetrap)");
+    terminal.press(&["Enter"]);
+    terminal.shows("#2 ");
+    terminal.expect("\n(wavetrap)");
+    terminal.press(&["x/99999999ub hoard", "Enter"]);
     terminal.expect("0  0  0");
     terminal.press(&["C-c"]);
     terminal.expect("error: interrupted\n(wavetrap)");
     terminal.press(&["C-d"]);
     terminal.expect("status 0");
+}
+
+#[test]
+fn a_run_that_saved_only_stacks_opens_on_the_guilty_rank() {
+    let folder = |name| root().join("crates/wavetrap/tests/run-v1").join(name);
+    let crash = said(&folder("crash"), &["bt", "info threads"]);
+    assert_has(
+        &crash,
+        &["[Focus on rank 2, thread 127]", "SIGSEGV", "#1 main at failing.c:21", "thread 130"],
+    );
+    let commands =
+        ["bt", "focus rank=1", "bt", "info units", "print rank", "x 0", "info registers"];
+    let (status, hang, errors) = batch(&[&folder("hang")], &commands);
+    assert_has(
+        &hang,
+        &["rank 2, thread 247]", "#3 fail at failing.c:11", "rank 1, thread 244]", "MPI_Barrier"],
+    );
+    assert!(!hang.contains(" 0x0 "), "{hang}");
+    assert_eq!((status, errors.matches("only this process's stacks were saved").count()), (2, 3));
+}
+
+#[test]
+fn a_block_without_its_end_fails_the_batch() {
+    let (status, _, errors) = batch(&[], &["decomposition $d", "dimension 12"]);
+    assert!(status == 2 && errors.contains("has no `end`"), "{errors}");
 }

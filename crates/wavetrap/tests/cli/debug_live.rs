@@ -407,3 +407,60 @@ fn offloaded_processes_are_a_set_of_their_own_under_a_stand_in_for_necs_gdb() {
     assert_has(&said(&cluster, "env VEORUN_BIN=./heat", &script), &expected);
     assert_no_strays(&cluster, "heat");
 }
+
+fn with_loop() -> Option<Cluster> {
+    let (cluster, gcc, _) = (Cluster::bare()?, tool("gcc")?, tool("gdb")?);
+    run(Command::new(gcc)
+        .current_dir(cluster.path())
+        .args(["-g", "-o", "loop"])
+        .arg(program("loop.c")));
+    Some(cluster)
+}
+
+#[test]
+fn another_ranks_value_keeps_its_type_and_no_output_is_lost() {
+    let Some(cluster) = with_loop() else { return };
+    let script = format!(
+        "launch $a{{2}} ./loop --non-mpi\n until {}\n print sum / $a{{1}}::two\n print 10 + (tenth == $a{{1}}::tenth)
+         assign sum += $rank\n compare $a::near == $a::exact\n compare $a::wide == $a::tall\n print sum + $a{{1}}::wide
+         nexti\n info frame\n watch -r two\n delete\n continue",
+        marked("loop.c", "summed")
+    );
+    let expected = [
+        "<$a{1}>: halfway",
+        "a{0..1}: 3.5",
+        "a{0..1}: 11",
+        "a{0}: 7 a{1}: 8",
+        "0.10000000149011612 0.1",
+        "another shape",
+        "wide is no single number",
+        "Stack level 0",
+        "Watchpoint 1: two",
+        "<$a{0}>: done",
+    ];
+    assert_has(&outcome(&mut debugger(&cluster, "", &script)).1, &expected);
+}
+
+#[test]
+fn a_function_that_never_returns_is_given_up() {
+    let Some(cluster) = with_loop() else { return };
+    let script = "launch $a ./loop --non-mpi\n set timeout 1\n print forever()\n set timeout 60\n print 6*7\n continue";
+    let expected = ["no answer in 1s", "a{0}: 42", "a{0}: exited with status 0"];
+    assert_has(&outcome(&mut debugger(&cluster, "", script)).1, &expected);
+}
+
+#[test]
+fn a_redacted_page_keeps_the_differences_without_folders_and_users() {
+    let Some(cluster) = with_loop() else { return };
+    let script = "launch $a ./loop --non-mpi --args=/home/ada/secret/a.dat\n launch $b ./loop --non-mpi --args='b.dat by ada'
+                  compare $a::words[1] == $b::words[1]\n compare $a::count == $b::count";
+    let page = |options: &[&str]| {
+        run(debugger(&cluster, "", script).args(["--html", "page.html"]).args(options));
+        std::fs::read_to_string(cluster.path().join("page.html")).unwrap()
+    };
+    let (whole, redacted) = (page(&[]), page(&["--redact"]));
+    for private in ["ada/", "secret"] {
+        assert!(whole.contains(private) && !redacted.contains(private), "{private}");
+    }
+    assert_has(&redacted, &["a.dat", "$a::count"]);
+}

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use wavetrap_testkit::{corpus, crashed, tool};
+use wavetrap_testkit::{corpus, crashed, run, tempdir, tool};
 
 use crate::debug::{assert_has, batch, said};
 
@@ -152,8 +152,14 @@ fn c_expressions_are_gdbs() {
         "limit - 1",
         "field[1]",
         "(long)$rsp",
+        "$sp",
+        "(int)$rbx",
+        "*(short (*)[3])grid",
     ];
     assert_same_values(folder.path(), 2, &expressions);
+    assert_prints(folder.path(), "frame 2", &[("(short[3][2])grid", "{{1, 2}, {3, 4}, {5, -6}}")]);
+    // In a caller, gdb 13 takes a part of a register from the innermost frame.
+    assert_same_values(folder.path(), 0, &["$ebx", "$bh + $r12w", "$sil"]);
 }
 
 #[test]
@@ -268,4 +274,45 @@ fn fortran_arrays_keep_their_bounds_and_order() {
         batch(&[folder.path()], &["p backwards[1..2]", "tensor backwards", "up", "p grid(1)"]);
     assert_has(&output, &["backwards[1..2] = {4, 3}"]);
     assert_has(&errors, &["not in order", "with 2 dimensions, not 1"]);
+}
+
+#[test]
+fn variables_of_libraries_are_found_in_each_thread() {
+    let (Some(gcc), Some(_), folder) = (tool("gcc"), tool("gdb"), tempdir().unwrap()) else {
+        return;
+    };
+    for options in [
+        "-DLIBRARY -DNAME=early -shared -fPIC -o libearly.so",
+        "-DLIBRARY -DNAME=late -shared -fPIC -o liblate.so",
+        "-pthread ./libearly.so -ldl",
+    ] {
+        let source = crate::live::program("library.c");
+        run(Command::new(&gcc).current_dir(&folder).arg("-g").arg(source).args(options.split(' ')));
+    }
+    gdb("gdb", &["a.out"], folder.path(), &["run".into(), "gcore core".into()]);
+    let expected = [("early", "41"), ("late", "42"), ("copied", "104"), ("main::table[1][2]", "6")];
+    assert_prints(folder.path(), "thread 1", &expected);
+    assert_prints(folder.path(), "thread 2", &[("early", "50"), ("late", "<not allocated>")]);
+    assert_has(&said(folder.path(), &["list add"]), &["int add(int amount) {"]);
+}
+
+#[test]
+fn a_frame_is_where_gdb_has_it() {
+    let Some(folder) = crashed("gcc", "-O0", "variables.c") else { return };
+    let commands = ["up", "info frame", "info symbol $pc", "disassemble", "thread apply 1 bt 1"];
+    let ours = said(folder.path(), &commands);
+    let theirs =
+        gdb("gdb", &["a.out", "core"], folder.path(), &commands.map(String::from)).unwrap();
+    let after = |words| theirs.split_once(words).unwrap().1.split([':', '\n']).next().unwrap();
+    let callee = ours.split_once(" in ").unwrap().1;
+    let callee = callee.split_once("\n#0 ").map_or(callee, |it| it.1.split_once(" in ").unwrap().1);
+    assert_has(
+        &ours,
+        &[
+            &format!("frame at {} called by frame 2", after("frame at ")),
+            &format!("where it returns to {}", after("saved rip = ")),
+            &format!("<{}> =>", callee.split(' ').next().unwrap()),
+            "Thread 1 (thread",
+        ],
+    );
 }

@@ -1,6 +1,7 @@
 //! Arrays of numbers, compared from memory. Only the stretches whose hashes differ are fetched.
 
 use rustc_hash::FxHashMap;
+use wavetrap_debuginfo::variables::{Float, Scalar};
 use wavetrap_model::Difference;
 
 use super::description::{Array, Shape};
@@ -111,6 +112,14 @@ fn sides(
         )
         .into());
     }
+    let [left, right] = sides.each_ref().map(|side| &side.shape.extents);
+    if left.len() == right.len() && left != right {
+        let [left, right] = sides.each_ref().map(label);
+        return Err(format!(
+            "the array has another shape in {left} than in {right}; `whatis` shows each"
+        )
+        .into());
+    }
     let longest =
         PIECE_BYTES / sides[0].shape.scalar.size().max(sides[1].shape.scalar.size()) as u64;
     let mut first = 0;
@@ -206,6 +215,11 @@ fn fetch_and_compare(
     )?;
     let read: Vec<Vec<u8>> = read.into_iter().flatten().collect();
     let scalars = sides.each_ref().map(|side| side.shape.scalar);
+    // A float and a double that differ may have the same shortest digits.
+    let shown = match scalars {
+        [Scalar::Float(a), Scalar::Float(b)] if a != b => [Scalar::Float(Float::Double); 2],
+        _ => scalars,
+    };
     // Indexes are those of the program that has the whole array, where one has.
     let shape = &sides.iter().find(|side| side.decomposition.is_none()).unwrap_or(&sides[0]).shape;
     for (piece, [left, right]) in pieces.iter().zip(places) {
@@ -220,8 +234,8 @@ fn fetch_and_compare(
             tally.numbers(left, right, || Difference {
                 ranks,
                 index: shape.index(flat),
-                left: scalars[0].show(left),
-                right: scalars[1].show(right),
+                left: shown[0].show(left),
+                right: shown[1].show(right),
             });
         }
     }

@@ -1,17 +1,16 @@
 //! A core as the prompt sees it.
 
+use std::ops::Range;
+
 use wavetrap_debuginfo::process::Module;
 use wavetrap_debuginfo::unwind::{Architecture, Found, Memory, StackFrame};
 use wavetrap_debuginfo::variables::{Activation, Machine, not_saved};
 use wavetrap_model::{Frame, Missing, Register, Thread};
 use wavetrap_vendor::{FunctionCode, Inspect, Region};
-use yaxpeax_arch::{Decoder, LengthedInstruction, U8Reader};
 
-use super::Core;
 use super::memory::{PF_R, PF_W, PF_X};
 use super::notes::HostThread;
-
-const PT_TLS: u32 = 7;
+use super::{Core, instructions};
 
 struct FrameMachine<'a> {
     core: &'a Core,
@@ -55,32 +54,22 @@ impl Machine for FrameMachine<'_> {
         self.frame.cfa.ok_or_else(not_saved)
     }
 
-    fn static_address(&self, linked: u64, _space: &str, _symbol: &str) -> Result<u64, Missing> {
-        Ok(self.module.ok_or(Missing::NotDumped)?.bias().wrapping_add(linked))
-    }
-
-    /// The ABI fixes where the program's own block is. A library's is known only to the C library.
-    fn thread_local_address(&self, offset: u64) -> Result<u64, Missing> {
-        let address = || {
-            let module = self.module.filter(|it| {
-                self.core.executable().is_some_and(|program| std::ptr::eq(*it, program))
-            })?;
-            let block = module.headers()?.segments().find(|segment| segment.kind == PT_TLS)?;
-            let aligned = |size: u64| size.checked_next_multiple_of(block.alignment.max(1));
-            let pointer = self.thread.thread_pointer(self.core.architecture)?;
-            Some(match self.core.architecture {
-                Architecture::X86_64 => pointer.wrapping_sub(aligned(block.memory_size)?),
-                Architecture::Aarch64 => pointer.wrapping_add(aligned(16)?),
-            })
+    fn static_address(&self, linked: u64, _space: &str, symbol: &str) -> Result<u64, Missing> {
+        let module = self.module.ok_or(Missing::NotDumped)?;
+        // A program that uses a library's variable has a copy of it, and the library uses that too.
+        let copy = || {
+            let exported = |module| self.core.space.binary(module)?.exported(symbol);
+            (!symbol.is_empty() && exported(module)? == linked).then_some(())?;
+            let program = self.core.executable()?;
+            Some(exported(program)?.wrapping_add(program.bias()))
         };
-        let block = address()
-            .ok_or_else(|| Missing::Unsupported("a library's thread-local variables".into()))?;
-        Ok(block.wrapping_add(offset))
+        Ok(copy().unwrap_or(module.bias().wrapping_add(linked)))
     }
-}
 
-fn x86(code: &[u8]) -> Option<yaxpeax_x86::amd64::Instruction> {
-    yaxpeax_x86::amd64::InstDecoder::default().decode_slice(code).ok()
+    fn thread_local_address(&self, offset: u64) -> Result<u64, Missing> {
+        let module = self.module.ok_or(Missing::NotDumped)?;
+        Ok(self.core.thread_block(self.thread, module)?.wrapping_add(offset))
+    }
 }
 
 impl Inspect for Core {
@@ -101,6 +90,29 @@ impl Inspect for Core {
             }),
         });
         activations.collect()
+    }
+
+    /// Only those that hold their debug information: the others' would have to be searched for.
+    fn other_code(&self, thread: Thread) -> Vec<Activation<'_>> {
+        let Some(frame) = self.stack(thread.unit).frames.first() else { return Vec::new() };
+        let thread = &self.notes.threads[thread.unit];
+        let activations = self.space.modules().iter().filter_map(|module| {
+            let binary = self.space.binary(module)?;
+            binary.elf.section_by_name(".debug_info")?;
+            let module = Some(module);
+            let machine =
+                Box::new(FrameMachine { core: self, thread, frame, callees: &[], module });
+            Some(Activation { pc: 0, code: Some((binary.object(), 0)), machine })
+        });
+        activations.collect()
+    }
+
+    fn register_part(&self, name: &str) -> Option<(String, Range<usize>)> {
+        instructions::register_part(self.architecture, name)
+    }
+
+    fn has_signed_registers(&self) -> bool {
+        true
     }
 
     fn regions(&self, _thread: Thread) -> Vec<Region> {
@@ -152,25 +164,29 @@ impl Inspect for Core {
     }
 
     fn instruction_size(&self, _thread: Thread, code: &[u8]) -> usize {
-        match self.architecture {
-            Architecture::X86_64 => x86(code).map_or(1, |it| it.len().to_const().max(1) as usize),
-            Architecture::Aarch64 => 4,
-        }
+        instructions::size(self.architecture, code)
     }
 
     fn disassemble(
         &self,
         _thread: Thread,
-        _address: u64,
+        mut address: u64,
         code: &[&[u8]],
     ) -> Result<Vec<String>, String> {
-        let arm = yaxpeax_arm::armv8::a64::InstDecoder::default();
-        let text = |code: &&[u8]| match self.architecture {
-            Architecture::X86_64 => x86(code).map(|instruction| instruction.to_string()),
-            Architecture::Aarch64 => {
-                arm.decode(&mut U8Reader::new(code)).ok().map(|it| it.to_string())
-            }
+        let name = |address: u64| {
+            let symbol = self.space.locate(address).and_then(|(binary, linked)| {
+                let symbol = binary.object().function_at(linked)?;
+                let offset = Some(linked - symbol.address).filter(|offset| *offset > 0);
+                let offset = offset.map(|offset| format!("+{offset}")).unwrap_or_default();
+                Some(format!(" <{}{offset}>", wavetrap_debuginfo::demangle(symbol.name)))
+            });
+            format!("{address:#x}{}", symbol.unwrap_or_default())
         };
-        Ok(code.iter().map(|code| text(code).unwrap_or_default()).collect())
+        let text = |code: &&[u8]| {
+            let text = instructions::text(self.architecture, address, code, name);
+            address = address.wrapping_add(code.len() as u64);
+            text
+        };
+        Ok(code.iter().map(text).collect())
     }
 }

@@ -5,10 +5,12 @@ mod environment;
 mod fault;
 mod held;
 mod inspect;
+mod instructions;
 mod memory;
 mod modules;
 mod notes;
 mod python;
+mod thread_local;
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
@@ -114,6 +116,10 @@ impl Core {
 
     fn executable(&self) -> Option<&Module> {
         self.space.module_at(self.notes.auxiliary_value(AT_ENTRY)?)
+    }
+
+    fn is_executable(&self, module: &Module) -> bool {
+        self.executable().is_some_and(|program| std::ptr::eq(module, program))
     }
 
     /// The values of a pointer of the C library's. The executable may have its own copy.

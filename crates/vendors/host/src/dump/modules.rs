@@ -15,7 +15,7 @@ const PT_INTERP: u32 = 3;
 const DT_DEBUG: u64 = 21;
 const LONGEST_PATH: usize = 4096;
 /// The loader's list may be damaged into a loop.
-const MOST_LIBRARIES: usize = 4096;
+pub const MOST_LIBRARIES: usize = 4096;
 const VDSO: &str = "[vdso]";
 
 pub struct Loader<'a> {

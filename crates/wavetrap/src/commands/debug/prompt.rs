@@ -96,18 +96,33 @@ impl Prompt {
         }
     }
 
+    /// A block that is never closed has swallowed the commands after it.
+    pub fn end_script(&mut self) {
+        if self.debugger.live.has_open_block() {
+            self.has_failed = true;
+            writeln!(io::stderr(), "error: a `build` or `decomposition` has no `end`").ok();
+        }
+    }
+
     pub fn converse(&mut self) -> Result<(), Failure> {
         let failure = |error: ReadlineError| {
             Failure(format!("the terminal cannot be read: {error}; use --batch with -ex"))
         };
         let mut terminal = Terminal::open().map_err(failure)?;
         self.debugger.live.is_interactive = true;
+        let mut again: Option<String> = None;
         while !self.is_over() {
             let state =
                 self.debugger.live.prompt().map(|state| format!(" {state}")).unwrap_or_default();
             terminal.ask(format!("(wavetrap{state}) "), true);
             match self.await_line(&mut terminal) {
-                Ok(line) => self.execute(Some(&line)),
+                Ok(line) if line.trim().is_empty() => {
+                    self.execute(Some(again.as_deref().unwrap_or("")))
+                }
+                Ok(line) => {
+                    again = self.debugger.repetition(&line);
+                    self.execute(Some(&line));
+                }
                 Err(ReadlineError::Interrupted) => {}
                 Err(ReadlineError::Eof) => self.debugger.is_done = true,
                 Err(error) => return Err(failure(error)),
