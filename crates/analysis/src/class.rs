@@ -22,7 +22,10 @@ pub fn classify(incidents: Vec<Incident>, vendors: &dyn Knowledge) -> Vec<Class>
     let mut classes: Vec<Class> = Vec::new();
     let mut by_key = FxHashMap::default();
     for incident in incidents {
-        let key = (incident.event.witness, signature::recipe(&incident.event, vendors));
+        let event = &incident.event;
+        // One line of a program can fail in one rank, and merely lose that rank in the others.
+        let is_echo = event.is_echo && event.witness == Witness::Fault;
+        let key = (event.witness, is_echo, signature::recipe(event, vendors));
         let index = *by_key.entry(key).or_insert(classes.len());
         match classes.get_mut(index) {
             Some(class) => class.members.push(incident),
@@ -39,6 +42,7 @@ pub fn classify(incidents: Vec<Incident>, vendors: &dyn Knowledge) -> Vec<Class>
             kept[whole].members.append(&mut class.members);
         }
         if !class.members.is_empty() {
+            class.fold_copies();
             class.fold_unnamed();
             kept.push(class);
         }
@@ -108,6 +112,10 @@ impl Class {
         self.processes().filter_map(|process| process.rank).collect()
     }
 
+    pub fn is_echo(&self) -> bool {
+        self.members.iter().all(|member| member.event.is_echo)
+    }
+
     fn could_hold(&self, process: &ProcessId) -> bool {
         let known = self.members.iter().take(MOST_HOSTS).map(|member| &member.event.process);
         known.into_iter().any(|known| !known.contradicts(process))
@@ -155,6 +163,25 @@ impl Class {
         exits.split_off(keep)
     }
 
+    /// Output is often saved twice, as by `tee`. The files of different processes differ only in
+    /// their numbers, so an equal nameless report in a file of quite another name is a copy.
+    fn fold_copies(&mut self) {
+        let family = |member: &Incident| {
+            let is_nameless =
+                member.event.process == ProcessId::default() && member.dumped.is_none();
+            let path = &member.event.evidence.first().filter(|_| is_nameless)?.path;
+            Some(path.replace(|it: char| it.is_ascii_digit(), ""))
+        };
+        let told = |member: &Incident| (member.event.device.clone(), member.event.address);
+        let mut first_told = FxHashMap::default();
+        let is_copy = |member: &mut Incident| {
+            family(member)
+                .is_some_and(|own| *first_told.entry(told(member)).or_insert(own.clone()) != own)
+        };
+        let copies: Vec<_> = self.members.extract_if(.., is_copy).collect();
+        copies.iter().for_each(|copy| self.first_mut().cite(copy));
+    }
+
     /// A report that names neither process nor device adds nothing to one that does.
     fn fold_unnamed(&mut self) {
         let is_placed = |member: &Incident| {
@@ -172,6 +199,11 @@ impl Class {
                 |it: &mut Incident| !is_placed(it) && (is_fault || is_end_of_job(&it.event));
             let unnamed: Vec<_> = self.members.extract_if(.., adds_nothing).collect();
             unnamed.iter().for_each(|report| self.first_mut().cite(report));
+        } else if self.event().witness == Witness::Noticed {
+            // Every later call of one process returns its device's error again.
+            let file = self.first().position.0;
+            let again: Vec<_> = self.members.extract_if(1.., |it| it.position.0 == file).collect();
+            again.iter().for_each(|report| self.first_mut().cite(report));
         }
     }
 

@@ -142,6 +142,10 @@ impl Waits {
         !self.timeouts.is_empty()
     }
 
+    pub fn timed_out_before(&self, incident: &Incident) -> bool {
+        self.timeouts.iter().any(|timeout| incident.is_after(timeout))
+    }
+
     pub fn time(&self) -> Option<i64> {
         self.timeouts.iter().find_map(|timeout| timeout.event.time)
     }

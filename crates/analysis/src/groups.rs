@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use wavetrap_model::{
     Frame, Frames, Group, HOST, ProcessId, RankSet, Sample, Target, Thread, base_name,
 };
@@ -19,6 +19,19 @@ pub fn samples(
     roster: &Roster,
 ) -> Vec<Sample> {
     let dumped = dumps.iter().zip(processes).flat_map(|(dump, process)| of_dump(dump, process));
+    let dumped: Vec<Sample> = dumped.collect();
+    let mut in_dumps: FxHashMap<_, FxHashSet<ProcessId>> = FxHashMap::default();
+    for sample in dumped.iter().filter(|sample| sample.kernel.is_some()) {
+        let owners = in_dumps.entry((sample.vendor, kernel_name(sample))).or_default();
+        owners.insert(sample.process.clone());
+    }
+    // A log that lists the waves of a process that was also dumped must not count them again.
+    let is_dumped = |sample: &Sample| {
+        let mut owners = in_dumps.get(&(sample.vendor, kernel_name(sample))).into_iter().flatten();
+        owners.any(|owner| {
+            !owner.contradicts(&sample.process) && (owner.is_known() || !sample.process.is_known())
+        })
+    };
     let logged = logged.iter().cloned().map(|mut sample| {
         let path = sample.evidence.as_ref().map(|evidence| &*evidence.path);
         roster.resolve(&mut sample.process, path);
@@ -28,7 +41,11 @@ pub fn samples(
         sample.ranks.extend(sample.process.rank);
         sample
     };
-    dumped.chain(logged).map(with_rank).collect()
+    dumped.into_iter().chain(logged.filter(|it| !is_dumped(it))).map(with_rank).collect()
+}
+
+fn kernel_name(sample: &Sample) -> Option<String> {
+    sample.kernel.as_ref().map(|kernel| crate::signature::plain_name(&kernel.name))
 }
 
 /// The largest first, devices before hosts, and idle threads last.

@@ -35,7 +35,7 @@ pub fn assign(
     let waits = Waits::new(take(&|event| {
         matches!(event.witness, Witness::Waited | Witness::PeerLost) || event.collective.is_some()
     }));
-    let stops = take(&|event| {
+    let mut stops = take(&|event| {
         event.kind == Kind::TimeLimit
             || (event.witness == Witness::Killed && event.message.is_some())
     });
@@ -48,7 +48,20 @@ pub fn assign(
     let mut verdict = Verdict { notes: classes, ..Verdict::default() };
     let job_time =
         waits.time().or_else(|| exits.iter().chain(&stops).find_map(|end| end.event().time));
+    let echoes: Vec<Class> = faults.extract_if(.., |fault| is_echo(fault, &waits)).collect();
     verdict.weigh_faults(faults, &stops, job_time);
+    if !waits.is_empty()
+        || !stops.is_empty()
+        || !exits.is_empty()
+        || !verdict.causes.iter().all(may_be_a_stranger)
+    {
+        verdict.set_aside_strangers();
+    }
+    if verdict.causes.is_empty() && !waits.has_timeouts() && !exits.iter().any(was_struck) {
+        verdict.weigh_faults(echoes, &stops, job_time);
+    } else {
+        verdict.consequences.extend(echoes);
+    }
     verdict.weigh_exits(exits, &stops, &waits);
     // After a failure, the rank that is not waiting is only the one that failed.
     let mut odd_ranks = standstill.take_causes();
@@ -56,6 +69,7 @@ pub fn assign(
         attribute(cause, odd);
     }
     odd_ranks.retain(|_| verdict.causes.is_empty());
+    stops.sort_by_key(Class::is_echo);
     for end in stops.into_iter().chain(kills) {
         let is_explained = !verdict.causes.is_empty() || !odd_ranks.is_empty() || !waits.is_empty();
         match (is_explained, end.event().message.is_some() || end.event().kind == Kind::TimeLimit) {
@@ -109,6 +123,26 @@ impl Verdict {
         }
     }
 
+    /// Where the job's own output tells of a failure, a crash that only the kernel tells of may
+    /// be any program's.
+    fn set_aside_strangers(&mut self) {
+        let is_stranger = |cause: &mut Class| {
+            let event = cause.event();
+            may_be_a_stranger(cause)
+                && !event.hardware
+                && cause.processes().count() == cause.members.len()
+                && event.evidence.len() as u64 <= event.repeats.max(cause.members.len() as u64)
+        };
+        let mut strangers: Vec<Class> = self.causes.extract_if(.., is_stranger).collect();
+        for stranger in &mut strangers {
+            stranger
+                .first_mut()
+                .event
+                .note("Only the kernel logged it, and nothing ties it to this job.");
+        }
+        self.notes.append(&mut strangers);
+    }
+
     /// A launcher knows only whom it saw end first, so its word counts where there is no other.
     fn weigh_exits(&mut self, mut exits: Vec<Class>, stops: &[Class], waits: &Waits) {
         let is_crash = |exit: &Class| {
@@ -123,7 +157,8 @@ impl Verdict {
         exits.sort_by_key(|exit| (is_nameless(exit), !is_crash(exit), exit.first().position));
         let has_fault = !self.causes.is_empty();
         for mut exit in exits {
-            let is_explained = !self.causes.is_empty() || !waits.is_empty();
+            let was_awaited = is_crash(&exit) || (was_struck(&exit) && !waits.has_timeouts());
+            let is_explained = !self.causes.is_empty() || (!waits.is_empty() && !was_awaited);
             if is_explained && is_nameless(&exit) && exit.event().message.is_none() {
                 continue;
             }
@@ -174,17 +209,34 @@ fn is_sent_abort(class: &Class, kills: &[Class]) -> bool {
         && class.members.iter().take(MOST_LEADING).all(is_among_them)
 }
 
+/// A watchdog aborts its own process, and the handler that reports this may not know the rank.
+fn is_echo(fault: &Class, waits: &Waits) -> bool {
+    let is_watchdogs = |Incident { event, .. }: &Incident| {
+        event.kind == Kind::Abort && event.message.is_none() && event.process.rank.is_none()
+    };
+    let mut members = fault.members.iter().take(MOST_LEADING);
+    fault.is_echo() || members.all(|member| is_watchdogs(member) && waits.timed_out_before(member))
+}
+
+/// The kernel logs the crashes of every program on the node, not only the job's.
+fn may_be_a_stranger(fault: &Class) -> bool {
+    fault.event().inferred.contains(&"pids") && fault.ranks().is_empty()
+}
+
+/// A process that a signal ends from outside, or by surprise, has no chance to say why.
+fn was_struck(exit: &Class) -> bool {
+    exit.event().signal.is_some_and(|signal| signal != Signal::ABORT)
+}
+
 /// Lower is likelier to be what started it all.
 fn likelihood(fault: &Class) -> u8 {
     let event = fault.event();
-    // The kernel logs the crashes of every program on the node, not only the job's.
-    let may_be_a_stranger = event.inferred.contains(&"pids") && fault.ranks().is_empty();
     match event.witness {
         _ if event.hardware => 0,
         Witness::Fault if event.on_device() && event.kind != Kind::OutOfMemory => 1,
         Witness::Noticed => 2,
         _ if event.kind == Kind::OutOfMemory => 3,
-        _ if may_be_a_stranger => 5,
+        _ if may_be_a_stranger(fault) => 5,
         _ => 4,
     }
 }
@@ -209,7 +261,7 @@ fn is_teardown(class: &Class, stops: &[Class]) -> bool {
     let is_forced = |stop: &&Class| {
         stop.event().kind == Kind::TimeLimit
             || event.witness == Witness::Exit
-                && event.signal.is_none_or(|signal| signal == Signal::KILL)
+                && event.signal.map_or(!stop.is_echo(), |signal| signal == Signal::KILL)
     };
     class.members.iter().all(|member| {
         member.aftermath

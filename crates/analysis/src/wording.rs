@@ -143,12 +143,15 @@ fn predicate(event: &Event, was: &str) -> String {
         Kind::Arithmetic => "hit an arithmetic exception",
         Kind::Abort => "aborted",
         Kind::MpiAbort => "aborted the MPI job",
-        Kind::OutOfMemory if event.on_device() => return "ran out of device memory".to_owned(),
+        Kind::OutOfMemory if event.vendor != Some(HOST) => {
+            return "ran out of device memory".to_owned();
+        }
         Kind::OutOfMemory => "ran out of host memory",
         Kind::TimeLimit => "reached a time limit",
         Kind::Hang => "hung",
         Kind::Killed => return format!("{was} killed"),
         _ if event.on_device() => "hit an exception",
+        Kind::DeviceException => "got an error from its device",
         _ => "failed",
     };
     format!("{plain}{on_device}")
@@ -201,6 +204,12 @@ fn caveats(finding: &Finding) -> Vec<String> {
     {
         caveats.push("The evidence names no kernel and no line of device code.".to_owned());
     }
+    if event.is_echo && event.witness == Witness::Fault {
+        caveats.push(
+            "This usually follows from another process's end or a lost link, but the evidence shows neither."
+                .to_owned(),
+        );
+    }
     if event.witness == Witness::Exit && finding.occurrence_count == 1 && event.process.is_known() {
         caveats.push(
             "The launcher saw this process end first. The log holds no report of why it did."
@@ -224,13 +233,16 @@ pub fn advice(event: &Event) -> Vec<String> {
         _ if event.hardware => {
             "leave that node out of the next run (sbatch --exclude=NODE), and send its `dmesg -T` to the operators"
         }
+        _ if event.is_echo && event.witness == Witness::Fault => {
+            "add the logs of the other processes and each node's `dmesg -T`"
+        }
         Kind::TimeLimit => {
             "raise the limit if the job was making progress; if its output had stopped, look for a hang"
         }
         Kind::Killed if event.signal == Some(Signal::KILL) => {
             "SIGKILL is usually the kernel's out-of-memory killer: add the node's `dmesg -T` to check"
         }
-        Kind::ExitStatus => ADD_OUTPUT,
+        Kind::ExitStatus if event.witness != Witness::Fault => ADD_OUTPUT,
         _ => return Vec::new(),
     };
     vec![step.to_owned()]

@@ -18,6 +18,8 @@ pub struct Line<'a> {
     pub speaker: &'a Speaker,
     /// As in [`Event::time`].
     pub time: Option<i64>,
+    /// A logger's prefix gives it the level of a warning or of debugging.
+    pub is_warning: bool,
     pub path: &'a Arc<str>,
     pub number: u64,
 }

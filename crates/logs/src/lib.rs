@@ -7,6 +7,8 @@ mod file_name;
 pub mod gdb;
 mod grammar;
 mod launchers;
+mod margin;
+mod mention;
 mod prefix;
 pub mod sanitizers;
 mod saved;
@@ -17,7 +19,7 @@ mod triggers;
 mod wrap;
 
 pub use block::{Block, Step};
-pub use collectives::advice as collective_advice;
+pub use collectives::{advice as collective_advice, job_rank};
 pub use excerpt::excerpt;
 pub use file_name::speaker as speaker_of_file;
 pub use grammar::{Grammar, Line, Records, Rule, Rules, Speaker};

@@ -4,11 +4,14 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use memchr::{memchr, memchr_iter, memrchr};
+use rustc_hash::FxHashSet;
 use wavetrap_model::{Facts, Fields};
 
+use crate::margin::Margin;
+use crate::mention::is_mention;
 use crate::triggers::{Triggers, Wanted};
 use crate::wrap::Unwrapper;
-use crate::{Grammar, Line, Speaker, file_name, prefix, text};
+use crate::{Grammar, Line, Speaker, file_name, launchers, prefix, text};
 
 /// Also the longest line that is read in one piece.
 pub const BLOCK: usize = 256 << 10;
@@ -51,7 +54,10 @@ impl LogReader {
             number: 1,
             bytes_read: 0,
             layout: Layout::Plain,
+            margin: Margin::None,
             line_end: b'\n',
+            last_line: Default::default(),
+            tests: FxHashSet::default(),
         };
         let outcome = scan.stream(&mut log);
         scan.finish();
@@ -59,11 +65,18 @@ impl LogReader {
     }
 }
 
-/// Only in a short log without a newline does a carriage return end a line.
+/// A carriage return ends a line only where there is no newline. A long log may just start with a
+/// progress bar, which is redrawn with them.
 pub fn line_end(head: &[u8]) -> u8 {
     let text = head.trim_ascii_end();
-    let has_only_returns = memchr(b'\n', text).is_none() && text.contains(&b'\r');
-    if has_only_returns && head.len() < BLOCK / 2 { b'\r' } else { b'\n' }
+    if memchr(b'\n', text).is_some() || !text.contains(&b'\r') {
+        return b'\n';
+    }
+    let pieces = || text.split(|byte| *byte == b'\r');
+    let is_bar = |piece: &&[u8]| piece.contains(&b'%') || piece.ends_with(b"]");
+    let is_redrawn =
+        head.len() >= BLOCK / 2 && 2 * pieces().filter(is_bar).count() > pieces().count();
+    if is_redrawn { b'\n' } else { b'\r' }
 }
 
 enum Layout {
@@ -86,7 +99,12 @@ struct Scan<'a> {
     number: u64,
     bytes_read: u64,
     layout: Layout,
+    margin: Margin,
     line_end: u8,
+    /// The end of the last line that was not blank, and its number.
+    last_line: (Vec<u8>, u64),
+    /// The numbers with which CTest labels its tests' lines, as srun does those of ranks.
+    tests: FxHashSet<u32>,
 }
 
 impl Scan<'_> {
@@ -99,7 +117,9 @@ impl Scan<'_> {
             // A progress bar makes one endless line, which is best cut where it is redrawn.
             let end = memrchr(b'\n', &block).or_else(|| memrchr(b'\r', &block));
             let whole = end.filter(|_| !is_last).map_or(block.len(), |end| end + 1);
-            binary = if text::is_text(&block[..whole.min(512)]) { 0 } else { binary + whole };
+            let is_blank = block[..whole].trim_ascii_start().is_empty();
+            let is_text = !is_blank && text::is_text(&block[..whole.min(512)]);
+            binary = if is_text { 0 } else { binary + whole };
             if binary > MOST_BINARY {
                 let text = format!(
                     "it goes on with over {} MiB that are no text; cut those out to have the rest read",
@@ -111,7 +131,15 @@ impl Scan<'_> {
             if self.bytes_read == 0 {
                 self.detect_layout(&block[..length]);
             }
-            self.block(&block[..length]);
+            if self.line_end == b'\r' {
+                block.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b'\r');
+            }
+            if is_blank {
+                self.number += memchr_iter(self.line_end, &block[..length]).count() as u64;
+            } else {
+                self.block(&block[..length]);
+                self.keep_last_line(&block[..length]);
+            }
             self.bytes_read += whole as u64;
             block.drain(..whole);
             if is_last {
@@ -122,6 +150,7 @@ impl Scan<'_> {
 
     fn detect_layout(&mut self, head: &[u8]) {
         self.line_end = line_end(head);
+        self.margin = Margin::detect(&text::decode(&head[..head.len().min(BLOCK / 8)]));
         if text::is_container_log(head) {
             self.layout = Layout::Container(String::new());
         } else if let Some(unwrapper) = Unwrapper::detect(&text::decode(head)) {
@@ -148,6 +177,14 @@ impl Scan<'_> {
             self.number += u64::from(end.is_some());
             block = rest;
         }
+    }
+
+    fn keep_last_line(&mut self, block: &[u8]) {
+        let (text, blank) = block.split_at(block.trim_ascii_end().len());
+        let end = &text[text.len().saturating_sub(256)..];
+        let start = memchr::memrchr2(b'\n', b'\r', end).map_or(0, |at| at + 1);
+        let ends_after = memchr_iter(self.line_end, blank).count() as u64;
+        self.last_line = (end[start..].to_vec(), self.number - ends_after);
     }
 
     fn physical_line(&mut self, bytes: &[u8]) {
@@ -184,7 +221,10 @@ impl Scan<'_> {
     }
 
     fn line(&mut self, line: &str, number: u64) {
-        let Self { triggers, grammars, reading, facts, path, of_file, last_speaker, .. } = self;
+        let (host, line) = self.margin.strip(line);
+        let on_host = host.map(|host| Speaker { host: Some(host.into()), ..self.of_file.clone() });
+        let Self { triggers, grammars, reading, facts, path, of_file, last_speaker, tests, .. } =
+            self;
         let line = match line.strip_suffix(" across cluster]") {
             // Ray drops similar lines of other ranks, and says only how many.
             Some(folded) => folded.rsplit_once(" [repeated ").map_or(line, |(kept, _)| {
@@ -193,14 +233,28 @@ impl Scan<'_> {
             }),
             None => line,
         };
-        prefix::split(line, of_file, &mut |text, origin| {
-            if origin.speaker != *last_speaker {
-                facts.identify(&origin.speaker, &Fields::new());
-                last_speaker.clone_from(&origin.speaker);
+        prefix::split(line, on_host.as_ref().unwrap_or(of_file), &mut |text, origin| {
+            let mut speaker = &origin.speaker;
+            if text.starts_with(launchers::TEST_COMMAND) && tests.len() < Facts::MOST_EVENTS {
+                tests.extend(speaker.task);
+            }
+            let unlabelled;
+            if speaker.task.is_some_and(|task| tests.contains(&task)) {
+                unlabelled = Speaker { task: None, ..speaker.clone() };
+                speaker = &unlabelled;
+            }
+            if speaker != last_speaker {
+                facts.identify(speaker, &Fields::new());
+                last_speaker.clone_from(speaker);
             }
             let text = text.trim_end();
-            let line = Line { text, speaker: &origin.speaker, time: origin.time, path, number };
-            let mut wanted = *reading | triggers.wanted_by(text);
+            let prefix::Origin { time, is_warning, .. } = *origin;
+            let line = Line { text, speaker, time, is_warning, path, number };
+            let mut wanted = triggers.wanted_by(text);
+            if wanted != 0 && is_mention(text, triggers) {
+                return;
+            }
+            wanted |= *reading;
             while wanted != 0 {
                 let index = wanted.trailing_zeros();
                 wanted &= wanted - 1;
@@ -218,6 +272,12 @@ impl Scan<'_> {
         {
             self.line(&line, number);
         }
+        let (last, number) = (text::decode(&self.last_line.0), self.last_line.1);
+        prefix::split(&last, &self.of_file, &mut |text, origin| {
+            let prefix::Origin { ref speaker, time, is_warning } = *origin;
+            let line = Line { text, speaker, time, is_warning, path: &self.path, number };
+            launchers::last_line(&line, self.facts);
+        });
         self.facts.identify(&self.of_file, &Fields::new());
         for grammar in &mut self.grammars {
             grammar.finish(self.facts);

@@ -92,6 +92,7 @@ fn is_title(line: &str) -> bool {
 fn continues(line: &str, next: &str) -> bool {
     let is_rule = |text: &str| text.len() > 20 && !text.contains(char::is_alphanumeric);
     !next.is_empty()
+        && !line.ends_with(['│', '╮', '╯'])
         && !next.starts_with("  ")
         && !is_rule(line)
         && !is_rule(next)

@@ -219,6 +219,9 @@ pub struct Event {
     pub hardware: bool,
     /// The process seems to have carried on afterwards, as after an exception that it caught.
     pub went_on: bool,
+    /// It is how processes usually answer another's end, as a broken pipe is. It is a cause only
+    /// where nothing else failed.
+    pub is_echo: bool,
     /// JSON names of the fields that were reasoned to, not read.
     pub inferred: Vec<&'static str>,
     /// Further facts for programs, under `details` in JSON.
@@ -264,6 +267,7 @@ impl Event {
             tally: None,
             hardware: false,
             went_on: false,
+            is_echo: false,
             inferred: Vec::new(),
             details: Fields::new(),
             notes: Vec::new(),

@@ -165,6 +165,7 @@ impl Facts {
             again.units.into_iter().for_each(|unit| first.add_unit(unit));
         }
         first.went_on &= again.went_on;
+        first.is_echo &= again.is_echo;
         first.details.complete(&again.details);
         let room = Self::MOST_EVIDENCE.saturating_sub(first.evidence.len());
         first.evidence.extend(again.evidence.into_iter().take(room));

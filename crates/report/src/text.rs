@@ -163,7 +163,11 @@ impl Page<'_> {
             let line = finding.source.as_ref().and_then(Frame::short_place);
             let line = line.filter(|place| !finding.summary.contains(place));
             let line = line.map_or(String::new(), |place| {
-                if is_plain { format!("  ({place})") } else { format!(" at {place}") }
+                if is_plain || finding.event.went_on {
+                    format!("  ({place})")
+                } else {
+                    format!(" at {place}")
+                }
             });
             let place = if is_plain { String::new() } else { in_brackets(&whereabouts(finding)) };
             self.indented(&format!("{}{line}{place}", finding.summary));

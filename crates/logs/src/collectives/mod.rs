@@ -7,6 +7,7 @@ mod watchdog;
 use wavetrap_model::{Event, Kind};
 
 use crate::{Grammar, Rules};
+pub use watchdog::job_rank;
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
     vec![

@@ -17,6 +17,7 @@ pub const RULES: &[Rule] = &[
     ("ncclRemoteError", nccl_peer),
     ("remote process exited or there was a network error", nccl_peer),
     ("NCCL communicator was aborted", nccl_peer),
+    ("Got completion from peer ", failed_transfer),
     ("DistNetworkError: ", store),
     ("DistStoreError: ", store),
     ("RendezvousConnectionError: ", store),
@@ -94,6 +95,21 @@ fn nccl_peer(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     );
     let message = said.find(line.text)?.as_str().trim_end_matches(':');
     facts.add(peer_lost(line, "NCCL", message));
+    Some(())
+}
+
+/// The adapter gives up alike on a peer that has died and on a link that has failed.
+fn failed_transfer(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let found = pattern!(
+        r"([A-Za-z0-9._-]+):[0-9]+:[0-9]+ \[[0-9]+\] .*Got completion from peer ([^\s<]+)\S* with (?:status=|error )(\w+)"
+    )
+    .captures(line.text)?;
+    let mut event = line.event(Kind::Notice, Witness::Context, None);
+    event.note(format!(
+        "NCCL's first failed transfer was between {} and {} (status {}): either that peer had ended, or the link is bad.",
+        &found[1], &found[2], &found[3]
+    ));
+    facts.add(event);
     Some(())
 }
 

@@ -1,12 +1,14 @@
 //! What launchers and batch systems say about a job's processes.
 
 mod flux;
+mod frameworks;
+mod lsf;
 mod mpi;
 mod pbs;
 mod slurm;
 mod torchrun;
 
-use wavetrap_model::{Event, Kind, ProcessId, Signal, Witness};
+use wavetrap_model::{Event, Facts, Kind, ProcessId, Signal, Witness};
 
 use crate::{Grammar, Line, Rules};
 
@@ -17,7 +19,21 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
         Box::new(mpi::Launchers::default()),
         Box::new(Rules(flux::RULES)),
         Box::new(Rules(pbs::RULES)),
+        Box::new(Rules(lsf::RULES)),
+        Box::new(Rules(frameworks::RULES)),
+        // The scan itself acts on this line, and must not skip it.
+        Box::new(Rules(&[(TEST_COMMAND, |_, _| None)])),
     ]
+}
+
+/// CTest's first line for each test.
+pub const TEST_COMMAND: &str = "Test command: ";
+
+/// A shell says no more than `Killed`. That is too common a word to search for, but it ends the log.
+pub fn last_line(line: &Line<'_>, facts: &mut Facts) {
+    if line.text == "Killed" || line.text.ends_with("]Killed") {
+        facts.add(exit(line, line.speaker.clone(), Status::Signal(Signal::KILL)));
+    }
 }
 
 /// How a process ended.
@@ -28,8 +44,27 @@ enum Status {
     Unknown,
 }
 
+impl Status {
+    /// As Python gives it: a signal is negative.
+    fn of_return_code(code: Option<i32>) -> Self {
+        match code {
+            Some(code) if code < 0 => Self::Signal(Signal(code.unsigned_abs())),
+            Some(code) => Self::Code(code.unsigned_abs()),
+            None => Self::Unknown,
+        }
+    }
+}
+
 /// A launcher's line is about `process`, not about whoever printed it.
 fn exit(line: &Line<'_>, process: ProcessId, status: Status) -> Event {
+    if let Status::Code(code @ (130 | 132 | 134..=137 | 139 | 143)) = status {
+        let signal = Signal(code - 128);
+        let mut event = exit(line, process, Status::Signal(signal));
+        event.details.set("exit_code", code);
+        event.note(format!("Its status was {code}, which is how a shell reports {signal}."));
+        event.infer("kind");
+        return event;
+    }
     let mut event = Event { process, ..line.event(Kind::ExitStatus, Witness::Exit, None) };
     match status {
         Status::Signal(signal) => {

@@ -1,8 +1,8 @@
 //! Open MPI's mpirun and MPICH's Hydra.
 
-use wavetrap_model::{Event, Facts, ProcessId, Signal, Witness};
+use wavetrap_model::{Event, Facts, Kind, ProcessId, Signal, Witness};
 
-use super::{Status, exit, task_on};
+use super::{Status, exit, job_event, task_on};
 use crate::{Grammar, Line, number, pattern};
 
 /// Their reports are paragraphs, broken wherever the names' lengths put the line ends.
@@ -18,7 +18,8 @@ struct Paragraph {
     lines_left: u32,
 }
 
-const OPENINGS: [&str; 4] = [
+const OPENINGS: [&str; 5] = [
+    "lost communication with a remote daemon",
     " noticed that process rank ",
     " has exited due to process rank ",
     "one or more processes exited with non-zero",
@@ -54,8 +55,17 @@ impl Grammar for Launchers {
         let Some(evidence) = start.evidence.first() else { return };
         let number = evidence.line.unwrap_or(0);
         let speaker = &start.process;
-        let line = Line { text: &text, speaker, time: start.time, path: &evidence.path, number };
-        if let Some(event) = named_rank(&line).or_else(|| first_status(&line)) {
+        let line = Line {
+            text: &text,
+            speaker,
+            time: start.time,
+            is_warning: false,
+            path: &evidence.path,
+            number,
+        };
+        if let Some(event) =
+            lost_daemon(&line).or_else(|| named_rank(&line)).or_else(|| first_status(&line))
+        {
             facts.add(event);
         } else if let Some(event) = hydra(&line) {
             facts.add(event);
@@ -63,9 +73,18 @@ impl Grammar for Launchers {
     }
 }
 
+fn lost_daemon(line: &Line<'_>) -> Option<Event> {
+    let found = pattern!(r"Remote daemon: \S+ on node (\S+)").captures(line.text)?;
+    let mut event = job_event(line, Kind::CommunicationError, Witness::Fault, "");
+    event.predicate = Some(format!("The launcher lost contact with node {}", &found[1]));
+    (event.message, event.is_echo) = (None, true);
+    event.process.host = Some(found[1].to_owned());
+    Some(event)
+}
+
 fn named_rank(line: &Line<'_>) -> Option<Event> {
     let found = pattern!(
-        r"process rank ([0-9]+) with PID ([0-9]+) on node (\S+) (?:exited on signal ([0-9]+)|exiting)"
+        r"process rank ([0-9]+) with PID ([0-9]+) on node (\S+) (?:exited on signal ([0-9]+)|exiting|calling)"
     )
     .captures(line.text)?;
     let mut process = task_on(number(&found, 1), Some(&found[3]));
@@ -83,11 +102,13 @@ fn first_status(line: &Line<'_>) -> Option<Event> {
 /// Hydra's banner is often for a process that Hydra itself killed, while the last line has the
 /// signal of the one that failed.
 fn hydra(line: &Line<'_>) -> Option<Event> {
-    let banner =
-        pattern!(r"(?:RANK ([0-9]+) )?PID ([0-9]+) RUNNING AT (\S+)").captures(line.text)?;
+    let banner = pattern!(r"(?:RANK ([0-9]+) )?PID ([0-9]+) RUNNING AT (\S+)").captures(line.text);
     let field = |pattern: &regex::Regex| number::<u32>(&pattern.captures(line.text)?, 1);
-    let mut process = task_on(number(&banner, 1), Some(&banner[3]));
-    process.pid = number(&banner, 2);
+    // Old releases name nobody.
+    let mut process = banner.map_or_else(ProcessId::default, |banner| ProcessId {
+        pid: number(&banner, 2),
+        ..task_on(number(&banner, 1), Some(&banner[3]))
+    });
     let code = field(pattern!(r"(?:EXIT CODE|EXIT STATUS|KILLED BY SIGNAL): ([0-9]+)"))?;
     let killed_by = line.text.contains("KILLED BY SIGNAL").then_some(code);
     let signal = killed_by.or(field(pattern!(r"EXIT STRING: .*?\(signal ([0-9]+)\)")));

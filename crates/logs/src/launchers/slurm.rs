@@ -21,6 +21,7 @@ impl Grammar for Slurm {
             "oom-kill event",
             "oom_kill event",
             "Exceeded job memory limit",
+            "error: execve(): ",
         ]
     }
 
@@ -30,7 +31,9 @@ impl Grammar for Slurm {
         } else if let Some(event) = cancellation(line) {
             self.stopping = true;
             facts.add(event);
-        } else if let Some(event) = out_of_memory(line).or_else(|| node_failure(line)) {
+        } else if let Some(event) =
+            out_of_memory(line).or_else(|| node_failure(line)).or_else(|| not_started(line))
+        {
             facts.add(event);
         } else {
             self.tasks_ended(line, facts);
@@ -72,7 +75,11 @@ fn cancellation(line: &Line<'_>) -> Option<Event> {
             hardware: true,
             ..job_event(line, Kind::NodeFailure, Witness::Fault, "Slurm reported a node failure")
         },
-        "" => job_event(line, Kind::Killed, Witness::Killed, "cancelled in Slurm"),
+        // srun cancels its own step when a task fails or calls MPI_Abort.
+        "" => Event {
+            is_echo: line.text.contains("*** STEP "),
+            ..job_event(line, Kind::Killed, Witness::Killed, "cancelled in Slurm")
+        },
         why => {
             job_event(line, Kind::Killed, Witness::Killed, &format!("cancelled in Slurm: {why}"))
         }
@@ -95,4 +102,14 @@ fn node_failure(line: &Line<'_>) -> Option<Event> {
     let found = pattern!(r"srun: error: Node failure on (\S+)").captures(line.text)?;
     let event = job_event(line, Kind::NodeFailure, Witness::Fault, "Slurm reported a node failure");
     Some(Event { hardware: true, process: task_on(None, Some(&found[1])), ..event })
+}
+
+fn not_started(line: &Line<'_>) -> Option<Event> {
+    let found = pattern!(
+        r"srun: error: (Unable to (?:create step|allocate resources).*)|error: (execve\(\): .*)"
+    )
+    .captures(line.text)?;
+    let why = found.get(1).or(found.get(2))?.as_str();
+    let event = job_event(line, Kind::ExitStatus, Witness::Fault, why);
+    Some(Event { predicate: Some("Slurm could not start the program".into()), ..event })
 }

@@ -1,18 +1,21 @@
 //! torchrun's messages, and the table of failed workers that it ends with.
 
-use wavetrap_model::{Facts, Fields, ProcessId, RankSet, Signal, Witness};
+use rustc_hash::FxHashMap;
+use wavetrap_model::{Evidence, Facts, Fields, ProcessId, RankSet, Signal, Witness};
 
 use super::{Status, exit};
-use crate::{Grammar, Line, Records, number, pattern};
+use crate::{Grammar, Line, Records, Speaker, number, pattern};
 
 pub struct Torchrun {
     /// One table for each node, with the row that is being read.
     tables: Records<ProcessId>,
+    /// Where the rows of a writer's table start, and whether the first failure's is next.
+    starts: FxHashMap<Speaker, (Evidence, bool)>,
 }
 
 impl Default for Torchrun {
     fn default() -> Self {
-        Self { tables: Records::new(40) }
+        Self { tables: Records::new(40), starts: FxHashMap::default() }
     }
 }
 
@@ -22,6 +25,7 @@ impl Grammar for Torchrun {
             " closing signal SIG",
             "failed (exitcode: ",
             "ChildFailedError",
+            "Failures:",
             "Root Cause (first observed",
             "  host      : ",
             "Setting OMP_NUM_THREADS environment variable for each",
@@ -31,6 +35,11 @@ impl Grammar for Torchrun {
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
         self.tables.expire(line);
         let text = line.text;
+        if text == "Failures:" && self.starts.len() < Facts::MOST_EVENTS {
+            self.starts.insert(line.speaker.clone(), (line.evidence(), false));
+        } else if text.contains("Root Cause (first observed") {
+            self.starts.get_mut(line.speaker).into_iter().for_each(|start| start.1 = true);
+        }
         let on_node = || ProcessId { task: line.speaker.task, ..ProcessId::default() };
         if let Some(found) = pattern!(r"process ([0-9]+) closing signal (SIG[A-Z]+)").captures(text)
         {
@@ -45,7 +54,7 @@ impl Grammar for Torchrun {
         {
             let process =
                 ProcessId { local_rank: number(&found, 2), pid: number(&found, 3), ..on_node() };
-            facts.add(exit(line, process, status(number(&found, 1))));
+            facts.add(exit(line, process, Status::of_return_code(number(&found, 1))));
         } else if let Some(found) = pattern!(r"^\s*host +: (\S+)$").captures(text) {
             let row = ProcessId { host: Some(found[1].to_owned()), ..on_node() };
             // A row that never got its exit code says nothing.
@@ -79,15 +88,12 @@ impl Torchrun {
             pattern!(r"^\s*exitcode +: (-?[0-9]+) \(pid: ([0-9]+)\)").captures(line.text)?;
         let process = ProcessId { pid: number(&found, 2), ..self.tables.end(line.speaker)? };
         facts.identify(&process, &Fields::new());
-        facts.add(exit(line, process, status(number(&found, 1))));
+        let mut event = exit(line, process, Status::of_return_code(number(&found, 1)));
+        // The first to fail is printed last. Citing the table's start puts it before the others.
+        if self.starts.get(line.speaker).is_some_and(|(_, is_first)| *is_first) {
+            event.evidence.splice(..0, self.starts.remove(line.speaker).map(|start| start.0));
+        }
+        facts.add(event);
         Some(())
-    }
-}
-
-fn status(exit_code: Option<i32>) -> Status {
-    match exit_code {
-        Some(code) if code < 0 => Status::Signal(Signal(code.unsigned_abs())),
-        Some(code) => Status::Code(code.unsigned_abs()),
-        None => Status::Unknown,
     }
 }

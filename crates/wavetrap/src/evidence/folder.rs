@@ -65,7 +65,7 @@ fn size_of_tree(folder: &Path) -> PassedOver {
     total
 }
 
-fn plain_name(path: &Path) -> String {
+pub fn plain_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.trim_end_matches(".gz").trim_end_matches(".zst").to_owned()
 }

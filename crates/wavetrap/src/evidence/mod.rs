@@ -1,5 +1,6 @@
 //! Reads whatever the user has: files, folders and streams, each recognised by its content.
 
+mod batch;
 mod folder;
 mod of_run;
 mod sniff;
@@ -60,6 +61,7 @@ impl Evidence {
             logs: log_reader(),
             cores: Vec::new(),
             seen: HashSet::new(),
+            left_aside: HashSet::new(),
             depth: 0,
         };
         paths.iter().for_each(|path| gathering.named(path));
@@ -187,6 +189,8 @@ struct Gathering {
     logs: LogReader,
     cores: Vec<(PathBuf, Elf)>,
     seen: HashSet<PathBuf>,
+    /// The output of earlier jobs, which is read only if it is named.
+    left_aside: HashSet<PathBuf>,
     /// How many folders are being read, one inside the other.
     depth: usize,
 }
@@ -228,20 +232,23 @@ impl Gathering {
         }
         self.seen.extend(runs.iter().filter_map(|run| run.canonicalize().ok()));
         self.artifacts(path);
-        match folder::entries(path) {
-            Ok(entries) => {
-                for entry in entries {
-                    match entry {
-                        folder::Entry::Folder(path) => self.folder(&path),
-                        folder::Entry::File(path) => self.file(&path, Found::InFolder),
-                        folder::Entry::PassedOver(files) => {
-                            self.evidence.passed_over.files += files.files;
-                            self.evidence.passed_over.bytes += files.bytes;
-                        }
-                    }
+        let entries = match folder::entries(path) {
+            Ok(entries) => entries,
+            Err(error) => return self.report_failure(path, Err(error)),
+        };
+        self.batch_output(&entries);
+        for entry in entries {
+            match entry {
+                folder::Entry::Folder(path) => self.folder(&path),
+                folder::Entry::File(path) if self.left_aside.contains(&path) => {
+                    self.pass_over(&path)
+                }
+                folder::Entry::File(path) => self.file(&path, Found::InFolder),
+                folder::Entry::PassedOver(files) => {
+                    self.evidence.passed_over.files += files.files;
+                    self.evidence.passed_over.bytes += files.bytes;
                 }
             }
-            Err(error) => self.report_failure(path, Err(error)),
         }
     }
 

@@ -40,6 +40,8 @@ fn a_log_that_turns_into_data_is_read_up_to_there() {
     let job = Job::with(&[]);
     job.write("job.log.zst", &bomb(FAULT.repeat(200).as_bytes(), 0, 100_000));
     assert_ends(&job, "$W explain --check job.log.zst", 1, "only its start was read");
+    job.write("blank.log.zst", &bomb(FAULT.as_bytes(), b'\n', 100_000));
+    assert_ends(&job, "$W explain --check blank.log.zst", 1, "over 256 MiB that are no text");
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod live;
 mod live_jobs;
 mod live_processes;
 mod manual;
+mod messages;
 mod nec;
 mod nvidia;
 mod promises;

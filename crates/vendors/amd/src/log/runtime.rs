@@ -1,7 +1,7 @@
 //! The HSA, HIP and OpenMP runtimes.
 
 use wavetrap_debuginfo::kernel;
-use wavetrap_logs::{Grammar, Line, Records, Rule, gdb, hex, number, pattern, text_of};
+use wavetrap_logs::{Grammar, Line, Records, Rule, gdb, hex, job_rank, number, pattern, text_of};
 use wavetrap_model::{Access, Event, Facts, Fields, Frame, Kernel, Kind, Witness};
 
 use crate::VENDOR;
@@ -14,6 +14,8 @@ pub const RULES: &[Rule] = &[
     ("GPU coredump: ", dump),
     ("Device-side assertion", assertion),
     ("HIP out of memory", out_of_memory),
+    ("HIP error: out of memory", out_of_memory),
+    ("hipErrorOutOfMemory", out_of_memory),
     ("HIP error", failed_call),
     ("hipError", failed_call),
     ("libtorch_hip.so", |_, facts| {
@@ -106,12 +108,12 @@ fn assertion(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
 
 fn out_of_memory(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let found =
-        pattern!(r"(HIP out of memory\. Tried to allocate [0-9.]+ \w+)(?:.{1,3}GPU ([0-9]+))?")
+        pattern!(r"(HIP out of memory\. Tried to allocate [0-9.]+ \w+|HIP error: out of memory|hipErrorOutOfMemory\): out of memory)(?:.{1,3}GPU ([0-9]+))?")
             .captures(line.text)?;
     facts.add(Event {
         message: Some(found[1].to_owned()),
         device: Fields::new().with_known("ordinal", number::<u32>(&found, 2)),
-        went_on: !line.text.contains("Error"),
+        went_on: !line.text.contains("Error") && !line.text.contains("HIP error"),
         ..line.event(Kind::OutOfMemory, Witness::Fault, Some(VENDOR))
     });
     Some(())
@@ -136,11 +138,10 @@ fn failed_call(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let text = Some(line.text).filter(|text| !text.contains("Search for `"))?;
     let (words, _, kind) =
         STICKY.iter().find(|(words, name, _)| text.contains(words) || text.contains(name))?;
-    facts.add(Event {
-        message: Some((*words).to_owned()),
-        hardware: *kind == Kind::EccUncorrectable,
-        ..line.event(*kind, Witness::Noticed, Some(VENDOR))
-    });
+    let mut event = line.event(*kind, Witness::Noticed, Some(VENDOR));
+    (event.message, event.hardware) = (Some((*words).to_owned()), *kind == Kind::EccUncorrectable);
+    event.process.rank = event.process.rank.or_else(|| job_rank(text));
+    facts.add(event);
     Some(())
 }
 

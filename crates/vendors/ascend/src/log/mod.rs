@@ -73,6 +73,16 @@ impl Grammar for RuntimeLog {
     }
 
     fn finish(&mut self, facts: &mut Facts) {
+        // A nameless traceback is followed by the line that names its process. With several such
+        // processes, there is no telling whose it is.
+        let mut named = self.processes.iter().filter(|((_, pid), _)| pid.is_some());
+        let sole = named.next().filter(|_| named.next().is_none()).map(|(key, _)| key.clone());
+        if let Some((speaker, pid)) = sole
+            && let Some(nameless) = self.processes.get_mut(&(speaker, None))
+            && !nameless.id.is_known()
+        {
+            nameless.id.pid = pid;
+        }
         self.last_pid.clear();
         for mut process in std::mem::take(&mut self.processes).into_values() {
             let noticed = process.noticed.take();

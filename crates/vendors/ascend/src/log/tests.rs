@@ -18,7 +18,14 @@ fn read(text: &str) -> Facts {
             Speaker { rank: prefixed.and_then(|it| it.0.parse().ok()), ..Speaker::default() };
         let text = prefixed.map_or(text, |it| it.1);
         if triggers.iter().any(|trigger| text.contains(trigger)) {
-            let line = Line { text, speaker: &speaker, time: None, path: &path, number };
+            let line = Line {
+                text,
+                speaker: &speaker,
+                time: None,
+                is_warning: false,
+                path: &path,
+                number,
+            };
             grammar.read(&line, &mut facts);
         }
     }

@@ -33,7 +33,14 @@ impl Default for Gfortran {
 
 impl Grammar for Gfortran {
     fn triggers(&self) -> Vec<&'static str> {
-        vec!["Program received signal SIG", "Fortran runtime error: ", "At line "]
+        vec![
+            "Program received signal SIG",
+            "Fortran runtime error: ",
+            "At line ",
+            "ERROR STOP",
+            ": Error allocating ",
+            "Operating system error: ",
+        ]
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
@@ -43,8 +50,9 @@ impl Grammar for Gfortran {
                 Some(Frame::at(None, &found[2], number(&found, 1).unwrap_or(0)));
         } else if let Some(mut event) = opening(line) {
             let tangle = self.tangle(line);
-            event.frames =
-                tangle.place.take().filter(|_| event.signal.is_none()).into_iter().collect();
+            if let Some(place) = tangle.place.take().filter(|_| event.signal.is_none()) {
+                event.frames = [place].into();
+            }
             tangle.is_mixed |= tangle.traces.iter().any(|(_, frames)| frames.is_empty());
             tangle.traces.push((event, Vec::new()));
             if tangle.traces.len() >= MOST_TRACES {
@@ -73,6 +81,24 @@ impl Gfortran {
 fn opening(line: &Line<'_>) -> Option<Event> {
     if let Some((_, message)) = line.text.split_once("Fortran runtime error: ") {
         return Some(runtime_error(line, "Fortran runtime error", message));
+    }
+    if let Some(stop) = pattern!(r"^ERROR STOP(?: (.*))?$").captures(line.text) {
+        let event = runtime_error(line, "ERROR STOP", "");
+        let message = stop.get(1).map(|_| line.text.to_owned());
+        return Some(Event { predicate: Some("reached an ERROR STOP".into()), message, ..event });
+    }
+    let allocation = pattern!(
+        r"^In file '(.*)', around line ([0-9]+): (Error allocating .*)|^Operating system error: (Cannot allocate memory)"
+    );
+    if let Some(found) = allocation.captures(line.text) {
+        let event =
+            runtime_error(line, "Fortran runtime error", found.get(3).or(found.get(4))?.as_str());
+        let place = number(&found, 2).map(|at| Frame::at(None, &found[1], at));
+        return Some(Event {
+            kind: Kind::OutOfMemory,
+            frames: place.into_iter().collect(),
+            ..event
+        });
     }
     // gdb has a comma where gfortran has a colon.
     let found = pattern!(r"Program received signal (SIG[A-Z]+):").captures(line.text)?;

@@ -1,14 +1,13 @@
-//! One-line reports of the kernel, the shell, and the C and C++ libraries.
+//! One-line reports of the shell, and of the C and C++ libraries.
 
-use wavetrap_logs::{Block, Line, Rule, Step, gdb, hex, number, pattern, text_of};
-use wavetrap_model::{Access, Event, Facts, Fields, Frame, HOST, Kind, Signal, Witness};
+use wavetrap_logs::{Block, Line, Rule, Step, gdb, number, pattern, text_of};
+use wavetrap_model::{Event, Facts, Frame, Kind, Signal, Witness};
 
 use super::signalled;
 
 pub const RULES: &[Rule] = &[
-    (": segfault at ", kernel_segfault),
-    ("Killed process ", kernel_oom),
     (": Assertion `", assertion),
+    (": Assertion '", assertion),
     ("double free ", heap_corruption),
     ("corrupted ", heap_corruption),
     ("(): invalid ", heap_corruption),
@@ -21,49 +20,12 @@ pub const RULES: &[Rule] = &[
     (" Bus error    ", shell_report),
 ];
 
-fn kernel_segfault(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let found = pattern!(
-        r"(\S+)\[([0-9]+)\]: segfault at ([0-9a-f]+) ip ([0-9a-f]+) sp \S+ error ([0-9a-f]+)(?: in ([^\[ ]+))?"
-    )
-    .captures(line.text)?;
-    let mut event = signalled(line, Signal(11));
-    // The number is the thread's, which is the pid only for the main thread.
-    event.process.pid = number(&found, 2);
-    event.infer("pids");
-    event.add_unit(Fields::new().with_known("thread", event.process.pid).with("name", &found[1]));
-    (event.address, event.pc) = (hex(&found[3]), hex(&found[4]));
-    event.access = hex(&found[5]).map(|code| match code {
-        _ if code & 0x10 != 0 => Access::Execute,
-        _ if code & 2 != 0 => Access::Write,
-        _ => Access::Read,
-    });
-    if let Some(module) = text_of(&found, 6) {
-        event.note(format!("The kernel places the crash in {module}."));
-    }
-    facts.add(event);
-    Some(())
-}
-
-fn kernel_oom(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let found = pattern!(
-        r"Killed process ([0-9]+) \((.*)\),? (?:UID [0-9]+, )?total-vm:\S+ anon-rss:([0-9]+)kB"
-    )
-    .captures(line.text)?;
-    let mut event = line.event(Kind::OutOfMemory, Witness::Fault, Some(HOST));
-    (event.process.pid, event.signal) = (number(&found, 1), Some(Signal::KILL));
-    let short = if line.text.contains("cgroup") { "its cgroup" } else { "the node" };
-    let size = wavetrap_model::byte_size(number::<u64>(&found, 3)?.saturating_mul(1024));
-    event.message =
-        Some(format!("the kernel killed {}, which held {size}, when {short} ran out", &found[2]));
-    event.detail = Some("oom-kill".into());
-    facts.add(event);
-    Some(())
-}
-
 /// glibc's form starts with the program's name. Device runtimes print theirs without one.
 fn assertion(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let found = pattern!(r"[^\s:]+: ([^\s:]+):([0-9]+): (.+?): Assertion `(.*)' failed\.")
-        .captures(line.text)?;
+        .captures(line.text);
+    let of_cxx_library = pattern!(r"^([^\s:]+):([0-9]+): (.+?): Assertion '(.*)' failed\.");
+    let found = found.or_else(|| of_cxx_library.captures(line.text))?;
     let mut event = signalled(line, Signal::ABORT);
     event.frames =
         [Frame::at(Some(&gdb::function_name(&found[3])), &found[1], number(&found, 2)?)].into();
@@ -144,6 +106,7 @@ impl Block for Terminate {
     fn extend(&mut self, line: &Line<'_>) -> Step {
         let Some((_, what)) = line.text.split_once("what():  ") else { return Step::Foreign };
         self.0.message = Some(what.chars().take(1000).collect());
+        self.0.is_echo = super::exceptions::is_echo("", what);
         self.0.evidence = vec![line.evidence()];
         Step::Last
     }

@@ -1,11 +1,15 @@
 //! What host runtimes, signal handlers and the kernel print when a process fails.
 
+mod exceptions;
 mod faulthandler;
 mod fortran;
 mod handlers;
+mod kernel;
 mod messages;
 mod mpi;
+mod petsc;
 mod python;
+mod runtimes;
 mod transcript;
 
 use wavetrap_debuginfo::frame_of_symbol;
@@ -21,7 +25,14 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
         fortran::Intel::grammar(),
         handlers::Handler::grammar(),
         Box::new(Rules(mpi::RULES)),
+        mpi::Mpich::grammar(),
+        mpi::OpenMpiAbort::grammar(),
         mpi::OpenMpiError::grammar(),
+        Box::<petsc::Errors>::default(),
+        Box::new(Rules(kernel::RULES)),
+        Box::new(Rules(runtimes::RULES)),
+        runtimes::Panic::grammar(),
+        runtimes::NotLoaded::grammar(),
         Box::new(Rules(messages::RULES)),
         messages::Terminate::grammar(),
         transcript::Stop::grammar(),

@@ -4,12 +4,13 @@ use wavetrap_logs::{Block, Line, Rule, Step, number, pattern, text_of};
 use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Witness};
 
 pub const RULES: &[Rule] = &[
-    (" in comm ", mpich_abort),
-    ("application called MPI_Abort", mpich_abort),
-    ("MPI_ABORT was invoked on rank", open_mpi_abort),
+    ("() function was called ", outside_mpi),
+    ("Attempting to use an MPI routine ", outside_mpi),
     ("UCX  ERROR ", ucx_error),
     ("UCX ERROR ", ucx_error),
 ];
+
+const OWN_REASON: &str = "MPI does not know why: a program usually prints its reason just before.";
 
 fn aborted(line: &Line<'_>, rank: Option<u32>) -> Event {
     let mut event = line.event(Kind::MpiAbort, Witness::Fault, Some(HOST));
@@ -17,29 +18,130 @@ fn aborted(line: &Line<'_>, rank: Option<u32>) -> Event {
     event
 }
 
-/// MPICH's "node" is the world rank. The rank in brackets counts in some communicator.
-fn mpich_abort(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let found = pattern!(
-        r"(?:MPICH (?:ERROR|Notice) \[Rank ([0-9]+)\].* \[([^\] ]+)\] - Abort\([0-9-]+\)|Abort\([0-9-]+\) on node ([0-9]+))[^:]*: (.*)|(application called MPI_Abort.* - process ([0-9]+))"
-    )
-    .captures(line.text)?;
-    let mut event = aborted(line, number(&found, 1).or(number(&found, 3)).or(number(&found, 6)));
-    event.process.host = text_of(&found, 2).map(str::to_owned).or(event.process.host);
-    let words = text_of(&found, 4).or(text_of(&found, 5))?;
-    event.message = Some(words.trim_end_matches(", error stack:").to_owned());
-    let function = pattern!(r"Fatal error in (\w+):").captures(words);
-    event.frames = function.map(|function| Frame::named(&function[1])).into_iter().collect();
-    facts.add(event);
+/// A call failed, and the library ended the job: the program did not ask for that.
+fn fatal(event: Event, function: Option<&str>, next_step: &str) -> Event {
+    Event {
+        predicate: Some("had a fatal MPI error".into()),
+        frames: function.map(Frame::named).into_iter().collect(),
+        next_steps: vec![next_step.to_owned()],
+        ..event
+    }
+}
+
+/// Adds what an error's words mean.
+fn interpret(event: &mut Event, words: &str) {
+    let lost_peer = pattern!(
+        r"OFI poll failed|Connection (?:reset|refused|closed|timed out)|[Pp]rocess fail|PROC_(?:FAILED|ABORTED)|[Ss]ocket closed|Endpoint timeout|[Rr]etry count exceeded|Communication error with rank"
+    );
+    event.is_echo |= lost_peer.is_match(words) && !words.contains("runcat");
+    if words.contains("runcat") {
+        event.note("A message was larger than this rank's buffer: its count or type differs from the sender's.");
+    }
+}
+
+fn outside_mpi(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let said = pattern!(
+        r"The MPI_\w+\(\) function was called (?:before|after) MPI_\w+|Attempting to use an MPI routine (?:\(\w+\) )?(?:before|after) [^.]*"
+    );
+    let message = Some(said.find(line.text)?.as_str().to_owned());
+    let step = "call MPI only between MPI_Init and MPI_Finalize, and check with `ldd` that only one MPI library is loaded";
+    facts.add(Event { message, ..fatal(aborted(line, None), None, step) });
     Some(())
 }
 
-fn open_mpi_abort(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let found = pattern!(r"MPI_ABORT was invoked on rank ([0-9]+) in communicator (\S+)")
+/// An abort or a fatal error of MPICH and its descendants, with the error's stack.
+pub struct Mpich {
+    event: Event,
+    /// What each level of the stack says, outermost first.
+    reasons: Vec<String>,
+}
+
+impl Block for Mpich {
+    const TRIGGERS: &'static [&'static str] =
+        &[" in comm ", "application called MPI_Abort", "Fatal error in "];
+    const PATIENCE: u64 = 8;
+
+    /// MPICH's "node" is the world rank. The rank in brackets counts in some communicator.
+    fn open(line: &Line<'_>) -> Option<Self> {
+        let found = pattern!(
+            r"(?:MPICH (?:ERROR|Notice) \[Rank ([0-9]+)\].* \[([^\] ]+)\] - Abort\([0-9-]+\)|Abort\([0-9-]+\) on node ([0-9]+))[^:]*: (.*)|(application called MPI_Abort.* - process ([0-9]+))|(?:Rank ([0-9]+) \[.*\] )?(Fatal error in (?:P?MPI[A-Z]*|internal)_\w+: .*)"
+        )
         .captures(line.text)?;
-    let rank = number(&found, 1).filter(|_| &found[2] == "MPI_COMM_WORLD");
-    facts
-        .add(Event { message: Some("the program called MPI_Abort".into()), ..aborted(line, rank) });
-    Some(())
+        let rank = [1, 3, 6, 7].into_iter().find_map(|group| number(&found, group));
+        let mut event = aborted(line, rank);
+        event.process.host = text_of(&found, 2).map(str::to_owned).or(event.process.host);
+        let words = [4, 5, 8].into_iter().find_map(|group| text_of(&found, group))?;
+        let words = words.trim_end_matches(", error stack:");
+        if let Some(error) = pattern!(r"Fatal error in (\w+): (.*)").captures(words) {
+            let step = match found.get(1).or(found.get(7)) {
+                Some(_) => {
+                    "set MPICH_ABORT_ON_ERROR=1 and `ulimit -c unlimited`, for a core that shows the caller"
+                }
+                None => {
+                    "set MPIR_CVAR_COREDUMP_ON_ABORT=1 and `ulimit -c unlimited`, for a core that shows the caller"
+                }
+            };
+            event = fatal(event, Some(&error[1].replace("internal_", "MPI_")), step);
+            event.message = Some(error[2].to_owned());
+            interpret(&mut event, words);
+        } else {
+            event.message = Some(words.to_owned());
+            if words.starts_with("application called") {
+                event.note(OWN_REASON);
+            }
+        }
+        Some(Self { event, reasons: Vec::new() })
+    }
+
+    fn extend(&mut self, line: &Line<'_>) -> Step {
+        let level = pattern!(r"^\w+\([0-9]+\)\.*:(?: (.*))?$").captures(line.text);
+        let is_open = self.event.predicate.is_some() && self.reasons.len() < 64;
+        let Some(level) = level.filter(|_| is_open) else { return Step::Foreign };
+        self.reasons.extend(text_of(&level, 1).map(|words| words.chars().take(300).collect()));
+        Step::Taken
+    }
+
+    fn report(mut self, facts: &mut Facts) {
+        let is_call = |words: &&String| words.starts_with("MPI_") && words.ends_with(" failed");
+        if let Some(call) = self.reasons.iter().find(is_call) {
+            self.event.note(format!("The call was {}.", call.trim_end_matches(" failed")));
+        }
+        // The class is often just "Other MPI error": the innermost level has the reason.
+        if let Some(reason) = self.reasons.iter().rfind(|words| !is_call(words)) {
+            self.event.details.set("reason", reason.as_str());
+            self.event.notes.insert(0, format!("The library's reason: {reason}"));
+            interpret(&mut self.event, reason);
+        }
+        facts.add(self.event);
+    }
+}
+
+/// The rank on the first line counts in the communicator. Open MPI 5 goes on to give the job's.
+pub struct OpenMpiAbort(Event);
+
+impl Block for OpenMpiAbort {
+    const TRIGGERS: &'static [&'static str] = &["MPI_ABORT was invoked on rank"];
+    const PATIENCE: u64 = 2;
+
+    fn open(line: &Line<'_>) -> Option<Self> {
+        let found = pattern!(r"MPI_ABORT was invoked on rank ([0-9]+) in communicator (\S+)")
+            .captures(line.text)?;
+        let mut event = aborted(line, number(&found, 1).filter(|_| &found[2] == "MPI_COMM_WORLD"));
+        event.message = Some("the program called MPI_Abort".into());
+        event.note(OWN_REASON);
+        Some(Self(event))
+    }
+
+    fn extend(&mut self, line: &Line<'_>) -> Step {
+        let found = pattern!(r"Proc: \[\[[0-9]+,[0-9]+\],([0-9]+)\]").captures(line.text);
+        let Some(found) = found else { return Step::Foreign };
+        self.0.process.task = number(&found, 1);
+        Step::Last
+    }
+
+    fn report(self, facts: &mut Facts) {
+        facts.add(self.0);
+    }
 }
 
 /// UCX logs what really went wrong, and MPI then reports only "Other MPI error".
@@ -61,7 +163,13 @@ impl Block for OpenMpiError {
 
     fn open(line: &Line<'_>) -> Option<Self> {
         let function = pattern!(r"An error occurred in (P?MPI_\w+)").captures(line.text)?;
-        Some(Self(Event { frames: [Frame::named(&function[1])].into(), ..aborted(line, None) }))
+        let step = match function[1].contains("_Init") {
+            true => {
+                "MPI could not start: check that the launcher is of the same MPI as the program"
+            }
+            false => "set OMPI_MCA_opal_abort_print_stack=1 to see the caller",
+        };
+        Some(Self(fatal(aborted(line, None), Some(&function[1]), step)))
     }
 
     fn extend(&mut self, line: &Line<'_>) -> Step {
@@ -75,6 +183,7 @@ impl Block for OpenMpiError {
             return Step::Foreign;
         };
         self.0.message = Some(found[1].to_owned());
+        interpret(&mut self.0, &found[1]);
         Step::Last
     }
 

@@ -1,11 +1,28 @@
 //! Python tracebacks. Programs also log the exceptions that they catch, so what follows counts.
 
 use wavetrap_logs::{Grammar, Line, MOST_FRAMES, Records, number, pattern};
-use wavetrap_model::{
-    Event, Facts, Fields, Frame, HOST, Kind, ProcessId, RelatedStack, Signal, Witness,
-};
+use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Witness};
 
-const HEADER: &str = "Traceback (most recent call last):";
+use super::exceptions::{chain, classify, is_exception};
+
+const HEADER: &str = "Traceback (most recent call last)";
+/// A syntax error has no header, and the tail of a log may have lost it.
+const FRAME: &str = ".py\", line ";
+/// People also keep just a traceback's last line.
+const LAST_LINES: [&str; 9] = [
+    "RuntimeError: ",
+    "ValueError: ",
+    "TypeError: ",
+    "KeyError: ",
+    "IndexError: ",
+    "AttributeError: ",
+    "AssertionError: ",
+    "NotFoundError: ",
+    "OutOfMemoryError: ",
+];
+/// How much progress shows that a process outlived an exception that reached its outermost frame.
+/// Less may be the last drawing of a bar, or the job script's own goodbye.
+const MUCH_PROGRESS: u32 = 4;
 /// These come just before a traceback that does not end the process.
 const HARMLESS: [&str; 4] = [
     "Exception ignored ",
@@ -34,6 +51,14 @@ struct Traceback {
     chained: Option<(Event, bool)>,
     /// The next traceback is that of the worker in which the exception first arose.
     expects_original: bool,
+    /// That worker's number on its node.
+    worker: Option<u32>,
+    /// No header came before the frames, so they may be any printed stack.
+    is_headless: bool,
+    /// A frame that Rich has broken over the lines of its box.
+    boxed: String,
+    /// How much has followed the exception that looks like work.
+    progress: u32,
 }
 
 impl Default for Tracebacks {
@@ -44,21 +69,27 @@ impl Default for Tracebacks {
 
 impl Grammar for Tracebacks {
     fn triggers(&self) -> Vec<&'static str> {
-        [HEADER].into_iter().chain(HARMLESS).collect()
+        [HEADER, FRAME].into_iter().chain(HARMLESS).chain(LAST_LINES).collect()
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
-        self.open.expire(line).into_iter().for_each(|mut traceback| traceback.report(facts));
+        for mut traceback in self.open.expire(line) {
+            traceback.move_on(facts);
+        }
         let is_harmless = HARMLESS.iter().any(|words| line.text.contains(words));
         let header = line.text.find(HEADER);
         if is_harmless || header.is_some() {
             self.open.extend_or_start(line.speaker, line, Traceback::default);
         }
+        if self.open.get(line.speaker).is_none() && can_start_headless(line.text) {
+            let new = || Traceback { unfinished: 1, is_headless: true, ..Traceback::default() };
+            self.open.extend_or_start(line.speaker, line, new);
+        }
         let Some(traceback) = self.open.get(line.speaker) else { return };
         let is_taken = match header {
-            Some(at) => traceback.begin(&line.text[..at], facts),
+            Some(at) => traceback.begin(line, &line.text[..at], facts),
             None if is_harmless => {
-                traceback.report(facts);
+                traceback.move_on(facts);
                 traceback.is_harmless = true;
                 true
             }
@@ -67,6 +98,8 @@ impl Grammar for Tracebacks {
         };
         if is_taken {
             self.open.extend(line.speaker, line);
+        } else if traceback.is_headless && traceback.unfinished > 0 {
+            self.open.end(line.speaker);
         }
     }
 
@@ -79,13 +112,23 @@ impl Grammar for Tracebacks {
     }
 }
 
+fn can_start_headless(text: &str) -> bool {
+    pattern!(r#"^ *File "[^"]+", line [0-9]+(?:, in \S+)?$|^(?:[a-z_.]+\.)?[A-Za-z]+Error: "#)
+        .is_match(text)
+        && (text.contains(FRAME) || LAST_LINES.iter().any(|words| text.contains(words)))
+}
+
 impl Traceback {
-    fn begin(&mut self, lead: &str, facts: &mut Facts) -> bool {
+    fn begin(&mut self, line: &Line<'_>, lead: &str, facts: &mut Facts) -> bool {
         self.expects_original |= lead.ends_with("Original ");
         if self.expects_original {
             self.raised = None;
         }
-        self.report(facts);
+        self.move_on(facts);
+        if std::mem::take(&mut self.is_headless) {
+            self.unfinished = 0;
+        }
+        self.is_harmless |= line.is_warning || pattern!(r"\b(?:WARNING|DEBUG)\b").is_match(lead);
         self.unfinished += 1;
         if self.unfinished == 1 {
             (self.is_mixed, self.margin) = (false, lead.trim_end_matches("Original ").len());
@@ -98,27 +141,21 @@ impl Traceback {
     }
 
     fn body(&mut self, line: &Line<'_>, facts: &mut Facts) -> bool {
-        if let Some(found) =
-            pattern!(r#"File "([^"]+)", line ([0-9]+)(?:, in (\S+))?"#).captures(line.text)
-        {
+        if let Some(frame) = self.frame(line.text) {
             if self.frames.len() >= MOST_FRAMES {
                 self.frames.remove(MOST_FRAMES / 2);
             }
-            self.frames.push(Frame::at(
-                found.get(3).map(|name| name.as_str()),
-                &found[1],
-                number(&found, 2).unwrap_or(0),
-            ));
+            self.frames.push(frame);
             return true;
         }
-        let exception = pattern!(r"^((?:[A-Za-z_][\w<>]*\.)*[A-Z]\w*)(?::(?: (.*))?)?$");
+        let exception = pattern!(r"^((?:[A-Za-z_][\w<>]*\.)*[A-Za-z]\w*)(?::(?: (.*))?)?$");
         let texts = [Some(line.text), line.text.get(self.margin..)];
         let found = texts
             .into_iter()
             .flatten()
             .find_map(|text| exception.captures(text).filter(|found| is_exception(&found[1])));
-        let Some(found) = found.filter(|_| !self.frames.is_empty()) else {
-            return line.text.starts_with("  ");
+        let Some(found) = found.filter(|_| !self.frames.is_empty() || self.is_headless) else {
+            return line.text.starts_with("  ") || line.text.starts_with('│');
         };
 
         self.report(facts);
@@ -134,6 +171,10 @@ impl Traceback {
             .cloned()
             .collect();
         event.went_on = std::mem::take(&mut self.is_harmless);
+        event.process.local_rank = self.worker.take().or(event.process.local_rank);
+        // A group only holds the exceptions that are printed next.
+        self.expects_original = found[1].ends_with("ExceptionGroup");
+        self.progress = 0;
         if self.is_mixed {
             event.infer("frames");
             event.note("Several processes printed at once, so only the innermost frame is given.");
@@ -145,6 +186,31 @@ impl Traceback {
         true
     }
 
+    /// As Python, IPython or Rich prints it.
+    fn frame(&mut self, text: &str) -> Option<Frame> {
+        let (found, whole);
+        if let Some(row) = text.strip_prefix("│ ") {
+            let row = row.trim_end_matches('│').trim_end();
+            if row.is_empty() || row.starts_with([' ', '❱']) || self.boxed.len() > 4096 {
+                self.boxed.clear();
+                return None;
+            }
+            self.boxed.push_str(row);
+            whole = self.boxed.clone();
+            found = pattern!(r"^(\S+):([0-9]+) ?in ?(\S+)$").captures(&whole)?;
+            self.boxed.clear();
+        } else {
+            let forms = [
+                pattern!(r#"File "([^"]+)", line ([0-9]+)(?:, in (\S+))?"#),
+                pattern!(r"^File (\S+):([0-9]+)(?:, in ([^\s(]+))?"),
+                pattern!(r"^(Cell In ?\[[0-9]+\]), line ([0-9]+)(?:, in ([^\s(]+))?"),
+            ];
+            found = forms.into_iter().find_map(|form| form.captures(text))?;
+        }
+        let function = found.get(3).map(|name| name.as_str());
+        Some(Frame::at(function, &found[1], number(&found, 2).unwrap_or(0)))
+    }
+
     /// Returns whether the line was still part of the report.
     fn afterwards(&mut self, text: &str) -> bool {
         let is_cause = text.contains("was the direct cause of the following exception");
@@ -152,17 +218,25 @@ impl Traceback {
             self.chained = self.raised.take().map(|earlier| (earlier, is_cause));
             return true;
         }
-        self.expects_original |= text.contains("terminated with the following error:");
-        let shows_progress = pattern!(
-            r"(?i)\b(?:step|epoch|iter|iteration|batch)\b\W{0,3}[0-9]|\bloss\b\W{1,3}[0-9]|\bretrying\b|\bresum(?:ed|ing)\b|\brecovered\b|\bfalling back\b|\bcontinuing\b|\b(?:completed?|finished|done|succeeded)\b(?: successfully| in [0-9]|[.!]?$)"
-        );
+        if text.contains("terminated with the following error:") {
+            self.expects_original = true;
+            self.worker =
+                pattern!(r"Process ([0-9]+) ").captures(text).and_then(|it| number(&it, 1));
+        }
         if let Some(raised) = self.raised.as_mut().filter(|raised| !raised.went_on) {
-            // Trackers print the run's last figures as it dies, and messages can run over lines.
-            raised.went_on = !text.starts_with("wandb:")
-                && !text.starts_with([' ', '\t'])
-                && shows_progress.is_match(text);
+            self.progress += progress(text);
+            // A traceback starts where it was caught.
+            let outermost = raised.frames.last().and_then(|frame| frame.function.as_deref());
+            let reached_top = matches!(outermost, Some("<module>" | "_run_module_as_main"));
+            raised.went_on = self.progress >= if reached_top { MUCH_PROGRESS } else { 1 };
         }
         false
+    }
+
+    /// The log goes on to something else. An exception with no stack counts only at the log's end.
+    fn move_on(&mut self, facts: &mut Facts) {
+        self.raised.take_if(|raised| raised.frames.is_empty());
+        self.report(facts);
     }
 
     fn report(&mut self, facts: &mut Facts) {
@@ -172,84 +246,23 @@ impl Traceback {
     }
 }
 
-/// Other output can come between a traceback's lines, and `INFO: text` has the same shape.
-fn is_exception(name: &str) -> bool {
-    let class = name.rsplit('.').next().unwrap_or(name);
-    let is_level = class.chars().all(|letter| !letter.is_lowercase())
-        || ["Warning", "Note", "Info"].contains(&class);
-    let has_humps = class.chars().skip(1).any(char::is_uppercase);
-    !is_level && (has_humps || name.contains('.') || class == "Exception")
-}
-
-/// An exception raised `from` another only passes it on. One raised in a handler is new.
-fn chain(earlier: Event, later: Event, is_cause: bool) -> Event {
-    let (mut main, other, label, words) = match is_cause {
-        true => (earlier, later, "raised_again_at", "It was passed on as"),
-        false => (later, earlier, "first_raised_at", "It was raised while handling"),
-    };
-    let message = other.message.as_deref().map_or(String::new(), |message| format!(": {message}"));
-    main.note(format!("{words} {}{message}", other.detail.as_deref().unwrap_or_default()));
-    main.related.retain(|related| related.label != label);
-    main.related.push(RelatedStack { label, frames: other.frames });
-    main.notes.truncate(4);
-    main.went_on |= other.went_on;
-    main.evidence.extend(other.evidence.into_iter().take(3));
-    main.evidence.truncate(8);
-    main
-}
-
-/// Some exceptions are not this process's failure: they report a child's end, or a signal.
-fn classify(mut event: Event, facts: &mut Facts) -> Option<Event> {
-    let class = event.detail.as_deref()?.rsplit('.').next()?.to_owned();
-    let message = event.message.clone().unwrap_or_default();
-    let child_died = pattern!(
-        r"DataLoader worker \(pid ([0-9]+)\) is killed by signal: ([A-Za-z ]+)|process ([0-9]+) terminated with signal (SIG[A-Z]+)|died with <Signals\.(SIG[A-Z]+)"
+/// How strongly a line shows that its process is still at work.
+fn progress(text: &str) -> u32 {
+    // Trackers print the run's last figures as it dies, and messages can run over lines.
+    if text.starts_with("wandb:") || text.starts_with([' ', '\t']) {
+        return 0;
+    }
+    let recovery = pattern!(
+        r"(?i)\b(?:retrying|resum(?:ed|ing)|recovered|falling back|continuing|(?:completed?|finished) successfully)\b"
     );
-    let ended_by = |event: Event, signal: Signal, witness| Event {
-        kind: signal.kind(),
-        witness,
-        signal: Some(signal),
-        detail: Some(signal.to_string()),
-        message: None,
-        went_on: false,
-        ..event
-    };
-    if let Some(found) = child_died.captures(&message) {
-        let signal = Signal::from_text(found.get(2).or(found.get(4)).or(found.get(5))?.as_str())?;
-        if let Some(worker) = number(&found, 1) {
-            event.process = ProcessId { pid: Some(worker), ..event.process };
-            event.note(format!("The process was a data loader's worker, pid {worker}."));
-            facts.identify(&event.process, &Fields::new());
-        }
-        event.process.local_rank = number(&found, 3).or(event.process.local_rank);
-        let witness = if signal == Signal::TERMINATE { Witness::Killed } else { Witness::Exit };
-        return Some(Event { frames: [].into(), ..ended_by(event, signal, witness) });
+    let work = pattern!(
+        r"(?i)\b(?:step|epoch|iter|iteration|batch)\b\W{0,3}[0-9]|\bloss\b\W{1,3}[0-9]|\b(?:completed?|finished|done|succeeded|passed)\b(?: successfully| in [0-9]|[.!]?$)"
+    );
+    if recovery.is_match(text) {
+        MUCH_PROGRESS
+    } else if work.is_match(text) {
+        if text.contains("%|") { 1 } else { 2 }
+    } else {
+        0
     }
-    match &*class {
-        "ChildFailedError" | "SystemExit" => return None,
-        "KeyboardInterrupt" => return Some(ended_by(event, Signal(2), Witness::Killed)),
-        "SignalException" => {
-            return Some(Event {
-                frames: [].into(),
-                ..ended_by(event, Signal::TERMINATE, Witness::Killed)
-            });
-        }
-        "MemoryError" | "_ArrayMemoryError" => event.kind = Kind::OutOfMemory,
-        "CalledProcessError"
-            if event.frames.iter().any(|frame| {
-                frame.file.as_deref().is_some_and(|file| file.ends_with("launch.py"))
-            }) =>
-        {
-            return Some(Event {
-                kind: Kind::ExitStatus,
-                witness: Witness::Exit,
-                message: None,
-                detail: None,
-                frames: [].into(),
-                ..event
-            });
-        }
-        _ => {}
-    }
-    Some(event)
 }

@@ -16,7 +16,7 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
         runtime::FailedCall::grammar(),
         progress::Progress::grammar(),
         Box::<sanitizer::Sanitizer>::default(),
-        sanitizer::Xml::grammar(),
+        Box::<sanitizer::Xml>::default(),
         transcript::Stop::grammar(),
     ]
 }
@@ -43,7 +43,7 @@ pub fn advice(event: &Event) -> Vec<String> {
         Kind::IllegalAddress if has_line && event.address.is_none() => {
             &["add the node's `dmesg -T`: its Xid 31 line has the faulting page"]
         }
-        _ if has_line || event.kind == Kind::Notice => &[],
+        _ if has_line || matches!(event.kind, Kind::Notice | Kind::Exception) => &[],
         _ if event.kernel.is_some() => &[lines],
         _ => &[
             "set CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory,skip_nonrelocated_elf_images to get a small dump that names the kernel",

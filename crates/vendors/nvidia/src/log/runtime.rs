@@ -1,6 +1,6 @@
 //! The errors that CUDA calls return, and device asserts.
 
-use wavetrap_logs::{Block, Line, Rule, Step, gdb, number, pattern, text_of, triple};
+use wavetrap_logs::{Block, Line, Rule, Step, gdb, job_rank, number, pattern, text_of, triple};
 use wavetrap_model::{Event, Facts, Fields, Frame, Kernel, Kind, Witness};
 
 use crate::VENDOR;
@@ -8,6 +8,13 @@ use crate::VENDOR;
 pub const RULES: &[Rule] = &[
     ("], thread: [", assertion),
     ("CUDA out of memory", out_of_memory),
+    ("Out of memory allocating ", out_of_memory),
+    ("GPUassert: out of memory", out_of_memory),
+    ("invalid configuration argument", failed_launch),
+    ("too many resources requested for launch", failed_launch),
+    ("no kernel image is available", failed_launch),
+    ("invalid device function", failed_launch),
+    ("compiled with an unsupported toolchain", failed_launch),
     ("libtorch_cuda.so", |_, facts| {
         facts.vendor_hint = Some(VENDOR);
         Some(())
@@ -15,7 +22,7 @@ pub const RULES: &[Rule] = &[
 ];
 
 /// Errors that outlive the kernel that caused them: text, the two APIs' names, and kind.
-const STICKY: [(&str, &str, &str, Kind); 10] = [
+const STICKY: [(&str, &str, &str, Kind); 14] = [
     (
         "an illegal memory access was encountered",
         "cudaErrorIllegalAddress",
@@ -66,6 +73,38 @@ const STICKY: [(&str, &str, &str, Kind); 10] = [
         "CUDA_ERROR_OUT_OF_MEMORY",
         Kind::OutOfMemory,
     ),
+    (
+        "hardware stack error",
+        "cudaErrorHardwareStackError",
+        "CUDA_ERROR_HARDWARE_STACK_ERROR",
+        Kind::DeviceException,
+    ),
+    (
+        "operation not supported on global/shared address space",
+        "cudaErrorInvalidAddressSpace",
+        "CUDA_ERROR_INVALID_ADDRESS_SPACE",
+        Kind::IllegalAddress,
+    ),
+    (
+        "invalid program counter",
+        "cudaErrorInvalidPc",
+        "CUDA_ERROR_INVALID_PC",
+        Kind::DeviceException,
+    ),
+    (
+        "Invalid access of peer GPU memory over nvlink or a hardware error",
+        "cudaErrorContained",
+        "CUDA_ERROR_CONTAINED",
+        Kind::DeviceException,
+    ),
+];
+
+/// How OpenACC's runtime and NCCL word some of them, and the runtime API's name.
+const REWORDED: [(&str, &str); 4] = [
+    ("Illegal address during kernel execution", "cudaErrorIllegalAddress"),
+    ("Launch failed (often invalid pointer", "cudaErrorLaunchFailure"),
+    ("Cuda failure 999 ", "cudaErrorUnknown"),
+    ("Cuda failure 2 'out of memory'", "cudaErrorMemoryAllocation"),
 ];
 
 /// Whether a text names one of those errors.
@@ -91,6 +130,14 @@ impl Block for FailedCall {
         STICKY[7].0,
         STICKY[8].0,
         STICKY[9].0,
+        STICKY[10].0,
+        STICKY[11].0,
+        STICKY[12].0,
+        STICKY[13].0,
+        REWORDED[0].0,
+        REWORDED[1].0,
+        REWORDED[2].0,
+        REWORDED[3].0,
         "cudaError",
         "CUDA_ERROR_",
     ];
@@ -100,14 +147,18 @@ impl Block for FailedCall {
         let text = line.text;
         // HIP borrows CUDA's wording, and PyTorch's hint quotes the error's name.
         // compute-sanitizer's lines have a reader of their own.
-        if pattern!(r"\bHIP\b|\bhip[A-Z]|Search for `|={9} ").is_match(text) {
+        if pattern!(r"\bHIP\b|\bhip[A-Z]|Search for `|={9} |Program hit ").is_match(text) {
             return None;
         }
+        let reworded = REWORDED.iter().find(|(words, _)| text.contains(words)).map(|row| row.1);
+        let names = pattern!(r"(?-u:\b)(?:cudaError|CUDA_ERROR_)[A-Za-z_]+").find_iter(text);
+        let names: Vec<&str> = names.map(|name| name.as_str()).chain(reworded).collect();
         let (words, .., kind) = STICKY.iter().find(|(words, runtime, driver, _)| {
-            [words, runtime, driver].iter().any(|name| text.contains(**name))
+            text.contains(words) || names.contains(runtime) || names.contains(driver)
         })?;
-        // Host sanitizers speak of misaligned addresses too.
-        if *kind == Kind::MisalignedAddress && !pattern!(r"(?i)cuda|gpu").is_match(text) {
+        // Host sanitizers and emulators use some of the same words.
+        let is_common = ["misaligned address", "invalid program counter"].contains(words);
+        if is_common && !pattern!(r"(?i)cuda|gpu").is_match(text) {
             return None;
         }
         let is_memory = *kind == Kind::OutOfMemory;
@@ -120,6 +171,9 @@ impl Block for FailedCall {
         event.hardware = matches!(kind, Kind::EccUncorrectable | Kind::LinkError);
         // Frameworks probe with allocations that may fail, and log that they did.
         event.went_on = is_memory && !text.contains("CUDA error") && !text.contains("Error");
+        // Without a usable driver, frameworks say so and run on the host.
+        event.went_on |= text.contains("call to cuInit") || text.contains("CUDA initialization:");
+        event.process.rank = event.process.rank.or_else(|| job_rank(text));
         if let Some(found) = pattern!(r"amrex::Abort::([0-9]+)::").captures(text) {
             event.process.rank = number(&found, 1);
         }
@@ -132,8 +186,18 @@ impl Block for FailedCall {
         Some(Self(event))
     }
 
-    /// ggml gives the device and the call on a second line.
+    /// ggml and OpenACC give the call's place on further lines.
     fn extend(&mut self, line: &Line<'_>) -> Step {
+        if let Some(found) = pattern!(r"^ *(File|Function|Line): ([^\s:]+)").captures(line.text) {
+            let mut frame = self.0.frames.first().cloned().unwrap_or_default();
+            match &found[1] {
+                "File" => frame.file = Some(found[2].to_owned()),
+                "Function" => frame.function = Some(found[2].to_owned()),
+                _ => frame.line = number(&found, 2),
+            }
+            self.0.frames = [frame].into();
+            return Step::Taken;
+        }
         let call = pattern!(r"current device: ([0-9]+), in function (\S+) at (\S+):([0-9]+)");
         let Some(found) = call.captures(line.text) else { return Step::Foreign };
         self.0.device = Fields::new().with_known("ordinal", number::<u32>(&found, 1));
@@ -181,13 +245,38 @@ fn assertion(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
 }
 
 fn out_of_memory(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let said =
-        pattern!(r"(CUDA out of memory\. Tried to allocate [0-9.]+ \w+)(?:.{1,3}GPU ([0-9]+))?");
+    let said = pattern!(
+        r"(CUDA out of memory\. Tried to allocate [0-9.]+ \w+|Out of memory allocating [0-9,]+ bytes \(allocated so far[^)]*\)|GPUassert: out of memory)(?:.{1,3}GPU ([0-9]+))?"
+    );
     let found = said.captures(line.text)?;
     let mut event = line.event(Kind::OutOfMemory, Witness::Fault, Some(VENDOR));
     event.message = text_of(&found, 1).map(str::to_owned);
     event.device = Fields::new().with_known("ordinal", number::<u32>(&found, 2));
-    event.went_on = !line.text.contains("Error");
+    event.went_on = !line.text.contains("Error") && !line.text.contains("GPUassert");
     facts.add(event);
+    Some(())
+}
+
+/// These leave the device usable. As the words of an exception, they are read with its stack.
+fn failed_launch(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let is_other =
+        pattern!(r"\w(?:Error|Exception): |what\(\)|(?i:warn)|(?-u:\b)(?:HIP|hip)|Program hit ");
+    let said = pattern!(
+        r"(?i:cuda|gpu).*?(invalid configuration argument|too many resources requested for launch|no kernel image is available|invalid device function|PTX was compiled with an unsupported toolchain)"
+    );
+    let found = said.captures(line.text).filter(|_| !is_other.is_match(line.text))?;
+    let step = match &found[1] {
+        "invalid configuration argument" | "too many resources requested for launch" => {
+            "check the launch's grid, block and shared memory against the device's limits; none may be 0 but the last"
+        }
+        _ => "build for this GPU's architecture, with a toolkit that its driver supports",
+    };
+    facts.add(Event {
+        predicate: Some("could not launch a kernel".into()),
+        message: Some(found[1].to_owned()),
+        next_steps: vec![step.to_owned()],
+        went_on: line.is_warning,
+        ..line.event(Kind::Exception, Witness::Fault, Some(VENDOR))
+    });
     Some(())
 }

@@ -5,19 +5,24 @@ use wavetrap_model::{Access, Event, Facts, Fields, Kind, Witness};
 
 use crate::VENDOR;
 
-pub const RULES: &[Rule] = &[("NVRM: Xid (", xid)];
+pub const RULES: &[Rule] =
+    &[("NVRM: Xid (", xid), ("SXid (PCI:", switch), ("GPU has fallen off the bus", fallen_off)];
 
 /// What a code means, and whether it is the hardware's doing. 13 and 31 occur with both.
-fn meaning(code: u32) -> (Kind, Witness, bool) {
+fn meaning(code: u32, text: &str) -> (Kind, Witness, bool) {
     match code {
         13 => (Kind::DeviceException, Witness::Fault, false),
         31 => (Kind::IllegalAddress, Witness::Fault, false),
-        48 | 64 | 94 | 95 => (Kind::EccUncorrectable, Witness::Fault, true),
-        74 => (Kind::LinkError, Witness::Fault, true),
+        48 | 64 | 94 | 95 | 140 => (Kind::EccUncorrectable, Witness::Fault, true),
+        144..=150 if text.to_lowercase().contains("nonfatal") => {
+            (Kind::Notice, Witness::Context, false)
+        }
+        74 | 144..=150 => (Kind::LinkError, Witness::Fault, true),
         79 => (Kind::DeviceLost, Witness::Fault, true),
         119 | 120 => (Kind::FirmwareTimeout, Witness::Fault, true),
-        // A channel's removal, a retired page and a recovery action also happen to healthy jobs.
-        45 | 63 | 154 => (Kind::Notice, Witness::Context, false),
+        // A channel's removal, a retired page, corrected errors and a recovery action also happen to
+        // healthy jobs.
+        45 | 63 | 92 | 121 | 154 => (Kind::Notice, Witness::Context, false),
         _ => (Kind::DeviceException, Witness::Noticed, false),
     }
 }
@@ -28,7 +33,13 @@ fn xid(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     )
     .captures(line.text)?;
     let (code, text) = (number(&found, 2)?, &found[4]);
-    let (kind, witness, hardware) = meaning(code);
+    let (mut kind, mut witness, mut hardware) = meaning(code, text);
+    // The kernel's buffer may have lost the first report among those of its victims.
+    let previous = pattern!(r"caused by previous Xid ([0-9]+)").captures(text);
+    let previous = previous.and_then(|found| number(&found, 1)).filter(|_| code == 45);
+    if let Some((cause, _, true)) = previous.map(|code| meaning(code, "")) {
+        (kind, witness, hardware) = (cause, Witness::Noticed, true);
+    }
     let mut event = line.event(kind, witness, Some(VENDOR));
     event.hardware = hardware;
     event.detail = Some(format!("Xid {code}"));
@@ -47,6 +58,31 @@ fn xid(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
         _ => {}
     }
     facts.add(event);
+    Some(())
+}
+
+/// NVSwitch's driver.
+fn switch(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let found =
+        pattern!(r"SXid \(PCI:([0-9a-f:]+)[^)]*\): ([0-9]+), Fatal, (.*)").captures(line.text)?;
+    facts.add(Event {
+        hardware: true,
+        detail: Some(format!("SXid {}", &found[2])),
+        message: Some(format!("NVSwitch {}: {}", &found[1], &found[3])),
+        ..line.event(Kind::LinkError, Witness::Fault, Some(VENDOR))
+    });
+    Some(())
+}
+
+/// This line follows Xid 79, and may be all that is left of it.
+fn fallen_off(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+    let found =
+        pattern!(r"NVRM: GPU (?:at )?([0-9a-f:]+)\.[0-7]:? GPU has fallen").captures(line.text)?;
+    facts.add(Event {
+        hardware: true,
+        device: Fields::new().with("pci", &found[1]),
+        ..line.event(Kind::DeviceLost, Witness::Noticed, Some(VENDOR))
+    });
     Some(())
 }
 

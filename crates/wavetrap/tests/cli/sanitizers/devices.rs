@@ -4,6 +4,7 @@ use serde_json::json;
 use wavetrap_testkit::tool;
 
 use super::{bugs, noise, of_log, only, range, related};
+use crate::support::Job;
 
 fn prefixed(prefix: &str, lines: &str) -> String {
     lines.lines().map(|line| format!("{prefix} {line}\n")).collect()
@@ -143,4 +144,70 @@ SUMMARY: 512 byte(s) leaked in 1 allocation(s)";
     assert_eq!((&access["device"]["ordinal"], range(access, "block_x")), (&json!(3), Some((2, 5))));
     assert_eq!(related(race, "other_access_at", "scale.cpp"), Some(33));
     assert_eq!(range(leak, "leaked_bytes"), Some((512, 512)));
+}
+
+#[test]
+fn compute_sanitizer_with_another_prefix() {
+    let record = "COMPUTE-SANITIZER
+Invalid __global__ read of size 8 bytes
+    at fetch(int)+0x2b0 in grid.cu:14
+    by thread (1,0,0) in block (6,0,0)
+
+Program hit cudaErrorLaunchFailure (error 719) on CUDA API call to cudaFree.
+
+ERROR SUMMARY: 2 errors";
+    for prefix in ["CS>", "[memcheck 3]", ""] {
+        let report = of_log(&prefixed(prefix, record));
+        assert_eq!(bugs(&report), ["invalid-global-access read grid.cu:14"], "{prefix}");
+        assert_eq!(report["findings"].as_array().unwrap().len(), 2, "{report:#}");
+    }
+    assert_eq!(bugs(&of_log(&prefixed("4:", record))), ["4 invalid-global-access read grid.cu:14"]);
+}
+
+#[test]
+fn compute_sanitizers_xml() {
+    let place =
+        |name, line| format!("<func>{name}</func><path>/s/grid.cu</path><line>{line}</line>");
+    let access = |thread| {
+        format!(
+            "<record><kind>Precise</kind><who><threadIdx><x>{thread}</x><y>0</y><z>0</z></threadIdx>
+<blockIdx><x>6</x><y>0</y><z>0</z></blockIdx></who>
+<what><text>Invalid __global__ read of size 8 bytes</text><address>0x7f10</address></what>
+<where>{}<pc>0x2b0</pc></where><deviceStack><frame>{}</frame></deviceStack>
+<hostStack><frame><module>libcuda.so.1</module></frame><frame>{}</frame></hostStack></record>",
+            place("fetch", 14),
+            place("relax&lt;2&gt;(int)", 30),
+            place("main", 77)
+        )
+    };
+    let race = format!(
+        "<record><kind>Analysis</kind><what><text>Race condition</text>
+<source><direction>Write</direction><where>{}</where></source>
+<destination><direction>Read</direction><where>{}</where></destination></what></record>",
+        place("sum", 40),
+        place("sum", 42)
+    );
+    let xml = format!(
+        "<?xml version=\"1.0\"?><ComputeSanitizerOutput>{}{}{race}</ComputeSanitizerOutput>\n",
+        access(8),
+        access(9)
+    );
+    let expected = ["data-race write grid.cu:40", "invalid-global-access read grid.cu:14"];
+    for xml in [xml.clone(), xml.replace("><", ">\n  <")] {
+        let report = of_log(&xml);
+        assert_eq!(bugs(&report), expected);
+        let bug = &report["findings"][0];
+        assert_eq!(
+            (&bug["kernel"]["name"], &bug["address"]),
+            (&json!("relax<2>"), &json!("0x7f10"))
+        );
+        assert_eq!(range(bug, "thread"), Some((8, 9)));
+        assert_eq!(related(bug, "launched_at", "grid.cu"), Some(77));
+    }
+    let cut = &xml[..xml.find("<kind>Analysis").unwrap()];
+    assert_eq!(bugs(&of_log(cut)), [expected[1]]);
+    assert!(of_log(cut).to_string().contains("its XML is cut short"));
+    // Suppressions have the same format.
+    assert_eq!(bugs(&of_log(&xml.replace("fetch", "fetch.*"))), [""; 0]);
+    assert_eq!(bugs(&Job::with(&[("suppressions.xml", &xml)]).explain()), [""; 0]);
 }

@@ -67,7 +67,7 @@ fn a_run_that_was_not_checked_is_not_clean() {
             "after the launcher",
         ),
         ("========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 7 errors", "--print-limit"),
-        ("<ComputeSanitizerOutput>\n  <record>\n    <kind>Initcheck</kind>", "without --xml"),
+        ("<ComputeSanitizerOutput>\n  <record>\n    <kind>Initcheck</kind>", "give the text"),
     ] {
         assert_eq!(check(log), 1, "{log}");
         let steps = of_log(log)["next_steps"].to_string();

@@ -5,7 +5,7 @@ mod record;
 mod xml;
 
 use wavetrap_logs::sanitizers::unchecked;
-use wavetrap_logs::{Grammar, Line, Records, pattern};
+use wavetrap_logs::{Grammar, Line, Records, Speaker, pattern};
 use wavetrap_model::{Event, Facts, Kind, ProcessId, Witness, counted, thousands};
 
 use crate::VENDOR;
@@ -15,6 +15,9 @@ pub use xml::Xml;
 
 const TOOL: &str = "compute-sanitizer";
 const PREFIX: &str = "=========";
+/// The tool's first line, which shows what `--prefix` has put in place of that.
+const BANNER: &str = "COMPUTE-SANITIZER";
+const MOST_PREFIXES: usize = 256;
 
 /// What the tool says when it has not done its work, why that is, and the fix.
 const FAILURES: [(&str, &str, &str); 7] = [
@@ -56,7 +59,10 @@ const FAILURES: [(&str, &str, &str); 7] = [
 ];
 
 pub struct Sanitizer {
-    open: Records<Record>,
+    /// By writer and by prefix: a wrapper may give each rank its own.
+    open: Records<Record, (Speaker, Option<usize>)>,
+    /// Each with the space after it.
+    prefixes: Vec<String>,
     printed: u64,
     /// The sum of the summaries, and the first of them.
     total: Option<(u64, Event)>,
@@ -66,7 +72,13 @@ pub struct Sanitizer {
 
 impl Default for Sanitizer {
     fn default() -> Self {
-        Self { open: Records::new(256), printed: 0, total: None, failure: None }
+        Self {
+            open: Records::new(256),
+            prefixes: Vec::new(),
+            printed: 0,
+            total: None,
+            failure: None,
+        }
     }
 }
 
@@ -82,6 +94,27 @@ impl Sanitizer {
         }
     }
 
+    /// Which of the other prefixes a line has, if any, and the rest of the line.
+    fn body<'a>(&mut self, text: &'a str) -> Option<(Option<usize>, &'a str)> {
+        if let Some((_, body)) = text.split_once(PREFIX) {
+            // Test runners and ASan draw rules.
+            let is_rule =
+                !body.is_empty() && !body.starts_with([' ', '\t']) || body.ends_with("==");
+            return (!is_rule).then(|| (None, body.get(1..).unwrap_or_default()));
+        }
+        if let Some(prefix) =
+            text.strip_suffix(BANNER).filter(|it| it.is_empty() || it.ends_with(' '))
+            && self.prefixes.len() < MOST_PREFIXES
+            && self.prefixes.iter().all(|known| known != prefix)
+        {
+            self.prefixes.push(prefix.to_owned());
+        }
+        self.prefixes.iter().enumerate().find_map(|(index, prefix)| {
+            let body = text.strip_prefix(prefix).or((text == prefix.trim_end()).then_some(""))?;
+            Some((Some(index), body))
+        })
+    }
+
     fn summary(&mut self, line: &Line<'_>, text: &str) -> Option<()> {
         let found =
             pattern!(r"^(?:ERROR|RACECHECK) SUMMARY: ([0-9,]+) (?:errors?$|hazards? displayed)");
@@ -95,27 +128,24 @@ impl Sanitizer {
 
 impl Grammar for Sanitizer {
     fn triggers(&self) -> Vec<&'static str> {
-        vec!["========= "]
+        vec!["========= ", BANNER]
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
         let expired = self.open.expire(line);
         self.close(expired, false, facts);
-        let Some((_, body)) = line.text.split_once(PREFIX) else {
-            self.open.get(line.speaker).map(|record| record.name_call(line.text));
+        let Some((prefix, body)) = self.body(line.text) else {
+            self.open.get(&(line.speaker.clone(), None)).map(|record| record.name_call(line.text));
             return;
         };
-        // Test runners and ASan draw rules.
-        if !body.is_empty() && !body.starts_with([' ', '\t']) || body.ends_with("==") {
-            return;
-        }
-        let (text, is_indented) = (body.trim(), body.starts_with("    "));
-        let record = self.open.get(line.speaker).filter(|_| !text.is_empty());
+        let writer = (line.speaker.clone(), prefix);
+        let (text, is_indented) = (body.trim(), body.starts_with("   "));
+        let record = self.open.get(&writer).filter(|_| !text.is_empty());
         if record.is_some_and(|record| record.extend(text, is_indented)) {
-            self.open.extend(line.speaker, line);
+            self.open.extend(&writer, line);
             return;
         }
-        let ended = self.open.end(line.speaker);
+        let ended = self.open.end(&writer);
         self.close(ended, true, facts);
         if let Some((_, why, fix)) = FAILURES.iter().find(|(words, ..)| text.contains(words)) {
             let earlier = self.failure.replace(unchecked(line, VENDOR, TOOL, why, fix));
@@ -123,13 +153,13 @@ impl Grammar for Sanitizer {
                 earlier.filter(|it| it.process != *line.speaker || !text.starts_with("No "));
             earlier.into_iter().for_each(|event| facts.add(event));
         } else if self.summary(line, text).is_none() && !text.is_empty() && !is_indented {
-            let ended = self.open.start(line.speaker, line, Record::open(line, text));
+            let ended = self.open.start(&writer, line, Record::open(line, text));
             self.close(ended, true, facts);
         }
     }
 
     fn is_reading(&self) -> bool {
-        !self.open.is_empty()
+        !self.open.is_empty() || !self.prefixes.is_empty()
     }
 
     fn finish(&mut self, facts: &mut Facts) {

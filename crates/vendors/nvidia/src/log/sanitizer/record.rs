@@ -58,7 +58,7 @@ impl Record {
             record = new(nature, &found[1], false);
             record.event.message = text_of(&found, 2).map(str::to_owned);
             record.name_call(&text);
-        } else if let Some(found) = pattern!(r"^Leaked (?:([0-9,]+) bytes at (0x[0-9a-f]+)|an? )").captures(&text) {
+        } else if let Some(found) = pattern!(r"^Leaked (?:([0-9,]+) bytes(?: at (0x[0-9a-f]+))?|an? )").captures(&text) {
             record = new(Nature::Leak, "leak", false);
             record.tally().measure("leaked_bytes", text_of(&found, 1).and_then(count));
             record.event.address = text_of(&found, 2).and_then(hex);
@@ -89,6 +89,11 @@ impl Record {
             }
         }
         record
+    }
+
+    /// It is known to be a report, whatever its heading.
+    pub fn confirm(&mut self) {
+        self.is_doubtful = false;
     }
 
     fn tally(&mut self) -> &mut Tally {

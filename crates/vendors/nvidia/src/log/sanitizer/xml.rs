@@ -1,35 +1,223 @@
-//! The output of `--xml`, which is only recognised, so that it cannot pass for a clean run.
+//! The output of `--xml`. Each record is turned into the text that the tool prints for it.
+//!
+//! The tool writes no attributes, and a file is cut wherever the program died, so this follows
+//! the tags line by line and needs no whole document.
 
-use wavetrap_logs::{Block, Line, Step};
-use wavetrap_model::{Event, Facts, Kind, Witness};
+use wavetrap_logs::sanitizers::unchecked;
+use wavetrap_logs::{Grammar, Line, MOST_FRAMES, hex, pattern};
+use wavetrap_model::{Event, Facts, Kind, Witness, base_name};
 
 use super::TOOL;
+use super::record::Record;
 use crate::VENDOR;
 
-/// Holds an event once a record has been seen.
-pub struct Xml(Option<Event>);
+const ROOT: &str = "ComputeSanitizerOutput";
+const DEEPEST: usize = 16;
+/// In one record.
+const MOST_ELEMENTS: usize = 16 * MOST_FRAMES;
 
-impl Block for Xml {
-    const TRIGGERS: &'static [&'static str] = &["<ComputeSanitizerOutput>"];
-    const PATIENCE: u64 = 4;
+#[derive(Default)]
+pub struct Xml {
+    /// The elements that are open, from the root.
+    open: Vec<Element>,
+    elements: usize,
+    /// The line on which the open record starts.
+    start: u64,
+    /// A remark, placed at the root.
+    remark: Option<Event>,
+    records: u64,
+    unread: u64,
+    /// Suppressions are kept in the same format.
+    is_suppressions: bool,
+}
 
-    fn open(_: &Line<'_>) -> Option<Self> {
-        Some(Self(None))
+#[derive(Default)]
+struct Element {
+    name: String,
+    text: String,
+    children: Vec<Element>,
+}
+
+impl Grammar for Xml {
+    fn triggers(&self) -> Vec<&'static str> {
+        vec!["<ComputeSanitizerOutput"]
     }
 
-    fn extend(&mut self, line: &Line<'_>) -> Step {
-        if !line.text.contains("<record>") {
-            return Step::Foreign;
+    fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        // The tool writes no comments.
+        self.is_suppressions |= line.text.contains("<!--");
+        for tag in pattern!(r"<(/?)(\w+)(/?)>([^<]*)").captures_iter(line.text) {
+            let name = &tag[2];
+            if name == ROOT && self.open.is_empty() && tag[1].is_empty() {
+                self.is_suppressions |= base_name(line.path).to_lowercase().contains("supp");
+                self.remark = Some(line.event(Kind::Notice, Witness::Remark, Some(VENDOR)));
+            } else if self.open.is_empty() {
+                continue;
+            }
+            if tag[1].is_empty() && self.open.len() < DEEPEST {
+                if self.open.len() == 1 {
+                    (self.start, self.elements) = (line.number, 0);
+                }
+                let text = unescaped(tag[4].trim());
+                self.is_suppressions |= text.contains(".*");
+                self.open.push(Element { name: name.to_owned(), text, children: Vec::new() });
+            }
+            let closes = !tag[1].is_empty() || !tag[3].is_empty();
+            if closes && self.open.last().is_some_and(|last| last.name == name) {
+                self.close(true, facts);
+            }
         }
-        self.0 = Some(Event {
-            message: Some(format!("{TOOL} wrote records as XML, which wavetrap does not read")),
-            next_steps: vec![format!("give the text that {TOOL} prints without --xml")],
-            ..line.event(Kind::Notice, Witness::Fault, Some(VENDOR))
-        });
-        Step::Last
     }
 
-    fn report(self, facts: &mut Facts) {
-        self.0.into_iter().for_each(|event| facts.add(event));
+    fn is_reading(&self) -> bool {
+        !self.open.is_empty()
     }
+
+    fn finish(&mut self, facts: &mut Facts) {
+        let is_cut = !self.open.is_empty();
+        while !self.open.is_empty() {
+            self.close(false, facts);
+        }
+        let Some(mut remark) = self.remark.take() else { return };
+        let path = remark.evidence[0].path.clone();
+        let why = match (self.is_suppressions, is_cut, self.unread) {
+            (false, true, _) => "its XML is cut short, so errors may be missing",
+            (false, false, 1..) => "its XML has records of an unknown form",
+            (true, ..) => {
+                remark.message = Some(format!(
+                    "{} is taken for suppressions of {TOOL}, by its name, comments or patterns, and not for its output",
+                    base_name(&path)
+                ));
+                return facts.add(remark);
+            }
+            _ if self.records == 0 => {
+                remark.message = Some(format!("the XML of {TOOL} holds no errors"));
+                return facts.add(remark);
+            }
+            _ => return,
+        };
+        let fix = format!("give the text that {TOOL} printed too");
+        facts.add(unchecked(&self.place(&remark), VENDOR, TOOL, why, &fix));
+    }
+}
+
+impl Xml {
+    fn close(&mut self, is_whole: bool, facts: &mut Facts) {
+        let Some(element) = self.open.pop() else { return };
+        self.elements += 1;
+        match &mut self.open[..] {
+            [_] if element.name == "record" && !self.is_suppressions => {
+                // Records of this kind only explain the failed call that comes next.
+                if element.value(&["kind"]) != Some("Sanitizer") {
+                    self.unread += u64::from(self.report(&element, is_whole, facts).is_none());
+                }
+            }
+            [_, .., parent] if self.elements < MOST_ELEMENTS => parent.children.push(element),
+            _ => {}
+        }
+    }
+
+    /// The start of the last record.
+    fn place<'a>(&self, root: &'a Event) -> Line<'a> {
+        let (speaker, path) = (&root.process, &root.evidence[0].path);
+        Line { text: "", speaker, time: None, is_warning: false, path, number: self.start.max(1) }
+    }
+
+    fn report(&mut self, element: &Element, is_whole: bool, facts: &mut Facts) -> Option<()> {
+        let lines = text_of(element)?;
+        let mut record = Record::open(&self.place(self.remark.as_ref()?), &lines[0]);
+        for text in &lines[1..] {
+            record.extend(text, true);
+        }
+        record.confirm();
+        self.records += u64::from(record.finish(is_whole, facts));
+        Some(())
+    }
+}
+
+impl Element {
+    fn child(&self, name: &str) -> Option<&Self> {
+        self.children.iter().find(|child| child.name == name)
+    }
+
+    fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Self> {
+        self.children.iter().filter(move |child| child.name == name)
+    }
+
+    fn value(&self, path: &[&str]) -> Option<&str> {
+        let element = path.iter().try_fold(self, |element, name| element.child(name))?;
+        Some(&*element.text).filter(|text| !text.is_empty())
+    }
+
+    fn triple(&self, name: &str) -> Option<String> {
+        let [x, y, z] = ["x", "y", "z"].map(|axis| self.value(&["who", name, axis]));
+        Some(format!("({},{},{})", x?, y?, z?))
+    }
+
+    fn source(&self) -> String {
+        let source = self.value(&["path"]).zip(self.value(&["line"]));
+        source.map_or(String::new(), |(path, line)| format!(" in {path}:{line}"))
+    }
+
+    fn offset(&self) -> Option<u64> {
+        self.value(&["pc"]).filter(|pc| pc.starts_with("0x")).and_then(hex)
+    }
+
+    fn device_place(&self) -> String {
+        let offset = self.offset().map_or(String::new(), |offset| format!("+{offset:#x}"));
+        format!("{}{offset}{}", self.value(&["func"]).unwrap_or_default(), self.source())
+    }
+
+    fn host_place(&self) -> String {
+        let module = self.value(&["module"]).map_or(String::new(), |it| format!(" in {it}"));
+        let (function, offset) = (self.value(&["func"]).unwrap_or_default(), self.offset());
+        format!("{function}{} [{:#x}]{module}", self.source(), offset.unwrap_or(0))
+    }
+
+    /// One side of a race.
+    fn access(&self) -> Option<String> {
+        let place = self.child("where")?.device_place();
+        Some(format!("{} access at {place}", self.value(&["direction"])?))
+    }
+}
+
+/// A heading, and the lines under it.
+fn text_of(record: &Element) -> Option<Vec<String>> {
+    let what = record.child("what")?;
+    let call = what.value(&["api"]).zip(what.value(&["error"]));
+    let heading = if let Some((call, error)) = call {
+        let code = what.value(&["result"]).unwrap_or("0");
+        let words =
+            what.value(&["message"]).map_or(String::new(), |it| format!(" due to \"{it}\""));
+        format!("Program hit {error} (error {code}){words} on CUDA API call to {call}.")
+    } else if let Some(first) = what.child("source").and_then(Element::access) {
+        format!("Race reported between {first}")
+    } else {
+        what.value(&["text"])?.to_owned()
+    };
+    let mut lines = vec![heading];
+    lines.extend(what.all("destination").filter_map(Element::access).map(|it| format!("and {it}")));
+    lines.extend(record.child("where").map(|place| format!("at {}", place.device_place())));
+    let threads = record.triple("threadIdx").zip(record.triple("blockIdx"));
+    lines.extend(threads.map(|(thread, block)| format!("by thread {thread} in block {block}")));
+    if let Some(address) = what.value(&["address"]) {
+        let reason = what.value(&["error"]).map_or(String::new(), |it| format!(" is {it}"));
+        lines.push(format!("Address {address}{reason}"));
+    }
+    let frames = |stack| record.child(stack).into_iter().flat_map(|stack| stack.all("frame"));
+    lines.extend(frames("deviceStack").map(|it| format!("Device Frame: {}", it.device_place())));
+    lines.extend(frames("hostStack").map(|it| format!("Host Frame: {}", it.host_place())));
+    Some(lines)
+}
+
+fn unescaped(text: &str) -> String {
+    let entities = [
+        ("&lt;", "<"),
+        ("&gt;", ">"),
+        ("&quot;", "\""),
+        ("&apos;", "'"),
+        ("&#32;", " "),
+        ("&amp;", "&"),
+    ];
+    entities.iter().fold(text.to_owned(), |text, (entity, plain)| text.replace(entity, plain))
 }

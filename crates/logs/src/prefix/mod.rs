@@ -1,20 +1,27 @@
 //! What launchers, frameworks and log collectors put before a line. Prefixes stack.
 
+mod stamps;
+
 use regex::{Captures, Regex};
 
-use crate::{Speaker, number, pattern, time};
+use crate::{Speaker, number, pattern};
+use stamps::{
+    bracketed_time, clock_time, iso_time, level_and_time, logger, named_time, pytorch_stamp,
+    workflow_step,
+};
 
 /// What the prefixes of a line say.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub speaker: Speaker,
     pub time: Option<i64>,
+    pub is_warning: bool,
 }
 
 /// Splits a line into the parts of its writers: usually one, but a rank's message can start in
 /// the middle of another's progress bar.
 pub fn split(line: &str, of_file: &Speaker, visit: &mut impl FnMut(&str, &Origin)) {
-    let mut outer = Origin { speaker: of_file.clone(), time: None };
+    let mut outer = Origin { speaker: of_file.clone(), ..Origin::default() };
     if let Some(inner) = unwrap_xml(line, &mut outer) {
         return inner.lines().for_each(|line| split_parts(line, &outer, visit));
     }
@@ -51,7 +58,7 @@ fn split_parts(line: &str, outer: &Origin, visit: &mut impl FnMut(&str, &Origin)
         let Some(at) = inner_tag(rest) else { break };
         text.push_str(&rest[..at]);
         rest = &rest[at..];
-        let mut next = Origin { speaker: outer.speaker.clone(), time: origin.time };
+        let mut next = Origin { time: origin.time, ..outer.clone() };
         next.speaker.task = origin.speaker.task;
         let after_tag = rank_tag(rest, &mut next).or_else(|| output_tag(rest, &mut next));
         // mpirun tags each write, so one writer's line can hold its own tag again.
@@ -94,10 +101,12 @@ fn strip_one<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
             .or_else(|| hydra_label(text, origin))
             .or_else(|| pytorch_stamp(text, origin))
             .or_else(|| host_and_pid(text, origin))
+            .or_else(|| pod(text))
             .or_else(|| bracketed_time(text, origin))
             .or_else(|| clock_time(text)),
         b'0'..=b'9' => task_label(text, origin)
             .or_else(|| iso_time(text, origin))
+            .or_else(|| logger(text, origin))
             .or_else(|| clock_time(text))
             .or_else(|| parallel_shell(text, origin)),
         b' ' => task_label(text, origin).or_else(|| gutter(text)),
@@ -144,7 +153,9 @@ fn output_tag<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let end = text.bytes().take(80).position(|byte| byte == b']')?;
     let after = text[end..].strip_prefix("]<std")?;
     let rest = ["err>:", "out>:", "diag>:"].iter().find_map(|end| after.strip_prefix(end))?;
-    let (job, rank) = text[1..end].rsplit_once(',')?;
+    // SageMaker's is `[1,mpirank:3,algo-1]`.
+    let tag = &text[1..end];
+    let (job, rank) = tag.split_once(",mpirank:").or_else(|| tag.rsplit_once(','))?;
     if job.contains('[') {
         return None;
     }
@@ -165,33 +176,18 @@ fn task_label<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     Some(rest)
 }
 
-/// `[3] ` from `mpiexec -prepend-rank`. Numbered frames and a shell's job reports look alike.
+/// `[3] ` from `mpiexec -prepend-rank`. Numbered frames, Julia's pid and a shell's job reports look alike.
 fn hydra_label<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let (task, rest) = leading_number(&text[1..]).filter(|_| origin.speaker.pid.is_none())?;
     let rest = after_space(rest.strip_prefix(']')?)?;
     let is_other = rest.starts_with("0x") && !pattern!(r"^\w+ is ").is_match(rest)
         || rest.starts_with("finished collective")
+        || (rest.starts_with("signal ") && rest.contains("): "))
         || pattern!(r"^ +(?:[-+] +)?[0-9]{3,} [a-zA-Z]").is_match(rest);
     if is_other || origin.speaker.task.is_some() {
         return None;
     }
     origin.speaker.task = Some(task);
-    Some(rest)
-}
-
-/// `[E1023 07:17:14.560383507 File.cpp:616] `. The date is not padded, and old builds have no time.
-fn pytorch_stamp<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    let inside = text[1..].strip_prefix(['I', 'W', 'E', 'F'])?;
-    let (stamp, rest) = inside.split_once("] ")?;
-    let mut words = stamp.split(' ');
-    let (date, place) = (words.next()?, words.next_back()?);
-    leading_number(place.rsplit_once(':')?.1)?;
-    if date.len() > 4 || !date.bytes().all(|byte| byte.is_ascii_digit()) {
-        return None;
-    }
-    if let (Some(clock), Some(month)) = (words.next(), date.len().checked_sub(2)) {
-        origin.time = time::seconds(&date[..month], &date[month..], clock).or(origin.time);
-    }
     Some(rest)
 }
 
@@ -210,116 +206,20 @@ fn host_and_pid<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     };
     let rest = after_space(&text[end + 1..]).filter(|_| is_host && is_pid)?;
     origin.speaker.host = Some(host.to_owned());
-    origin.speaker.pid = Some(pid);
+    // Open MPI 5 writes 00000 where it does not know.
+    origin.speaker.pid = Some(pid).filter(|pid| *pid != 0);
     Some(rest)
 }
 
-/// dmesg's two stamps, UCX's, and SGLang's, which names the worker.
-fn bracketed_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    let end = text.bytes().take(48).position(|byte| byte == b']')?;
-    let (stamp, rest) = (text[1..end].trim_start(), after_space(&text[end + 1..])?);
-    if stamp.contains('.') && stamp.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
-        return Some(rest);
-    }
-    let dated = pattern!(
-        r"^(?:[A-Z][a-z]{2} ([A-Z][a-z]{2}) +([0-9]+) ([0-9:]{8}) [0-9]{4}|[0-9]{4}-([0-9]{2})-([0-9]{2})[ T]([0-9:]{8})[0-9.,Z]*(?: ((?:[A-Z]+[0-9]+ ?)+))?)$"
-    );
-    let found = dated.captures(stamp)?;
-    origin.time = time::captured(&found, 1).or_else(|| time::captured(&found, 4));
-    if let Some(worker) = found.get(7) {
-        origin.speaker.name = Some(worker.as_str().to_owned());
-    }
-    Some(rest)
-}
-
-/// The stamps of CI services and container runtimes, and the journal's ISO form.
-fn iso_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    if text.as_bytes().get(10) != Some(&b'T') || text.as_bytes()[4] != b'-' {
-        return None;
-    }
-    let (stamp, rest) = text.split_once(' ').unwrap_or((text, ""));
-    origin.time = Some(time::seconds(stamp.get(5..7)?, stamp.get(8..10)?, stamp.get(11..)?)?);
-    let streams = ["stdout F", "stderr F", "stdout P", "stderr P"];
-    let container = streams.iter().find_map(|stream| after_space(rest.strip_prefix(stream)?));
-    // GitLab numbers its streams: `01O `, `01E+`.
-    let container = container.or_else(|| match rest.as_bytes() {
-        [b'0', b'0'..=b'9', b'O' | b'E', b' ' | b'+', ..] | [b'0', b'0'..=b'9', b'O' | b'E'] => {
-            Some(rest.get(4..).unwrap_or(""))
-        }
-        _ => None,
-    });
-    let is_journal = !stamp.ends_with('Z');
-    Some(container.or_else(|| journal_unit(rest, origin).filter(|_| is_journal)).unwrap_or(rest))
+/// `[pod/name/container] ` from `kubectl logs --prefix`. A launcher's pod prints for all the others.
+fn pod(text: &str) -> Option<&str> {
+    after_space(text.strip_prefix("[pod/")?.split_once(']')?.1)
 }
 
 /// `> ` and `>> ` from Markdown and mail.
 pub fn quotation(text: &str) -> Option<&str> {
     let rest = text.strip_prefix('>')?;
     after_space(rest.strip_prefix('>').unwrap_or(rest))
-}
-
-/// Jenkins's `03:04:05  `, and `[03:04:05] ` from other CI services. They have no date.
-fn clock_time(text: &str) -> Option<&str> {
-    let (inner, end) = text.strip_prefix('[').map_or((text, "  "), |inner| (inner, "] "));
-    let (clock, rest) = inner.split_at_checked(8)?;
-    let is_clock =
-        |(at, byte): (usize, u8)| if at % 3 == 2 { byte == b':' } else { byte.is_ascii_digit() };
-    clock.bytes().enumerate().all(is_clock).then_some(())?;
-    rest.strip_prefix(end).or((rest == end.trim_end()).then_some(""))
-}
-
-/// `gh run view --log` puts the job and the step, each with a tab, before the time.
-fn workflow_step(text: &str) -> Option<&str> {
-    let mut tabs = memchr::memchr_iter(b'\t', &text.as_bytes()[..text.len().min(400)]);
-    let rest = text[tabs.nth(1)? + 1..].trim_start_matches('\u{feff}');
-    let is_one_line = !text[..text.len() - rest.len()].contains('\n');
-    iso_time(rest, &mut Origin::default()).filter(|_| is_one_line).map(|_| rest)
-}
-
-/// The journal's `May 15 08:57:29 `, and the stamp of `mpirun --timestamp-output`.
-fn named_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    if text.as_bytes().get(3) != Some(&b' ') {
-        return None;
-    }
-    let stamp = pattern!(r"^([A-Z][a-z]{2} )?([A-Z][a-z]{2}) +([0-9]+) ([0-9:]{8})[0-9.]* ");
-    let (found, rest) = take(stamp, text)?;
-    let rest = match found.get(1) {
-        Some(_) => {
-            let after_year = rest.get(4..)?;
-            let streams = ["<stdout>:", "<stderr>:"];
-            let untagged = streams.iter().find_map(|stream| after_year.strip_prefix(stream));
-            untagged.or(Some(after_year).filter(|tag| tag.starts_with('[')))?
-        }
-        None => journal_unit(rest, origin)?,
-    };
-    origin.time = time::captured(&found, 2);
-    Some(rest)
-}
-
-/// `node0 unit[123]: `. The pid is whoever holds the unit's output, which need not be the writer.
-fn journal_unit<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    let unit = pattern!(r"^([A-Za-z0-9._-]+) (?:kernel|[A-Za-z0-9._/@-]+\[[0-9]+\]):(?: |$)");
-    let (found, rest) = take(unit, text)?;
-    origin.speaker.host = Some(found[1].to_owned());
-    Some(rest)
-}
-
-/// torchrun's `W1023 07:21:31.612000 955787 file.py:793] `, and vLLM's `ERROR 12-03 08:30:02 [f.py:1] `.
-fn level_and_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    let level = text.bytes().take_while(u8::is_ascii_uppercase).count();
-    let after = &text[level..];
-    let (month, day, clock) = match after.as_bytes() {
-        [b' ', _, _, b'-', _, _, b' ', ..] => (after.get(1..3)?, after.get(4..6)?, after.get(7..)?),
-        [_, _, _, _, b' ', ..] if level == 1 => {
-            (after.get(..2)?, after.get(2..4)?, after.get(5..)?)
-        }
-        _ => return None,
-    };
-    let seconds = time::seconds(month, day, clock)?;
-    let (place, rest) = clock.split_once(']')?;
-    leading_number(place.rsplit_once(':')?.1)?;
-    origin.time = Some(seconds);
-    after_space(rest)
 }
 
 /// Ray's and vLLM's `(Name pid=123, ip=10.0.0.1) `.
