@@ -69,8 +69,9 @@ fn join_same_lines(incidents: Vec<Incident>) -> Vec<Incident> {
             Some(index) => {
                 let other = &mut others[*index];
                 // A device's error is sticky, but a failed allocation can be caught and retried.
-                other.event.went_on =
-                    exception.event.went_on && other.event.kind == Kind::OutOfMemory;
+                let is_caught = exception.event.went_on
+                    || (other.event.went_on && exception.event.frames.is_empty());
+                other.event.went_on = is_caught && other.event.kind == Kind::OutOfMemory;
                 other.absorb(&exception);
             }
             None => others.push(exception),

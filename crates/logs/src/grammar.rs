@@ -29,6 +29,13 @@ impl Line<'_> {
         Evidence { path: self.path.clone(), line: Some(self.number) }
     }
 
+    /// Whether it tells of an error that the program has caught and will get past.
+    pub fn is_handled(&self) -> bool {
+        let words =
+            crate::pattern!(r"(?i-u)\b(?:retrying|skipping|falling back|reducing|recovered)\b");
+        self.is_warning || words.is_match(self.text)
+    }
+
     /// An event with this line's writer, time and place.
     pub fn event(&self, kind: Kind, witness: Witness, vendor: Option<&'static str>) -> Event {
         Event {

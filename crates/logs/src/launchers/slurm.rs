@@ -16,6 +16,7 @@ impl Grammar for Slurm {
         vec![
             "srun: error: ",
             "srun: Terminating",
+            "_step_signal: Terminating",
             "srun: Job step aborted",
             " CANCELLED AT ",
             "oom-kill event",
@@ -26,7 +27,8 @@ impl Grammar for Slurm {
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
-        if line.text.contains("srun: Terminating") || line.text.contains("srun: Job step aborted") {
+        if pattern!("(?:srun|_step_signal): Terminating|srun: Job step aborted").is_match(line.text)
+        {
             self.stopping = true;
         } else if let Some(event) = cancellation(line) {
             self.stopping = true;

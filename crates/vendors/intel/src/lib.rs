@@ -78,7 +78,7 @@ fn out_of_memory(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     facts.add(Event {
         message: Some(found[1].to_owned()),
         device: Fields::new().with_known("ordinal", number::<u32>(&found, 2)),
-        went_on: !line.text.contains("Error"),
+        went_on: line.is_handled() || !line.text.contains("Error"),
         ..line.event(Kind::OutOfMemory, Witness::Fault, Some(VENDOR))
     });
     Some(())

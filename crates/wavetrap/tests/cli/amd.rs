@@ -79,3 +79,10 @@ fn a_target_is_chosen_without_its_features() {
     let text = run(wavetrap().args(["symbolize", "--target", "gfx90a"]).arg(bundle).arg("put"));
     assert!(text.contains("gfx90a:xnack-") && text.contains("crash.hip:4"), "{text}");
 }
+
+#[test]
+fn waves_in_both_a_core_and_a_log_count_once() {
+    let Some(folder) = wavetrap_testkit::corpus("amd/made-cores") else { return };
+    let [core, log] = ["gfx942-fault.core", "gfx942-fault.agent.log"].map(|name| folder.join(name));
+    assert_eq!(explain([&core, &log])["groups"], explain([&core])["groups"]);
+}

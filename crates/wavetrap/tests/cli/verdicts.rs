@@ -193,7 +193,11 @@ fn limits_and_kills_of_every_batch_system() {
 #[test]
 fn an_hccl_timeout_blames_no_neighbour() {
     let log = "[rank8]: EI0002: [PID: 7277] 2026-11-28-11:59:30.645.648 The wait execution of the Notify register times out. Reason: The Notify register has not received the Notify record from remote rank [0].base information: [tag[AllReduce_group_0]]\n";
-    assert_eq!(verdict(log), json!([["note", "collective_timeout", null]]));
+    let raised =
+        traceback("[rank8]: ", "RuntimeError: OPS function error: HcclAllreduce, error code is 6");
+    for log in [log.to_owned(), raised + log] {
+        assert_eq!(verdict(&log), json!([["note", "collective_timeout", null]]));
+    }
 }
 
 #[test]
@@ -232,4 +236,17 @@ fn a_signature_is_the_same_on_another_rank_and_run() {
     assert_ne!(signature("", "line 9"), signature("", "line 10"));
     // Users store signatures, so this may change only with the version before the dash.
     assert_eq!(signature("", "line 9"), "1-e16892d8d2");
+}
+
+#[test]
+fn a_mismatch_needs_no_majority() {
+    let log = start(2) + &timeout(0, 12, "ALLREDUCE") + &timeout(1, 12, "BROADCAST");
+    assert_eq!(verdict(&log), json!([["cause", "collective_mismatch", "0-1"]]));
+}
+
+#[test]
+fn a_librarys_error_names_the_rank_that_asserted() {
+    let log = "a.cu:25: k: block: [0,0,0], thread: [1,0,0] Assertion `t >= 0` failed.\n".to_owned()
+        + &traceback("[rank2]: ", "RuntimeError: CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when");
+    assert_eq!(verdict(&log), json!([["cause", "device_assert", "2"]]));
 }

@@ -204,6 +204,7 @@ fn read_out_of_memory(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let mut event = line.event(Kind::OutOfMemory, Witness::Fault, Some(VENDOR));
     event.device = Fields::new().with_known("ordinal", number::<u32>(&found, 2));
     event.message = Some(found[1].to_owned());
+    event.went_on = line.is_handled() || !line.text.contains("Error");
     if let Some(usage) = found.get(3) {
         event.note(format!("The device had {}.", usage.as_str().replace(';', ",")));
     }

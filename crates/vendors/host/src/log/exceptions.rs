@@ -63,13 +63,15 @@ pub fn classify(mut event: Event, facts: &mut Facts) -> Option<Event> {
         "ChildFailedError" | "SystemExit" => return None,
         "KeyboardInterrupt" => return Some(ended_by(event, Signal(2), Witness::Killed)),
         "SignalException" => {
-            return Some(Event {
-                frames: [].into(),
-                ..ended_by(event, Signal::TERMINATE, Witness::Killed)
-            });
+            let signal = pattern!("got signal: ([0-9]+)").captures(&message);
+            let signal =
+                signal.and_then(|found| number(&found, 1)).map_or(Signal::TERMINATE, Signal);
+            return Some(Event { frames: [].into(), ..ended_by(event, signal, Witness::Killed) });
         }
         "MemoryError" | "_ArrayMemoryError" => event.kind = Kind::OutOfMemory,
-        _ if message.contains("DefaultCPUAllocator: ") => event.kind = Kind::OutOfMemory,
+        _ if pattern!("DefaultCPUAllocator: |node running low on memory").is_match(&message) => {
+            event.kind = Kind::OutOfMemory
+        }
         // XLA words it alike for every vendor's devices.
         _ if message.contains("RESOURCE_EXHAUSTED: Out of memory") => {
             (event.kind, event.vendor) = (Kind::OutOfMemory, None);
@@ -108,7 +110,7 @@ pub fn is_echo(class: &str, message: &str) -> bool {
         "ActorDiedError",
     ];
     let words = pattern!(
-        r"[Ss]ee (?:root cause above|stack trace)|Connection reset by peer|Broken pipe|store->get\(.*got error|NCCL error.*unhandled (?:system|cuda) error|DataLoader worker .* exited unexpectedly"
+        r"[Ss]ee (?:root cause above|stack trace)|Connection reset by peer|Broken pipe|store->get\(.*got error|NCCL error.*unhandled (?:system|cuda) error|HCCL (?:function )?error|: Hccl\w+, error code|Socket Timeout|store based barrier|DataLoader worker .* exited unexpectedly"
     );
     CLASSES.contains(&class) || words.is_match(message)
 }

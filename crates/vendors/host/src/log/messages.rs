@@ -73,7 +73,7 @@ fn heap_corruption(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
 /// How sh, bash and zsh say that a command died.
 fn shell_report(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let found = pattern!(
-        r"^(?:\S+: line [0-9]+: +([0-9]+) |\[[0-9]+\] +(?:[-+] +)?([0-9]+) )?([Ss]egmentation fault|Aborted|IOT instruction|Killed|Bus error|Illegal instruction|Floating point exception)(?: \(core dumped\)|$|  )"
+        r"^(?:\S+: line [0-9]+: +([0-9]+) |\[[0-9]+\] +(?:[-+] +)?([0-9]+) )?([Ss]egmentation fault|Aborted|IOT instruction|Killed|Bus error|Illegal instruction|Floating point exception)(?: ?\(core dumped\)|$|  )"
     )
     .captures(line.text)?;
     let signal = match &found[3] {

@@ -64,10 +64,9 @@ fn julia_signal(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     Some(())
 }
 
-/// Often from a thread that was never joined, as the process ends for another reason.
 fn bare_terminate(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let mut event = signalled(line, Signal::ABORT);
-    event.note("std::terminate was called with no exception, as when a thread is never joined.");
+    event.note("std::terminate was called with no exception: an unjoined thread or a pure virtual call does that.");
     facts.add(event);
     Some(())
 }

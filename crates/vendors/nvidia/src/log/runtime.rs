@@ -22,7 +22,7 @@ pub const RULES: &[Rule] = &[
 ];
 
 /// Errors that outlive the kernel that caused them: text, the two APIs' names, and kind.
-const STICKY: [(&str, &str, &str, Kind); 14] = [
+const STICKY: [(&str, &str, &str, Kind); 16] = [
     (
         "an illegal memory access was encountered",
         "cudaErrorIllegalAddress",
@@ -97,7 +97,12 @@ const STICKY: [(&str, &str, &str, Kind); 14] = [
         "CUDA_ERROR_CONTAINED",
         Kind::DeviceException,
     ),
+    // The libraries give their own code for any earlier failure of the device.
+    (CUBLAS_FAILED, CUBLAS_FAILED, CUBLAS_FAILED, Kind::DeviceException),
+    (CUDNN_FAILED, CUDNN_FAILED, CUDNN_FAILED, Kind::DeviceException),
 ];
+const CUBLAS_FAILED: &str = "CUBLAS_STATUS_EXECUTION_FAILED";
+const CUDNN_FAILED: &str = "CUDNN_STATUS_EXECUTION_FAILED";
 
 /// How OpenACC's runtime and NCCL word some of them, and the runtime API's name.
 const REWORDED: [(&str, &str); 4] = [
@@ -134,6 +139,8 @@ impl Block for FailedCall {
         STICKY[11].0,
         STICKY[12].0,
         STICKY[13].0,
+        CUBLAS_FAILED,
+        CUDNN_FAILED,
         REWORDED[0].0,
         REWORDED[1].0,
         REWORDED[2].0,
@@ -173,6 +180,8 @@ impl Block for FailedCall {
         event.went_on = is_memory && !text.contains("CUDA error") && !text.contains("Error");
         // Without a usable driver, frameworks say so and run on the host.
         event.went_on |= text.contains("call to cuInit") || text.contains("CUDA initialization:");
+        // They also try algorithms that may fail.
+        event.went_on |= [CUBLAS_FAILED, CUDNN_FAILED].contains(words) && !text.contains("Error: ");
         event.process.rank = event.process.rank.or_else(|| job_rank(text));
         if let Some(found) = pattern!(r"amrex::Abort::([0-9]+)::").captures(text) {
             event.process.rank = number(&found, 1);
@@ -252,7 +261,7 @@ fn out_of_memory(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let mut event = line.event(Kind::OutOfMemory, Witness::Fault, Some(VENDOR));
     event.message = text_of(&found, 1).map(str::to_owned);
     event.device = Fields::new().with_known("ordinal", number::<u32>(&found, 2));
-    event.went_on = !line.text.contains("Error") && !line.text.contains("GPUassert");
+    event.went_on = line.is_handled() || !pattern!("Error|GPUassert").is_match(line.text);
     facts.add(event);
     Some(())
 }

@@ -106,11 +106,10 @@ impl Xml {
         let Some(element) = self.open.pop() else { return };
         self.elements += 1;
         match &mut self.open[..] {
+            // Records of this kind only explain the failed call that comes next.
+            [_] if element.value(&["kind"]) == Some("Sanitizer") => {}
             [_] if element.name == "record" && !self.is_suppressions => {
-                // Records of this kind only explain the failed call that comes next.
-                if element.value(&["kind"]) != Some("Sanitizer") {
-                    self.unread += u64::from(self.report(&element, is_whole, facts).is_none());
-                }
+                self.unread += u64::from(self.report(&element, is_whole, facts).is_none());
             }
             [_, .., parent] if self.elements < MOST_ELEMENTS => parent.children.push(element),
             _ => {}
