@@ -232,15 +232,19 @@ mod tests {
 
     #[test]
     fn both_forms_are_found_in_a_host_program() {
-        let Some((kernels, objcopy)) = corpus("ascend/kernels").zip(tool("objcopy")) else {
+        let (Some(container), Some(object), Some(objcopy)) = (
+            corpus("ascend/kernels/container_3.section"),
+            corpus("ascend/kernels/aic_matmul_calls.o"),
+            tool("objcopy"),
+        ) else {
             return;
         };
         let folder = tempdir().unwrap();
         let program = folder.path().join("program");
         run(Command::new(objcopy)
-            .current_dir(kernels)
-            .args(["--add-section", ".ascend.kernel.ascend910b3.x=container_3.section"])
-            .args(["--add-section", ".aicore_binary=aic_matmul_calls.o", "/bin/true"])
+            .arg(format!("--add-section=.ascend.kernel.ascend910b3.x={}", container.display()))
+            .arg(format!("--add-section=.aicore_binary={}", object.display()))
+            .arg("/bin/true")
             .arg(&program));
         let mut sizes: Vec<usize> =
             objects(program).iter().map(|object| object.code.object.elf().bytes().len()).collect();

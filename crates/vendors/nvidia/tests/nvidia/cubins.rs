@@ -45,6 +45,7 @@ fn every_row_of_the_corpus_holds() {
         names.filter_map(|it| Some(it.strip_suffix(".lines.tsv")?.to_owned())).collect();
     assert!(stems.len() >= 11);
     for stem in stems {
+        let Some(cubin) = corpus(&format!("nvidia/cubins/{stem}.cubin")) else { continue };
         let table = fs::read_to_string(folder.join(format!("{stem}.lines.tsv"))).unwrap();
         let row = |line: &str| {
             let [section, offset, chain] = line.split('\t').collect::<Vec<_>>()[..] else {
@@ -54,8 +55,7 @@ fn every_row_of_the_corpus_holds() {
             (section.to_owned(), offset, chain.split_terminator(" < ").map(str::to_owned).collect())
         };
         let rows = table.lines().skip(1).map(row).collect();
-        let code =
-            code_objects(Bytes::map(&folder.join(format!("{stem}.cubin"))).unwrap()).remove(0);
+        let code = code_objects(Bytes::map(&cubin).unwrap()).remove(0);
         let mut found = differences(&*code, &rows, stem.ends_with("debug"));
         found.sort();
         // nvdisasm repeats a chain whose innermost line has not changed, though the rest has.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use wavetrap_cerebras::Simulation;
@@ -19,6 +19,12 @@ const RUNS: [&str; 6] = [
     "csc-stale-metadata-6x3",
     "reduce-1024x1",
 ];
+
+/// The compiler's output cannot be redistributed, so a corpus may have the runs without it.
+fn with_programs() -> Option<PathBuf> {
+    RUNS.iter().try_for_each(|run| corpus(&format!("cerebras/runs/{run}/out")).map(drop))?;
+    corpus("cerebras")
+}
 
 fn expected(corpus: &Path, run: &str, what: &str) -> Option<String> {
     fs::read_to_string(corpus.join(format!("expected/{run}.{what}"))).ok()
@@ -42,7 +48,7 @@ fn facts(listing: &str) -> BTreeSet<(String, String)> {
 
 #[test]
 fn every_pe_has_its_routes_colors_tasks_and_symbols() {
-    let Some(corpus) = corpus("cerebras") else { return };
+    let Some(corpus) = with_programs() else { return };
     for run in RUNS {
         let shown = wse(&corpus.join("runs").join(run), "symbol-info --each-pe --all-symbols show");
         let (ours, theirs) =
@@ -62,7 +68,7 @@ fn every_pe_has_its_routes_colors_tasks_and_symbols() {
 
 #[test]
 fn every_address_has_llvm_symbolizers_frames() {
-    let Some(corpus) = corpus("cerebras") else { return };
+    let Some(corpus) = with_programs() else { return };
     for run in &RUNS[..5] {
         let simulation = Simulation::open(&corpus.join("runs").join(run)).unwrap();
         let programs = simulation.layout().unwrap().programs();
@@ -87,7 +93,7 @@ fn every_address_has_llvm_symbolizers_frames() {
 
 #[test]
 fn healthy_runs_have_no_cause_and_no_stream() {
-    let Some(corpus) = corpus("cerebras") else { return };
+    let Some(corpus) = with_programs() else { return };
     for (run, cycle) in RUNS.into_iter().zip([230, 165, 4106, 19515, 476, 2722]) {
         let folder = corpus.join("runs").join(run);
         let report = explain([&folder]);
@@ -165,7 +171,7 @@ fn each_failed_log_has_its_answer() {
 
 #[test]
 fn a_stream_resolves_against_real_programs() {
-    let Some(corpus) = corpus("cerebras") else { return };
+    let Some(corpus) = with_programs() else { return };
     let job = Job::with(&[]);
     for name in [
         "out/bin/out_0_0.elf",
