@@ -7,7 +7,7 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 use crate::{Compression, spool};
 
@@ -48,6 +48,16 @@ impl Bytes {
         // read-only, and every value read from it is checked as untrusted anyway.
         let map = unsafe { Mmap::map(file)? };
         Ok(Self { range: 0..map.len(), storage: Arc::new(Storage::Mapped(map)) })
+    }
+
+    /// Lets go of a mapped file's pages, which would otherwise count as our memory until we end.
+    /// They are mapped again when they are next read.
+    #[allow(unsafe_code)]
+    pub fn release(&self) {
+        if let Storage::Mapped(map) = &*self.storage {
+            // SAFETY: the mapping is read-only and of a file, so no content is lost.
+            unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) }.ok();
+        }
     }
 
     /// `size` bytes from `offset`, if all of them are there.

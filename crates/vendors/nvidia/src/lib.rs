@@ -94,10 +94,14 @@ impl Vendor for Nvidia {
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {
-        let open = |(path, elf): &(PathBuf, Elf)| Opened {
-            paths: vec![path.clone()],
-            format: "cuda_dump",
-            target: dump::Dump::open(path, elf, &context.objects).map(|dump| Box::new(dump) as _),
+        let open = |(path, elf): &(PathBuf, Elf)| {
+            let dump = dump::Dump::open(path, elf, &context.objects);
+            // Opening reads a header for each thread: most of a light dump.
+            if cores.len() > 1 {
+                elf.bytes().release();
+            }
+            let target = dump.map(|dump| Box::new(dump) as _);
+            Opened { paths: vec![path.clone()], format: "cuda_dump", target }
         };
         cores.iter().filter(|(_, elf)| elf.header.machine == EM_CUDA).map(open).collect()
     }
