@@ -46,6 +46,7 @@ pub fn incidents(dumps: &[Dump], processes: &[ProcessId]) -> Vec<Incident> {
             let dumped = Some(Dumped { dump: index, units: fault.units });
             incidents.push(Incident { dumped, ..Incident::new(fault.event, position) });
         }
+        (dump.set_aside)();
     }
     incidents
 }

@@ -18,8 +18,11 @@ pub fn samples(
     logged: &[Sample],
     roster: &Roster,
 ) -> Vec<Sample> {
-    let dumped = dumps.iter().zip(processes).flat_map(|(dump, process)| of_dump(dump, process));
-    let dumped: Vec<Sample> = dumped.collect();
+    let mut dumped = Vec::new();
+    for (dump, process) in dumps.iter().zip(processes) {
+        dumped.extend(of_dump(dump, process));
+        (dump.set_aside)();
+    }
     let mut in_dumps: FxHashMap<_, FxHashSet<ProcessId>> = FxHashMap::default();
     for sample in dumped.iter().filter(|sample| sample.kernel.is_some()) {
         let owners = in_dumps.entry((sample.vendor, kernel_name(sample))).or_default();

@@ -23,10 +23,12 @@ use wavetrap_model::{
     Event, Facts, Finding, Frame, Kind, ProcessId, RankSet, Report, Role, Target, Wait, Witness,
 };
 
+pub use hang::polling;
 use incident::Incident;
 use roster::Roster;
 pub use signature::is_current as is_current_signature;
 pub use unit_maps::unit_maps;
+pub use wording::NO_REPORT;
 
 /// What only a vendor knows.
 pub trait Knowledge {
@@ -54,6 +56,8 @@ pub trait Knowledge {
 pub struct Dump {
     pub paths: Vec<String>,
     pub target: std::rc::Rc<dyn Target>,
+    /// Called after each pass over it, so that a job's dumps are not all in memory at once.
+    pub set_aside: Box<dyn Fn()>,
 }
 
 /// Each dump's process, with all that the rest of the evidence says of it.

@@ -4,6 +4,8 @@ use wavetrap_model::{Access, Event, Finding, HOST, Kind, Role, Signal, Witness};
 
 use crate::Knowledge;
 
+pub const NO_REPORT: &str =
+    "The launcher saw this process end first. The log holds no report of why it did.";
 pub const ADD_OUTPUT: &str = "add that process's own stdout and stderr";
 
 /// Longer names are cut in a summary. The whole is in the kernel's own field.
@@ -211,10 +213,7 @@ fn caveats(finding: &Finding) -> Vec<String> {
         );
     }
     if event.witness == Witness::Exit && finding.occurrence_count == 1 && event.process.is_known() {
-        caveats.push(
-            "The launcher saw this process end first. The log holds no report of why it did."
-                .to_owned(),
-        );
+        caveats.push(NO_REPORT.to_owned());
     } else if event.witness == Witness::Fault
         && event.vendor == Some(HOST)
         && finding.occurrence_count > finding.ranks.len()

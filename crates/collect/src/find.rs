@@ -97,6 +97,13 @@ impl Tree {
     }
 }
 
+/// Those of `pids` that are alive, and are neither `root` nor its descendants.
+pub fn not_below(root: u32, pids: impl Iterator<Item = u32>) -> impl Iterator<Item = u32> {
+    let tree = Tree::read();
+    let below: FxHashSet<u32> = tree.below(&[root]).into_iter().collect();
+    pids.filter(move |pid| tree.0.contains_key(pid) && !below.contains(pid))
+}
+
 /// A process, its parent and so on. Pids are reused as we read, so this may be a loop.
 fn lineage(pid: u32, parent: impl FnMut(&u32) -> Option<u32>) -> impl Iterator<Item = u32> {
     std::iter::successors(Some(pid), parent).take(256)

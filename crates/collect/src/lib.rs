@@ -6,6 +6,7 @@
 
 mod bounded;
 mod fan_out;
+mod file_work;
 mod find;
 pub mod framing;
 mod kernel_log;
@@ -27,8 +28,9 @@ use wavetrap_debuginfo::binaries::{Binaries, Debuginfod, Search};
 use wavetrap_model::{Facts, Input};
 
 pub use fan_out::fan_out;
+pub use file_work::FileWork;
 use find::OURS;
-pub use find::{Found, Member, members};
+pub use find::{Found, Member, members, not_below};
 pub use kernel_log::kernel_log;
 pub use launch::{Job, Route};
 pub use node::collect;
@@ -48,12 +50,14 @@ pub struct Options {
     pub timeout: Duration,
     /// Folders with binaries or debug files.
     pub search_path: Vec<PathBuf>,
+    /// Also tell how far each process is with its files.
+    pub file_work: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let (interval, timeout) = (Duration::from_secs(1), Duration::from_secs(60));
-        Self { samples: 1, interval, timeout, search_path: Vec::new() }
+        Self { samples: 1, interval, timeout, search_path: Vec::new(), file_work: false }
     }
 }
 

@@ -10,7 +10,7 @@ use wavetrap_model::{Frame, ProcessId, RankSet};
 
 use crate::process::{Capture, NoSuspension, Process, ThreadStack};
 use crate::reply::{Record, SentFrame};
-use crate::{Member, Options, Selection, bounded, framing, members, procfs};
+use crate::{FileWork, Member, Options, Selection, bounded, framing, members, procfs};
 
 /// For copying one process's stacks.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -46,6 +46,12 @@ pub fn records(selection: &Selection, options: &Options, send: &mut dyn FnMut(&s
         if round + 1 < options.samples {
             std::thread::sleep(options.interval.saturating_sub(start.elapsed()));
         }
+    }
+    if options.file_work {
+        let mains = members.iter().filter(|it| it.is_main).filter_map(|it| it.id.pid);
+        let work = bounded::map(mains.collect(), PATIENCE, |pid| Some((pid, FileWork::of(pid)?)));
+        let work = work.into_iter().flatten().flatten().collect();
+        (node.send)(&Record::Files { node: procfs::node_name(), work }.text());
     }
     (node.send)(&Record::End.text());
 }

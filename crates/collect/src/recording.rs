@@ -2,7 +2,7 @@
 //!
 //! As text: a line of JSON about the job, then one for each record, after its sender's number.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use rustc_hash::FxHashMap;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::merge::Merge;
 use crate::reply::Record;
-use crate::{Job, Options, Selection, Snapshot};
+use crate::{FileWork, Job, Options, Selection, Snapshot};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Recording {
@@ -48,6 +48,17 @@ impl Recording {
             _ => None,
         });
         names.chain(self.nodes.iter().cloned()).collect()
+    }
+
+    /// By node and pid.
+    pub fn file_work(&self) -> BTreeMap<(String, u32), FileWork> {
+        let mut all = BTreeMap::new();
+        for (_, text) in self.records.iter().filter(|(_, text)| text.starts_with(r#"{"files":"#)) {
+            if let Ok(Record::Files { node, work }) = serde_json::from_str(text) {
+                all.extend(work.into_iter().map(|(pid, work)| ((node.clone(), pid), work)));
+            }
+        }
+        all
     }
 
     /// Whether a process could not be read for want of permission.

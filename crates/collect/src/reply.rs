@@ -33,6 +33,11 @@ pub enum Record {
         pid: Option<u32>,
         text: String,
     },
+    /// Of the main processes, by pid.
+    Files {
+        node: String,
+        work: Vec<(u32, crate::FileWork)>,
+    },
     End,
 }
 

@@ -3,9 +3,12 @@
  *
  * A part of handler.c. */
 
-/* Both are set only where each task has its own `run`. */
+/* These are set only where each task has its own `run`. */
 static char ending_file[PATH_MAX + 256];
-static pid_t watcher, started_as;
+static pid_t watcher;
+static unsigned task_number;
+
+static pid_t started_as;
 
 static int find_mpi(struct dl_phdr_info *library, size_t size, void *path) {
     (void)size;
@@ -17,7 +20,7 @@ static int find_mpi(struct dl_phdr_info *library, size_t size, void *path) {
 
 static const char *mpi_library(void) {
     const char *path = NULL;
-    if (watcher && getpid() == started_as) dl_iterate_phdr(find_mpi, &path);
+    if (getpid() == started_as) dl_iterate_phdr(find_mpi, &path);
     return path;
 }
 
@@ -43,16 +46,30 @@ static void *function_below(const char *library, const char *name) {
     return handle ? dlsym(handle, name) : NULL;
 }
 
-static bool mpi_says(const char *question) {
-    int (*ask)(int *) = function_below(mpi_library(), question);
+/* Saves the line at which this process gives up. MPI may pass one abort through several calls. */
+static void record_exit(int status, bool is_abort) {
+    static atomic_bool is_recorded;
+    if (getpid() == started_as && !crashed && !atomic_exchange(&is_recorded, true))
+        be_read("exit", (uintptr_t[]){(uintptr_t)status, is_abort}, 2);
+}
+
+/* 1 or 0, or -1 if MPI cannot be asked. Libraries are not opened for a process that succeeded:
+ * by now that could run their constructors again. */
+static int mpi_says(const char *question, bool has_failed) {
+    int (*ask)(int *) = dlsym(RTLD_DEFAULT, question);
+    if (!ask && has_failed) ask = function_below(mpi_library(), question);
     int answer = 0;
-    return ask && ask(&answer) == 0 && answer;
+    return ask && ask(&answer) == 0 ? answer != 0 : -1;
 }
 
 static void at_exit(int status, void *unused) {
     (void)unused;
-    if ((status & 0xff) && mpi_says("MPI_Initialized") && !mpi_says("MPI_Finalized"))
-        announce_end("exit ", status & 0xff);
+    status &= 0xff;
+    if (!mpi_library() || mpi_says("MPI_Finalized", status) != 0 ||
+        mpi_says("MPI_Initialized", status) != 1)
+        return;
+    record_exit(status, false);
+    if (status) announce_end("exit ", status);
 }
 
 struct library_search {
@@ -90,6 +107,7 @@ static void list_abort(void) {
 #define ABORT_FUNCTION(name, status)                                                       \
     EXPORTED int name(intptr_t first, intptr_t second, intptr_t third, intptr_t fourth) {  \
         int (*next)(intptr_t, intptr_t, intptr_t, intptr_t) = displaced(#name, name);      \
+        record_exit((int)status & 0xff, true);                                             \
         if (!watcher && folder[0]) list_abort();                                           \
         announce_end("abort ", (int)status & 0xff);                                        \
         if (!next) _exit((int)status);                                                     \
@@ -99,13 +117,12 @@ ABORT_FUNCTION(MPI_Abort, second)
 /* Open MPI's own errors and its Fortran come this way. */
 ABORT_FUNCTION(PMIx_Abort, first)
 
-/* The variable holds the pid of the `run` and its task. */
-static void find_watcher(void) {
+static void watch_ending(void) {
+    /* It holds the pid of the `run` and its task. */
     const char *task = getenv("WAVETRAP_RUN_TASK");
-    unsigned number;
-    if (!task || sscanf(task, "%d %u", &watcher, &number) != 2) return;
+    if (task && sscanf(task, "%d %u", &watcher, &task_number) == 2)
+        put_number(put(put(ending_file, folder), "/.scratch/ending"), task_number);
     started_as = getpid();
-    put_number(put(put(ending_file, folder), "/.scratch/ending"), number);
 #ifdef __GLIBC__
     on_exit(at_exit, NULL);
 #endif

@@ -104,8 +104,6 @@ static void append_to_list(const char *line, const char *end, off_t limit) {
     close(file);
 }
 
-#include "ending.h"
-
 static uintptr_t thread_pointer(void) {
 #ifdef __aarch64__
     return (uintptr_t)__builtin_thread_pointer();
@@ -117,25 +115,7 @@ static uintptr_t thread_pointer(void) {
 /* Yama lets only an ancestor trace, and whoever reads our stacks is none. */
 static void permit_tracing(void) { prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0); }
 
-/* Has wavetrap read this process, and returns its exit status. */
-static int be_read(siginfo_t *info, void *context) {
-    static char numbers[5][24];
-    static char *arguments[] = {program, "run-helper", "crash", folder, node, numbers[0],
-                                numbers[1], numbers[2], numbers[3], numbers[4], NULL};
-    static char *environment[] = {"WAVETRAP_COLLECTOR=1", NULL};
-    uintptr_t values[] = {(uintptr_t)getpid(), (uintptr_t)this_thread(), (uintptr_t)info,
-                          (uintptr_t)context, thread_pointer()};
-    for (int i = 0; i < 5; i++) put_number(numbers[i], values[i]);
-    permit_tracing();
-    /* `fork` would run the program's own hooks, and copy the tables of all its memory. */
-    pid_t reader = vfork();
-    if (reader == 0) {
-        syscall(SYS_execve, program, arguments, environment);
-        static const char complaint[] =
-            "wavetrap: a crash was not read, since wavetrap cannot be run on this node\n";
-        syscall(SYS_write, 2, complaint, sizeof complaint - 1);
-        syscall(SYS_exit_group, 127);
-    }
+static int wait_for_reader(pid_t reader) {
     for (int waited = 0, status; reader > 0; waited++, nap()) {
         long ended = syscall(SYS_wait4, reader, &status, WNOHANG, NULL);
         if (ended != 0) return ended == reader && WIFEXITED(status) ? WEXITSTATUS(status) : 0;
@@ -143,6 +123,35 @@ static int be_read(siginfo_t *info, void *context) {
     }
     return 0;
 }
+
+/* Has wavetrap read this process for `task`, with up to three `values`. Returns its exit status. */
+static int be_read(char *task, const uintptr_t *values, int count) {
+    char numbers[5][24];
+    char *arguments[11] = {program, "run-helper", task, folder, node, numbers[0], numbers[1]};
+    static char *environment[] = {"WAVETRAP_COLLECTOR=1", NULL};
+    put_number(numbers[0], (uintptr_t)getpid());
+    put_number(numbers[1], (uintptr_t)this_thread());
+    for (int i = 0; i < count; i++) put_number(arguments[7 + i] = numbers[2 + i], values[i]);
+    permit_tracing();
+    sigset_t all, before;
+    sigfillset(&all);
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, NSIG / 8);
+    /* `fork` would run the program's own hooks, and copy the tables of all its memory. */
+    pid_t reader = vfork();
+    if (reader == 0) {
+        syscall(SYS_execve, program, arguments, environment);
+        static const char complaint[] =
+            "wavetrap: a failure was not read, since wavetrap cannot be run on this node\n";
+        syscall(SYS_write, 2, complaint, sizeof complaint - 1);
+        syscall(SYS_exit_group, 127);
+    }
+    int status = wait_for_reader(reader);
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, NSIG / 8);
+    return status;
+}
+
+#include "ending.h"
+#include "stacks.h"
 
 /* Only a process's first crash is read. Other threads must not end it meanwhile. */
 static void capture(int number, siginfo_t *info, void *context) {
@@ -156,7 +165,8 @@ static void capture(int number, siginfo_t *info, void *context) {
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, NSIG / 8);
     crash_signal = number;
     put(put_own_path(crash_file, "/crashes/"), ".json");
-    core_choice = be_read(info, context);
+    uintptr_t places[] = {(uintptr_t)info, (uintptr_t)context, thread_pointer()};
+    core_choice = be_read("crash", places, 3);
     is_read = true;
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, NSIG / 8);
 }
@@ -206,7 +216,7 @@ static void on_crash(int number, siginfo_t *info, void *context) {
     /* Before the program's handler, since many end the process themselves. */
     if ((is_fatal || !is_survivable[number]) && getpid() == owner) capture(number, info, context);
     if (is_fatal) {
-        if (mpi_library()) announce_end("signal ", number);
+        if (watcher && mpi_library()) announce_end("signal ", number);
         place_core();
         pass_on(number, info, context);
         return;
@@ -217,7 +227,7 @@ static void on_crash(int number, siginfo_t *info, void *context) {
     else action.sa_handler(number);
     /* `abort` ends the process when the handler returns. */
     if (number == SIGABRT && info->si_pid == getpid()) {
-        if (mpi_library()) announce_end("signal ", number);
+        if (watcher && mpi_library()) announce_end("signal ", number);
         place_core();
     } else if (number == crash_signal && is_read && !is_pending(number)) {
         withdraw();
@@ -298,15 +308,17 @@ static void after_fork(void) {
     permit_tracing();
 }
 
-static void give_signal_stack(void) {
-    stack_t stack;
-    if (sigaltstack(NULL, &stack) != 0 || !(stack.ss_flags & SS_DISABLE)) return;
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
-    char *start = mmap(NULL, SIGNAL_STACK, PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (start == MAP_FAILED) return;
-    /* A guard page. */
-    mprotect(start, 1, PROT_NONE);
-    sigaltstack(&(stack_t){.ss_sp = start, .ss_size = SIGNAL_STACK}, NULL);
+/* gcc's UBSan has a log of its own, but beside ASan its `log_path` goes to ASan's function. */
+static void direct_ubsan(void) {
+    char path[PATH_MAX + 256];
+    const char *options = getenv("UBSAN_OPTIONS");
+    char *end = put(put(path, folder), "/sanitizers/");
+    if (!options || !strstr(options, path)) return;
+    void (*set_path)(const char *) = function_below("libubsan.so.1", "__sanitizer_set_report_path");
+    dlerror();
+    end = put(end, "ub-sanitizer");
+    if (watcher) put_number(put(end, ".rank"), task_number);
+    if (set_path && set_path != __sanitizer_set_report_path) set_path(path);
 }
 
 static bool copy(char *into, size_t size, const char *text) {
@@ -328,8 +340,9 @@ __attribute__((constructor)) static void start(void) {
     after_fork();
     pthread_atfork(NULL, NULL, after_fork);
     enlist(names, system.nodename);
-    find_watcher();
-    if (!__sanitizer_set_report_path) give_signal_stack();
+    watch_ending();
+    if (__sanitizer_set_report_path) direct_ubsan();
+    else give_signal_stacks();
     for (size_t i = 0; i < sizeof CRASHES / sizeof *CRASHES; i++) {
         struct sigaction current;
         if (next_sigaction(CRASHES[i], NULL, &current) != 0) continue;

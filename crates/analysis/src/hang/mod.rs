@@ -2,6 +2,7 @@
 
 mod members;
 mod places;
+pub mod polling;
 mod recorder;
 mod stacks;
 

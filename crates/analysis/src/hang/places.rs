@@ -7,8 +7,12 @@ use rustc_hash::FxHashMap;
 use wavetrap_model::{Awaited, Frame, HOST, RankSet, Sample, Wait};
 
 use super::members::Members;
+use super::polling::{is_pause_after, is_question};
 use crate::Knowledge;
 use crate::groups::host_place;
+
+/// Each is compared with every other place.
+const MOST_QUESTIONS: usize = 16;
 
 pub struct Place<'a> {
     /// The first that was seen here.
@@ -97,6 +101,7 @@ impl<'a> Places<'a> {
             }
             places[index].members |= &set;
         }
+        join_pauses(&mut places, vendors);
         places.retain(|place| !place.members.is_empty());
         places.sort_by_key(|place| (place.members.len(), place.members.first()));
         let (mut everyone, mut moved) = (RankSet::new(), RankSet::new());
@@ -116,6 +121,22 @@ impl<'a> Places<'a> {
     /// The place that holds more than half of the job.
     pub fn usual(&self) -> Option<&Place<'a>> {
         self.places.last().filter(|place| 2 * place.members.len() > self.everyone.len())
+    }
+}
+
+/// Moves the ranks that sleep between two questions to the place where they ask.
+fn join_pauses(places: &mut [Place<'_>], vendors: &dyn Knowledge) {
+    let asks = |index: &usize| places[*index].wait.as_ref().is_some_and(is_question);
+    let questions: Vec<usize> = (0..places.len()).filter(asks).take(MOST_QUESTIONS).collect();
+    for index in 0..places.len() {
+        let frames = &places[index].sample.frames;
+        let is_its = |at: &&usize| is_pause_after(frames, &places[**at].sample.frames, vendors);
+        if let Some(question) =
+            questions.iter().find(is_its).filter(|_| places[index].wait.is_none())
+        {
+            let members = std::mem::take(&mut places[index].members);
+            places[*question].members |= &members;
+        }
     }
 }
 

@@ -259,7 +259,7 @@ pub fn cases(family: &str) -> Vec<Case> {
         "stored" => {
             let accepted =
                 "explain job.log --baseline baseline-v1.json --suppressions suppressions-v1.txt";
-            let folders = ["crash", "hang"].map(|it| {
+            let folders = ["crash", "exit", "hang"].map(|it| {
                 together(&format!("crates/wavetrap/tests/run-v1/{it}"), &[""], &[EXPLAIN])
             });
             folders

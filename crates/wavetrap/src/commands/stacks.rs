@@ -55,6 +55,10 @@ pub struct Arguments {
     #[arg(long, hide = true)]
     collect: Option<Selection>,
 
+    /// As a collector, also tell how far each process is with its files
+    #[arg(long, hide = true, requires = "collect")]
+    file_work: bool,
+
     #[command(flatten)]
     report: ReportOptions,
 }
@@ -72,8 +76,13 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
 pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     let Arguments { targets, samples, interval, timeout, report, .. } = arguments;
     let search_path = report.search_path.clone();
-    let options =
-        Options { samples: *samples, interval: *interval, timeout: *timeout, search_path };
+    let options = Options {
+        samples: *samples,
+        interval: *interval,
+        timeout: *timeout,
+        search_path,
+        file_work: arguments.file_work,
+    };
     if let Some(selection) = &arguments.collect {
         wavetrap_collect::collect(selection, &options, std::io::stdout().lock())
             .map_err(|error| Failure(format!("cannot write the reply: {error}")))?;
@@ -156,6 +165,7 @@ pub fn collector(program: Option<&str>, job: &Job, options: &Options) -> Vec<Str
         // Less than ours, so that a node has time to say what it could not read.
         format!("--timeout={}", options.timeout.as_secs_f64() * 0.75),
     ];
+    words.extend(options.file_work.then(|| "--file-work".to_owned()));
     let folders = options.search_path.iter().filter_map(|it| std::path::absolute(it).ok());
     words.extend(folders.map(|folder| format!("--search-path={}", folder.display())));
     words

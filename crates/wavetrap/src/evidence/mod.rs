@@ -2,6 +2,7 @@
 
 mod batch;
 mod folder;
+mod last_words;
 mod of_run;
 mod sniff;
 mod written;
@@ -38,6 +39,7 @@ pub struct Evidence {
     inspected: Vec<Rc<dyn Inspect>>,
     /// What `run` saved: stacks alone, with nothing to look around in.
     crashes: Vec<Dump>,
+    last_words: last_words::LastWords,
     pub context: Context,
     inputs: Vec<Input>,
     passed_over: PassedOver,
@@ -52,6 +54,7 @@ impl Evidence {
             dumps: Vec::new(),
             inspected: Vec::new(),
             crashes: Vec::new(),
+            last_words: Default::default(),
             context,
             inputs: Vec::new(),
             passed_over: PassedOver::default(),
@@ -81,6 +84,7 @@ impl Evidence {
             dumps: Vec::new(),
             inspected: Vec::new(),
             crashes: Vec::new(),
+            last_words: Default::default(),
             context,
             inputs: vec![input],
             passed_over,
@@ -141,6 +145,7 @@ impl Evidence {
             }
         }
         let mut report = wavetrap_analysis::explain(events, &self.facts, &self.dumps, &AllVendors);
+        self.last_words.complete(&mut report.findings);
         if maps {
             report.unit_maps =
                 wavetrap_analysis::unit_maps(&self.dumps, &report.findings, &AllVendors);
@@ -373,7 +378,12 @@ impl Gathering {
                 let paths = opened.paths.iter().map(|path| shown(path)).collect();
                 if let Ok(target) = opened.target.map(Rc::<dyn Inspect>::from) {
                     self.evidence.inspected.push(target.clone());
-                    self.evidence.dumps.push(Dump { paths, target });
+                    // One dump alone would only have to be mapped again.
+                    let is_its = |path| cores.len() > 1 && opened.paths.contains(path);
+                    let own = cores.iter().filter(|(path, _)| is_its(path));
+                    let files: Vec<Bytes> = own.map(|(_, elf)| elf.bytes().clone()).collect();
+                    let set_aside = Box::new(move || files.iter().for_each(Bytes::release));
+                    self.evidence.dumps.push(Dump { paths, target, set_aside });
                 }
             }
         }

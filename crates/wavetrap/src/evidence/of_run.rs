@@ -79,10 +79,12 @@ impl Gathering {
             let evidence = vec![Evidence::file(&shown(&run.path(PROCESSES)))];
             self.evidence.facts.add(Event { process: process.clone(), evidence, ..mpi_abort() });
         }
+        self.exits(run, &processes);
         self.ends(run);
         self.snapshot(run);
         let own =
-            [&[PROCESSES, OUTPUT, KERNEL_LOGS, CRASHES, ENDS, SNAPSHOTS][..], &REPORTS].concat();
+            [&[PROCESSES, OUTPUT, KERNEL_LOGS, CRASHES, ENDS, EXITS, SNAPSHOTS][..], &REPORTS]
+                .concat();
         for path in listed(&run.0).iter().filter(|path| !own.iter().any(|it| path.ends_with(it))) {
             if path.is_file() {
                 self.file(path, Found::InFolder);
@@ -115,13 +117,46 @@ impl Gathering {
         match read_json::<Crash>(path) {
             Ok(crash) if crash.is_whole() => {
                 self.add(path, "crash", None);
-                self.evidence
-                    .crashes
-                    .push(Dump { paths: vec![shown(path)], target: Rc::new(crash) });
+                let (paths, target) = (vec![shown(path)], Rc::new(crash));
+                self.evidence.crashes.push(Dump { paths, target, set_aside: Box::new(|| ()) });
             }
             Ok(_) => self.report_failure(path, Err(std::io::Error::other("it holds no crash"))),
             Err(error) => self.report_failure(path, Err(error)),
         }
+    }
+
+    fn exits(&mut self, run: &Folder, processes: &Processes) {
+        self.evidence.last_words.add_logs(listed(&run.path(OUTPUT)));
+        for path in listed(&run.path(EXITS)) {
+            match read_json::<Exit>(&path) {
+                Ok(exit) => self.evidence.last_words.add_exit(exit, processes, &shown(&path)),
+                Err(error) => self.report_failure(&path, Err(error)),
+            }
+        }
+    }
+
+    /// The launcher of a whole job may name no rank, or may name one as if it had itself ended it.
+    fn name_first_to_end(&mut self, status: Option<i32>) {
+        let facts = &mut self.evidence.facts;
+        let is_told = |event: &&Event| event.witness < Witness::Context;
+        let told: Vec<&Event> = facts.events().iter().filter(is_told).collect();
+        let first = match told[..] {
+            [] if self.evidence.crashes.is_empty() => self.evidence.last_words.first_exit(),
+            [only] if only.witness == Witness::Killed && only.message.is_none() => {
+                let as_status = only.signal.map(|signal| 128 + signal.0 as i32);
+                if status.is_some() && as_status == status {
+                    for mut event in facts.take_events() {
+                        if event.witness == Witness::Killed {
+                            event.witness = Witness::Exit;
+                        }
+                        facts.add(event);
+                    }
+                }
+                None
+            }
+            _ => None,
+        };
+        first.into_iter().for_each(|event| facts.add(event));
     }
 
     fn ends(&mut self, run: &Folder) {
@@ -132,6 +167,13 @@ impl Gathering {
                 Ok(end) => ends.push((end, path)),
                 Err(error) => self.report_failure(&path, Err(error)),
             }
+        }
+        match &ends[..] {
+            [] => self.name_first_to_end(None),
+            [(end, _)] if end.task.is_none() && !end.was_told => {
+                self.name_first_to_end(end.exit_code);
+            }
+            _ => {}
         }
         // The analysis takes the first for the likeliest cause.
         ends.sort_by(|one, other| one.0.time.total_cmp(&other.0.time));

@@ -29,6 +29,7 @@ pub const DUMP_COMING: &str = "dump-coming";
 pub const PROCESSES: &str = "processes";
 pub const CRASHES: &str = "crashes";
 pub const ENDS: &str = "ends";
+pub const EXITS: &str = "exits";
 pub const OUTPUT: &str = "job-output";
 pub const KERNEL_LOGS: &str = "kernel-logs";
 /// Holds a numbered folder for each snapshot.
@@ -67,6 +68,18 @@ pub struct End {
     pub is_mpi_abort: bool,
     /// A launcher, a person or `--kill-on-hang` had told it to end.
     pub was_told: bool,
+}
+
+/// Where an MPI process called `MPI_Abort`, or exited without `MPI_Finalize`.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Exit {
+    pub host: String,
+    pub pid: u32,
+    pub time: f64,
+    pub status: u8,
+    pub is_mpi_abort: bool,
+    pub frames: Vec<wavetrap_collect::SentFrame>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -179,9 +192,11 @@ impl Folder {
     pub fn holds_failure(&self) -> bool {
         let is_of_rank =
             |path: &PathBuf| read_json::<Crash>(path).is_ok_and(|it| it.rank.is_some());
+        let is_failure = |path: &PathBuf| read_json::<Exit>(path).is_ok_and(|it| it.status != 0);
         let has_files = |folder| !files_below(&self.path(folder)).is_empty();
         has_files(Capture::SANITIZERS)
             || (has_files(Capture::DUMPS) && !self.scratch(DUMP_COMING).exists())
             || listed(&self.path(CRASHES)).iter().any(is_of_rank)
+            || listed(&self.path(EXITS)).iter().any(is_failure)
     }
 }

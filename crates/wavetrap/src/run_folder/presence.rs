@@ -123,7 +123,7 @@ impl Presence {
     /// Removes what we put there. The job may have written files of its own beside it.
     pub fn remove(&self) {
         let folder = &self.folder;
-        for name in [PROCESSES, CRASHES, ENDS, OUTPUT, KERNEL_LOGS, Capture::SCRATCH] {
+        for name in [PROCESSES, CRASHES, ENDS, EXITS, OUTPUT, KERNEL_LOGS, Capture::SCRATCH] {
             fs::remove_dir_all(folder.path(name)).ok();
         }
         // Only a snapshot leaves reports here. Any others are the job's own.

@@ -133,6 +133,11 @@ impl Processes {
         self.ranks.iter().filter_map(|process| process.rank).collect::<RankSet>().len() as usize
     }
 
+    /// Each rank's processes, wrappers among them.
+    pub fn ranks(&self) -> impl Iterator<Item = &ProcessId> {
+        self.ranks.iter()
+    }
+
     pub fn has(&self, host: &str, pid: u32) -> bool {
         self.pids.contains(&(host.to_owned(), pid))
     }

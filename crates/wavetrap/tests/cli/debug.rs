@@ -409,7 +409,7 @@ fn a_run_that_saved_only_stacks_opens_on_the_guilty_rank() {
     let (status, hang, errors) = batch(&[&folder("hang")], &commands);
     assert_has(
         &hang,
-        &["rank 2, thread 247]", "#3 fail at failing.c:11", "rank 1, thread 244]", "MPI_Barrier"],
+        &["rank 2, thread 248]", "#3 fail at failing.c:12", "rank 1, thread 239]", "MPI_Barrier"],
     );
     assert!(!hang.contains(" 0x0 "), "{hang}");
     assert_eq!((status, errors.matches("only this process's stacks were saved").count()), (2, 3));

@@ -168,7 +168,7 @@ fn a_stored_evidence_folder_is_unchanged_and_gives_its_verdict() {
     };
     let mut today: Vec<String> =
         files(&stored).iter().map(|(name, bytes)| format!("{name}: {:08x}", sum(bytes))).collect();
-    for name in ["crash", "hang"] {
+    for name in ["crash", "exit", "hang"] {
         let report = explain([stored.join(name)]);
         let fields = "role kind ranks waiting_ranks hosts pids signature source/file source/line";
         for field in fields.split(' ') {

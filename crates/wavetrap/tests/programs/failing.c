@@ -1,6 +1,7 @@
 /* Rank 2 fails in the way that the argument names, while the others wait for it. */
 #include <assert.h>
 #include <mpi.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,8 +10,9 @@ static void fail(const char *way, volatile int *nowhere) {
     if (!strcmp(way, "segfault")) *nowhere = 1; /* segfault */
     assert(strcmp(way, "abort")); /* abort */
     while (!strcmp(way, "hang")) sleep(1000); /* hang */
-    if (!strcmp(way, "mpi_abort")) MPI_Abort(MPI_COMM_WORLD, 5);
-    if (!strcmp(way, "exit_status")) exit(6);
+    if (!strcmp(way, "mpi_abort")) MPI_Abort(MPI_COMM_WORLD, 5); /* mpi_abort */
+    if (!strcmp(way, "exit_status")) fputs("no such mesh\n", stderr), exit(6); /* exit_status */
+    if (!strcmp(way, "unfinished")) exit(0); /* unfinished */
 }
 
 int main(int argc, char **argv) {

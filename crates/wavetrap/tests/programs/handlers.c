@@ -24,6 +24,8 @@ static void *crash(void *unused) {
 
 static int recurse(volatile int *depth) { volatile int own[64] = {*depth + 1}; return recurse(own) + own[1]; } /* recurse */
 
+static void *overflow(void *depth) { return (char *)depth + recurse(depth); }
+
 int main(int argc, char **argv) {
     page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!strcmp(argv[1], "exit")) {
@@ -49,6 +51,10 @@ int main(int argc, char **argv) {
         pthread_join(thread, NULL);
     } else if (!strcmp(argv[1], "recurse")) {
         return recurse(&argc);
+    } else if (!strcmp(argv[1], "recurse-in-thread")) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, overflow, &argc);
+        pthread_join(thread, NULL);
     } else if (!strcmp(argv[1], "leak")) {
         for (int i = 0; i < 9; i++) page = malloc(24); /* leak */
     } else if (!strcmp(argv[1], "overflow")) {

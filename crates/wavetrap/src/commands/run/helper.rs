@@ -4,17 +4,19 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use wavetrap_collect::{Job, Options, Selection};
+use wavetrap_collect::{Job, Options, Selection, SentFrame};
 use wavetrap_host::Held;
 use wavetrap_vendor::Capture;
 
 use super::{dumps, say};
-use crate::run_folder::{CRASHES, Crash, Folder};
+use crate::run_folder::{CRASHES, Crash, EXITS, Exit, Folder, now};
 use crate::vendors::VENDORS;
 
 /// Exit statuses that the crash handler acts on.
 const FORBID_CORE: u8 = 10;
 const MOVE_CORE: u8 = 11;
+/// A bad argument makes every rank give up alike, so only the first few are read.
+const MOST_EXITS: u32 = 16;
 const DUMP_IS_COMING: &str = "wavetrap: a dump is coming";
 
 #[derive(clap::Subcommand)]
@@ -29,6 +31,8 @@ pub enum Task {
         context: u64,
         thread_pointer: u64,
     },
+    /// Read an MPI process that is giving up
+    Exit { folder: PathBuf, host: String, pid: u32, thread: u32, status: u8, is_mpi_abort: u8 },
     /// Ask this node's processes for dumps of their devices
     DumpDevices { selection: Selection },
 }
@@ -52,6 +56,12 @@ pub fn run(task: Task) -> ExitCode {
                 manifest.host_cores.map_or(0, |most| place_core(&folder, &host, pid, most)),
             )
         }
+        Task::Exit { folder, host, pid, thread, status, is_mpi_abort } => {
+            let (time, is_mpi_abort) = (now(), is_mpi_abort != 0);
+            let exit = Exit { host, pid, time, status, is_mpi_abort, frames: Vec::new() };
+            save_exit(&Folder(folder), exit, thread);
+            ExitCode::SUCCESS
+        }
         Task::DumpDevices { selection } => {
             if trigger_here(&selection) {
                 println!("{DUMP_IS_COMING}");
@@ -70,6 +80,20 @@ fn save_crash(folder: &Folder, host: &str, held: Held) -> Result<(), String> {
     let (stacks, problems) = wavetrap_collect::stacks_of(held.pid, &binaries);
     crash.add_threads(stacks, problems);
     folder.write_json(&path, &crash)
+}
+
+fn save_exit(folder: &Folder, mut exit: Exit, thread: u32) -> Option<()> {
+    folder.manifest().ok().filter(|_| !folder.scratch(super::watch::KILL_ORDER).exists())?;
+    let pool = if exit.status == 0 { "quiet-exit" } else { "exit" };
+    (0..MOST_EXITS).find(|slot| folder.claim(&format!("{pool}{slot}")))?;
+    let (stacks, _) = wavetrap_collect::stacks_of(exit.pid, &Options::default().binaries());
+    let frames = stacks.into_iter().find(|stack| stack.id == thread).map(|stack| stack.frames);
+    let mut frames = frames.unwrap_or_default();
+    let is_ours = |module: &str| module.contains("libwavetrap_crash_handler");
+    let ours = frames.iter().rposition(|frame| frame.module.as_deref().is_some_and(is_ours));
+    exit.frames = frames.drain(ours.map_or(0, |at| at + 1)..).map(SentFrame).collect();
+    let name = format!("{}.{}.json", exit.host, exit.pid);
+    folder.write_json(&folder.path(EXITS).join(name), &exit).ok()
 }
 
 /// The user had cores off, so one is written only to complete a device's dump.

@@ -23,14 +23,37 @@ impl Watch<'_> {
     /// The processes of this `run`. Those of an srun are on other nodes.
     pub(super) fn reach(&self) -> Job {
         let pids = [self.job.pid()];
-        let through_launcher =
-            self.place.task.is_none().then(|| Job::of_pids(&pids, &Options::default()));
-        through_launcher.and_then(Result::ok).unwrap_or_else(|| Job::local(&pids))
+        if self.place.task.is_some() {
+            return Job::local(&pids);
+        }
+        match Job::of_pids(&pids, &Options::default()) {
+            Ok(job) if !job.routes.is_empty() => job,
+            _ => Job::local(&[&pids[..], &self.ranks_here()].concat()),
+        }
+    }
+
+    /// The living ranks of this node. A daemon may have started them, as Flux's does.
+    fn ranks_here(&self) -> Vec<u32> {
+        let sign =
+            [super::FOLDER_VARIABLE.as_bytes(), b"=", self.folder.0.as_os_str().as_encoded_bytes()]
+                .concat();
+        // Its pid may be another's by now.
+        let is_ours = |pid: &u32| {
+            let variables = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            variables.split(|byte| *byte == 0).any(|variable| variable == sign)
+        };
+        let processes = Processes::read(self.folder);
+        let here = processes.ranks().filter(|it| it.host.as_ref() == Some(&self.place.host));
+        wavetrap_collect::not_below(self.job.pid(), here.filter_map(|it| it.pid))
+            .filter(is_ours)
+            .collect()
     }
 
     pub(super) fn record(&self, samples: u32) -> Recording {
-        let (job, options) =
-            (self.reach(), Options { samples, interval: SAMPLE_INTERVAL, ..Options::default() });
+        let (job, options) = (
+            self.reach(),
+            Options { samples, interval: SAMPLE_INTERVAL, file_work: true, ..Options::default() },
+        );
         Recording::take(&job, &options, || collector(None, &job, &options))
     }
 
@@ -130,6 +153,7 @@ impl Watch<'_> {
             self.folder.claim(super::ending::VERDICT);
             self.folder.claim(super::ending::VERDICT_GIVEN);
             self.folder.claim(KILL_ORDER);
+            self.keep_last_snapshot_if_killed();
         }
         self.took_snapshot();
     }
@@ -170,6 +194,14 @@ impl Watch<'_> {
             if !marker.exists() {
                 self.folder.write(&marker, &[]).ok();
             }
+            self.keep_last_snapshot_if_killed();
+        }
+    }
+
+    /// Ranks stir as their peers are ended, which is not the job going on.
+    fn keep_last_snapshot_if_killed(&self) {
+        if self.is_to_be_killed() {
+            std::fs::remove_file(self.folder.snapshot(self.snapshots).join(OUTLIVED)).ok();
         }
     }
 }

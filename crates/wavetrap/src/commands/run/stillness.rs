@@ -1,11 +1,12 @@
-//! Telling that a job stands still: no output, and no change in the stacks of any rank.
+//! Telling that a job stands still: no output, no work on files, and no change in any stack.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use wavetrap_analysis::Knowledge;
-use wavetrap_collect::Recording;
+use wavetrap_analysis::polling::{is_pause_after, is_question};
+use wavetrap_collect::{FileWork, Recording};
 use wavetrap_model::{RankSet, Sample};
 
 use crate::run_folder::{Folder, now, read_text};
@@ -16,6 +17,7 @@ const LOOKS: u32 = 8;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// Any task that sees progress rewrites this file. Only its changing counts, so clocks may differ.
 const ACTIVITY: &str = "activity";
+const MOST_QUESTIONS: usize = 16;
 
 /// Each distinct place, with the ranks that are at it.
 type Places = BTreeMap<u64, RankSet>;
@@ -31,12 +33,25 @@ pub struct Stillness {
     /// The stacks, and when they were first seen so.
     seen: Option<(Places, Instant)>,
     is_reported: bool,
+    /// The places at which ranks have been seen to poll.
+    questions: BTreeMap<u64, Sample>,
+    files: BTreeMap<(String, u32), FileWork>,
 }
 
 impl Stillness {
     pub fn new(limit: Duration, shared: Option<Folder>) -> Self {
         let (activity, last_sign) = (String::new(), Instant::now());
-        Self { limit, shared, activity, announced: None, last_sign, seen: None, is_reported: false }
+        Self {
+            limit,
+            shared,
+            activity,
+            announced: None,
+            last_sign,
+            seen: None,
+            is_reported: false,
+            questions: BTreeMap::new(),
+            files: BTreeMap::new(),
+        }
     }
 
     pub fn interval(&self) -> Duration {
@@ -75,11 +90,17 @@ impl Stillness {
         self.last_sign.elapsed() >= self.interval()
     }
 
-    /// Returns whether the stacks have changed.
+    /// Returns whether the stacks have changed, or a rank has read or written its files.
     pub fn saw(&mut self, recording: &Recording) -> bool {
-        let places = places(recording);
+        let places = self.places(recording);
+        let files = recording.file_work();
+        let has_worked = |(process, now): (_, &FileWork)| {
+            self.files.get(process).is_some_and(|before| now.is_beyond(before))
+        };
+        let has_worked = self.seen.is_some() && files.iter().any(has_worked);
+        self.files = files;
         self.last_sign = Instant::now();
-        let has_changed = self.seen.as_ref().is_some_and(|(seen, _)| *seen != places);
+        let has_changed = has_worked || self.seen.as_ref().is_some_and(|(seen, _)| *seen != places);
         if has_changed {
             self.saw_output();
         }
@@ -101,17 +122,27 @@ impl Stillness {
     pub fn leave_to_another(&mut self) {
         self.is_reported = true;
     }
-}
 
-fn places(recording: &Recording) -> Places {
-    let mut places = Places::new();
-    let seen = Recording::merge(std::slice::from_ref(recording), "");
-    for sample in seen.iter().flat_map(|seen| &seen.facts.samples) {
-        if let Some(place) = place(sample) {
-            *places.entry(place).or_default() |= &sample.ranks;
+    fn places(&mut self, recording: &Recording) -> Places {
+        let seen = Recording::merge(std::slice::from_ref(recording), "");
+        let samples = seen.map(|seen| seen.facts.samples).unwrap_or_default();
+        let wait = |sample: &Sample| AllVendors.wait(&sample.frames);
+        for sample in samples.iter().filter(|it| wait(it).as_ref().is_some_and(is_question)) {
+            let place = place(sample).filter(|_| self.questions.len() < MOST_QUESTIONS);
+            self.questions.extend(place.map(|place| (place, sample.clone())));
         }
+        let mut places = Places::new();
+        for sample in &samples {
+            let is_its = |(_, question): &(&u64, &Sample)| {
+                is_pause_after(&sample.frames, &question.frames, &AllVendors)
+            };
+            let question = self.questions.iter().find(is_its).map(|(place, _)| *place);
+            if let Some(place) = question.or_else(|| place(sample)) {
+                *places.entry(place).or_default() |= &sample.ranks;
+            }
+        }
+        places
     }
-    places
 }
 
 /// A thread that waits spins through a library, and a library's own threads keep waking up.

@@ -26,9 +26,11 @@ fn a_crash_is_read_before_the_programs_own_handler_and_only_if_it_is_one() {
     }
     assert_eq!(explain([job.path().join("out")])["groups"].as_array().unwrap().len(), 2);
 
-    let cause = cause(job.path(), &start("recurse"));
-    assert_at(&cause, "segfault", "handlers.c", "recurse");
-    assert!(cause["summary"].as_str().unwrap().contains("overflowed its stack"), "{cause:#}");
+    for way in ["recurse", "recurse-in-thread"] {
+        let cause = cause(job.path(), &start(way));
+        assert_at(&cause, "segfault", "handlers.c", "recurse");
+        assert!(cause["summary"].as_str().unwrap().contains("overflowed its stack"), "{cause:#}");
+    }
 }
 
 #[test]
@@ -46,6 +48,7 @@ fn sanitizers_still_work_and_their_reports_are_kept() {
         ("address", "thread", "crash", false),
         ("thread", "thread", "crash", false),
         ("undefined", "overflow", "overflow", true),
+        ("address,undefined", "overflow", "overflow", true),
     ] {
         let Some(job) = with_handlers("gcc", &[&format!("-fsanitize={sanitizer}")]) else { return };
         // TSan cannot map its shadow where addresses are very random.
@@ -77,6 +80,30 @@ fn a_silent_job_whose_stacks_change_is_no_hang() {
     let output =
         within(&job, &format!("$RUN --hang-after 1 --kill-on-hang {} slow.py", python.display()));
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn writing_a_file_is_progress_unless_another_thread_does_it() {
+    let Some(python) = tool("/usr/bin/python3") else { return };
+    let save = "import threading\n\
+                def save(): [(file.write(b'x'), idle.wait(0.05)) for _ in range(80)]\n\
+                file, idle = open('checkpoint', 'wb', 0), threading.Event()\n";
+    for (ending, status) in
+        [("save()", 0), ("threading.Thread(target=save).start(); idle.wait()", 124)]
+    {
+        let job = Job::with(&[("save.py", &format!("{save}{ending}\n"))]);
+        let line = format!("$RUN --hang-after 1 --kill-on-hang {} save.py", python.display());
+        let output = within(&job, &line);
+        assert_eq!(output.status.code(), Some(status), "{output:?}");
+    }
+}
+
+#[test]
+fn a_plain_failure_quotes_the_last_output() {
+    let job = Job::with(&[]);
+    let output = within(&job, "$RUN sh -c 'echo mesh.h5: not found >&2; exit 3'");
+    let cause = cause(job.path(), &output);
+    assert_eq!(cause["notes"], serde_json::json!(["The last stderr: mesh.h5: not found"]));
 }
 
 #[test]

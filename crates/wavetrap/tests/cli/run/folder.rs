@@ -11,7 +11,9 @@ fn fixture(name: &str) -> std::path::PathBuf {
 
 #[test]
 fn version_1_is_read_without_the_binaries() {
-    for (name, kind, line) in [("crash", "segfault", 9), ("hang", "hang", 11)] {
+    for (name, kind, line) in
+        [("crash", "segfault", 9), ("exit", "exit_status", 14), ("hang", "hang", 12)]
+    {
         let report = explain([fixture(name)]);
         let [cause] = causes(&report)[..] else { panic!("{report:#}") };
         assert_eq!([&cause["kind"], &cause["ranks"], &cause["hosts"][0]], [kind, "2", "n3"]);

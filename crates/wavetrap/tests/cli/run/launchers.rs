@@ -26,6 +26,8 @@ fn every_failure(cluster: Option<Cluster>, launch: &str, host: Option<&str>) {
     for (kind, options, command, file) in [
         ("segfault", "", "./failing segfault", "failing.c"),
         ("abort", "", "./failing abort", "failing.c"),
+        ("mpi_abort", "", "./failing mpi_abort", "failing.c"),
+        ("exit_status", "", "./failing exit_status", "failing.c"),
         ("exception", "", &python, "failing.py"),
         ("hang", "--hang-after 1.5 --kill-on-hang", "./failing hang", "failing.c"),
     ] {
@@ -35,14 +37,10 @@ fn every_failure(cluster: Option<Cluster>, launch: &str, host: Option<&str>) {
         assert_eq!(cause["ranks"], "2", "{cause:#}");
         assert!(host.is_none_or(|host| cause["hosts"][0] == host), "{cause:#}");
         assert!(!output.status.success());
+        assert_eq!(cause["notes"].to_string().contains("no such mesh"), kind == "exit_status");
         if kind == "hang" {
             assert_eq!((output.status.code(), &cause["waiting_ranks"]), (Some(124), &"0-1".into()));
         }
-    }
-    // Slurm answers these with SIGKILL for every task.
-    for kind in ["mpi_abort", "exit_status"].into_iter().filter(|_| launch.starts_with(SRUN)) {
-        let cause = cause(cluster.path(), &start("", &format!("./failing {kind}")));
-        assert_eq!([&cause["kind"], &cause["ranks"]], [kind, "2"]);
     }
     let output = start("", "./failing not");
     assert!(output.status.success() && !text(&output.stderr).contains("wavetrap"), "{output:?}");
@@ -80,6 +78,26 @@ fn a_rank_that_raised_and_waits_to_finalize_is_found_by_the_stacks() {
     let cause = cause(cluster.path(), &output);
     assert_at(&cause, "exception", "failing.py", "exception");
     assert_eq!([&cause["ranks"], &cause["waiting_ranks"]], ["2", "0-1"]);
+}
+
+#[test]
+fn a_rank_that_leaves_without_finalizing_has_its_line() {
+    let Some(cluster) = Cluster::bare() else { return };
+    let Some(()) = build(&cluster, "mpicc", "failing") else { return };
+    let line = format!("$RUN {MPIRUN} ./failing unfinished");
+    let cause = cause(cluster.path(), &shell(cluster.command("sh"), &line));
+    assert_at(&cause, "exit_status", "failing.c", "unfinished");
+    assert_eq!(cause["summary"], "rank 2 exited without calling MPI_Finalize");
+}
+
+#[test]
+fn ranks_that_poll_and_sleep_in_turn_stand_still() {
+    let Some(cluster) = Cluster::bare() else { return };
+    let Some(()) = build(&cluster, "mpicc", "polling") else { return };
+    let line = format!("$RUN --hang-after 4 --kill-on-hang {MPIRUN} ./polling");
+    let cause = cause(cluster.path(), &shell(cluster.command("sh"), &line));
+    assert_at(&cause, "hang", "polling.c", "hang");
+    assert_eq!([&cause["ranks"], &cause["waiting_ranks"]], ["1", "0,2"]);
 }
 
 #[test]

@@ -1,0 +1,31 @@
+//! A loop that asks MPI and then sleeps is one wait, whichever half of it a sample catches.
+
+use wavetrap_model::{Frame, Wait};
+
+use crate::Knowledge;
+use crate::groups::host_place;
+
+/// How far below the question the loop's sleep may be.
+const MOST_LINES: u32 = 3;
+const QUESTIONS: [&str; 5] = ["test", "iprobe", "improbe", "request_get_status", "win_test"];
+const PAUSES: [&str; 3] = ["sleep", "sched_yield", "select"];
+
+/// Whether the call only asks, and returns at once.
+pub fn is_question(wait: &Wait) -> bool {
+    let name = wait.call.rsplit('.').next().unwrap_or_default().to_lowercase();
+    QUESTIONS.iter().any(|start| name.trim_start_matches("mpi_").starts_with(start))
+}
+
+/// Whether `frames` are the sleep of the loop that asks at `question`.
+pub fn is_pause_after(frames: &[Frame], question: &[Frame], vendors: &dyn Knowledge) -> bool {
+    let is_users = |frame: &&Frame| frame.is_known() && !vendors.is_runtime_frame(frame);
+    let inner = frames.iter().take_while(|frame| !is_users(frame));
+    let mut names = inner.filter_map(|frame| frame.function.as_deref());
+    let (mut own, mut asker) = (frames.iter().filter(is_users), question.iter().filter(is_users));
+    let (Some(here), Some(there)) = (own.next(), asker.next()) else { return false };
+    let below = here.line.zip(there.line).and_then(|(here, there)| here.checked_sub(there));
+    below.is_some_and(|lines| lines <= MOST_LINES)
+        && (&here.function, &here.file) == (&there.function, &there.file)
+        && names.any(|name| PAUSES.iter().any(|pause| name.contains(pause)))
+        && own.map(host_place).eq(asker.map(host_place))
+}

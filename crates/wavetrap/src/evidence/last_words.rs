@@ -1,0 +1,158 @@
+//! A process that gives up leaves no report. `run` has where it did so, and what it last printed.
+
+use std::path::{Path, PathBuf};
+
+use wavetrap_analysis::{Knowledge, NO_REPORT};
+use wavetrap_logs::{number, pattern, speaker_of_file};
+use wavetrap_model::{Event, Evidence, Finding, Frames, Kind, ProcessId, Role, Witness};
+
+use crate::run_folder::{Exit, Processes, read_text};
+use crate::vendors::AllVendors;
+
+const MOST_LINES: usize = 3;
+const LONGEST_LINE: usize = 200;
+
+#[derive(Default)]
+pub struct LastWords {
+    logs: Vec<PathBuf>,
+    /// The earliest first.
+    exits: Vec<Seen>,
+}
+
+struct Seen {
+    process: ProcessId,
+    time: f64,
+    status: u8,
+    is_mpi_abort: bool,
+    frames: Frames,
+    evidence: Evidence,
+}
+
+impl LastWords {
+    pub fn add_logs(&mut self, logs: Vec<PathBuf>) {
+        self.logs.extend(logs);
+    }
+
+    pub fn add_exit(&mut self, exit: Exit, processes: &Processes, path: &str) {
+        let Exit { host, pid, time, status, is_mpi_abort, frames } = exit;
+        let own = ProcessId { host: Some(host), pid: Some(pid), ..ProcessId::default() };
+        let listed = processes.ranks().find(|it| it.pid == own.pid && it.host == own.host);
+        let (process, evidence) = (listed.cloned().unwrap_or(own), Evidence::file(path));
+        let frames = frames.into_iter().map(|frame| frame.0).collect();
+        let at = self.exits.partition_point(|other| other.time <= time);
+        self.exits.insert(at, Seen { process, time, status, is_mpi_abort, frames, evidence });
+    }
+
+    /// For a job whose launcher does not say.
+    pub fn first_exit(&self) -> Option<Event> {
+        let first = self.exits.iter().find(|exit| exit.status != 0 && !exit.is_mpi_abort)?;
+        let mut event = Event {
+            process: first.process.clone(),
+            detail: Some(format!("exit status {}", first.status)),
+            evidence: vec![first.evidence.clone()],
+            ..Event::new(Kind::ExitStatus, Witness::Exit)
+        };
+        event.details.set("exit_code", u32::from(first.status));
+        Some(event)
+    }
+
+    pub fn complete(&self, findings: &mut [Finding]) {
+        let gave_up = |finding: &&mut Finding| {
+            finding.role == Role::Cause
+                && matches!(finding.event.kind, Kind::ExitStatus | Kind::MpiAbort)
+        };
+        for finding in findings.iter_mut().filter(gave_up) {
+            self.add_place(finding);
+            if finding.event.kind == Kind::ExitStatus || finding.event.message.is_none() {
+                self.add_output(finding);
+            }
+        }
+    }
+
+    fn add_place(&self, finding: &mut Finding) {
+        let is_its = |exit: &&Seen| match exit.process.rank {
+            Some(rank) => finding.ranks.contains(rank),
+            None => exit.process.pid == finding.event.process.pid,
+        };
+        let Some(exit) = self.exits.iter().find(is_its) else { return };
+        let event = &mut finding.event;
+        if exit.status == 0 && !exit.is_mpi_abort && event.kind == Kind::ExitStatus {
+            // The status that the job ended with is the launcher's own.
+            let who = match exit.process.rank {
+                Some(_) => finding.ranks.describe("rank"),
+                None => "a process".to_owned(),
+            };
+            finding.summary = format!("{who} exited without calling MPI_Finalize");
+            event.detail = Some("exit status 0".to_owned());
+            event.details.set("exit_code", 0_u32);
+        }
+        // After a return from `main`, or from Python, nothing of the program is left on the stack.
+        let is_users = |frame| !AllVendors.is_runtime_frame(frame);
+        let source = AllVendors.source(&exit.frames).filter(|frame| is_users(frame));
+        if event.frames.is_empty() && source.is_some() {
+            (finding.source, event.frames) = (source.cloned(), exit.frames.clone());
+            event.notes.retain(|note| note != NO_REPORT);
+            if !event.evidence.contains(&exit.evidence) {
+                event.evidence.insert(0, exit.evidence.clone());
+            }
+        }
+    }
+
+    fn add_output(&self, finding: &mut Finding) {
+        let process = finding.event.process.clone();
+        let task = process.task.or(process.rank).or(finding.ranks.first());
+        for log in &self.logs {
+            let name = log.file_name().unwrap_or_default().to_string_lossy();
+            let owner = speaker_of_file(&name).task;
+            if owner.is_some() && owner != task {
+                continue;
+            }
+            let (lines, is_labelled) = last_lines(log, process.rank.filter(|_| owner.is_none()));
+            let whose = match task {
+                _ if owner.is_some() || is_labelled => "Its",
+                Some(_) => "From any rank, the",
+                None => "The",
+            };
+            let stream = name.rsplit('.').nth(1).unwrap_or("output");
+            if !lines.is_empty() {
+                finding.event.notes.retain(|note| note != NO_REPORT);
+                finding.event.note(format!("{whose} last {stream}: {}", lines.join(" | ")));
+            }
+        }
+    }
+}
+
+/// Without what launchers and runtimes add, or what is labelled as another rank's. Also whether
+/// all of them are labelled as this one's.
+fn last_lines(log: &Path, rank: Option<u32>) -> (Vec<String>, bool) {
+    let text = read_text(log).unwrap_or_default();
+    let label = pattern!(r"^(?: *([0-9]+): |\[(?:rank|[0-9]+,)?([0-9]+)\](?:<std...>)?[: ])");
+    let added = pattern!(
+        r"^(?:srun: |slurmstepd|flux-job: |=|\[[^ ]+:[0-9]+\] |#[0-9]+ +0x|\tat |Error termination\. Backtrace|[WE][0-9]{4} .*torch/distributed/)"
+    );
+    let (mut lines, mut is_in_box) = (Vec::new(), false);
+    for line in text.lines() {
+        // From here on it is torchrun's own report.
+        if line.contains("torch/distributed/elastic") && line.contains("failed (exitcode") {
+            break;
+        }
+        // Open MPI's messages stand between two such rules.
+        let is_rule = line.len() == 74 && line.bytes().all(|byte| byte == b'-');
+        is_in_box ^= is_rule;
+        let found = label.captures(line);
+        let speaker = found.as_ref().and_then(|it| number::<u32>(it, 1).or(number(it, 2)));
+        let body = &line[found.map_or(0, |it| it[0].len())..];
+        let is_anothers = speaker.zip(rank).is_some_and(|(speaker, rank)| speaker != rank);
+        if !(is_rule || is_in_box || is_anothers || body.trim().is_empty() || added.is_match(body))
+        {
+            lines.push((line, speaker.is_some() && speaker == rank));
+        }
+    }
+    let last = &lines[lines.len().saturating_sub(MOST_LINES)..];
+    // A progress bar overwrites its line.
+    let shown = |line: &str| {
+        let line = line.trim().rsplit('\r').next().unwrap_or_default();
+        line.chars().take(LONGEST_LINE).collect()
+    };
+    (last.iter().map(|(line, _)| shown(line)).collect(), last.iter().all(|(_, is_its)| *is_its))
+}
