@@ -22,7 +22,8 @@ const RUNS: [&str; 6] = [
 
 /// The compiler's output cannot be redistributed, so a corpus may have the runs without it.
 fn with_programs() -> Option<PathBuf> {
-    RUNS.iter().try_for_each(|run| corpus(&format!("cerebras/runs/{run}/out")).map(drop))?;
+    let program = |run| corpus(&format!("cerebras/runs/{run}/out/bin/out_0_0.elf")).map(drop);
+    RUNS.iter().try_for_each(program)?;
     corpus("cerebras")
 }
 
