@@ -3,6 +3,8 @@
 //! There is no lock. Whoever creates the manifest creates `.running`, each task has a file in that,
 //! and whoever manages to remove it, empty, was the last. A task that comes later starts afresh.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -192,13 +194,17 @@ impl Folder {
 
     /// Makes an empty folder the job's.
     fn found(&self, manifest: &Manifest, name: &str) -> io::Result<Attempt> {
-        let is_empty = || {
-            Ok::<_, io::Error>(fs::read_dir(&self.0)?.flatten().all(|it| it.file_name() == MADE))
+        let contents = || {
+            let names = fs::read_dir(&self.0)?.flatten().map(|it| it.file_name());
+            Ok::<BTreeSet<_>, io::Error>(names.filter(|name| name != MADE).collect())
         };
-        if !is_empty()? {
-            // Another task may just have filled it, or emptied it.
-            let is_changing =
-                self.path(MANIFEST).exists() || is_empty()? || self.path(MANIFEST).exists();
+        let seen = contents()?;
+        if !seen.is_empty() {
+            // Other tasks may fill and empty it between any two looks. The manifest comes first and
+            // goes last, so one listing tells; the rest is for file systems that list in pieces.
+            let is_changing = seen.contains(OsStr::new(MANIFEST))
+                || contents()? != seen
+                || self.path(MANIFEST).exists();
             return Ok(if is_changing { Attempt::Busy } else { Attempt::Taken });
         }
         // Somebody else's, such as an empty /tmp, cannot be made private.
