@@ -88,9 +88,24 @@ impl Dump {
                 faults.len() - 1
             });
             faults[index].event.add_unit(self.stop_coordinates(stop));
-            faults[index].units.extend(stop.warp.map(|(warp, lanes)| (warp, Some(lanes.into()))));
+            let unit = |(warp, lanes)| (warp, Some(self.lanes_that_ran(stop, warp, lanes).into()));
+            faults[index].units.extend(stop.warp.map(unit));
         }
         faults
+    }
+
+    /// Those of `lanes` that the faulting instruction's predicate let through. If none did, the
+    /// predicate has been overwritten since.
+    fn lanes_that_ran(&self, stop: &Stop, warp: usize, lanes: u32) -> u32 {
+        let passing = || {
+            let place =
+                self.code.place(self.grid_scope(self.tables.grid_of(warp)?), stop.error_pc?)?;
+            let instruction =
+                place.cubin.instruction(place.address).filter(|_| !place.ambiguous)?;
+            instruction.access()?;
+            Some(lanes & self.lanes_passing(warp, instruction.guard()?))
+        };
+        passing().filter(|passing| *passing != 0).unwrap_or(lanes)
     }
 
     fn stop_coordinates(&self, stop: &Stop) -> Fields {
@@ -159,6 +174,8 @@ impl Dump {
         };
         event.access = instruction.access();
         if let (Some((warp, mask)), Some(operand)) = (warp, instruction.operand()) {
+            let mask =
+                instruction.guard().map_or(mask, |guard| mask & self.lanes_passing(warp, guard));
             self.name_suspects(event, warp, mask, operand);
         }
     }

@@ -6,14 +6,23 @@
 use wavetrap_model::{Event, Fields, Kind, RankSet, Value};
 
 use super::Dump;
-use super::rows::Lane;
-use crate::sass::Operand;
+use super::rows::{Lane, kind};
+use crate::sass::{Guard, Operand};
 
 /// An address is far if it is this far from the median, and many times as far as most lanes are.
 const FAR: u64 = 1 << 20;
 const MANY_TIMES: u64 = 1000;
 
 impl Dump {
+    /// A lane that a bounds check has masked holds a bad address, and never uses it.
+    pub(super) fn lanes_passing(&self, warp: usize, guard: Guard) -> u32 {
+        let passes = |lane: &Lane| {
+            let predicates = self.words(self.tables.lane_leaf(kind::PREDICATES, warp, lane));
+            matches!(predicates.get(guard.predicate), Some(Ok(word)) if (*word != 0) == guard.value)
+        };
+        self.tables.lanes(warp).filter(passes).fold(0, |mask, lane| mask | lane.bit())
+    }
+
     pub(super) fn name_suspects(
         &self,
         event: &mut Event,
@@ -53,7 +62,12 @@ impl Dump {
     }
 
     /// Indexes into `addresses`, and what is odd about them.
-    fn suspects(&self, kind: Kind, addresses: &[u64], width: u64) -> Option<(Vec<usize>, String)> {
+    fn suspects(
+        &self,
+        kind: Kind,
+        addresses: &[u64],
+        width: Option<u64>,
+    ) -> Option<(Vec<usize>, String)> {
         let those = |is_odd: &dyn Fn(u64) -> bool, reason: &str| {
             let odd: Vec<usize> =
                 (0..addresses.len()).filter(|at| is_odd(addresses[*at])).collect();
@@ -61,10 +75,12 @@ impl Dump {
             (!odd.is_empty() && odd.len() < addresses.len()).then(|| (odd, reason.to_owned()))
         };
         match kind {
-            Kind::MisalignedAddress => those(
-                &|address| !address.is_multiple_of(width),
-                &format!("which is not a multiple of {width}"),
-            ),
+            Kind::MisalignedAddress => width.and_then(|width| {
+                those(
+                    &|address| !address.is_multiple_of(width),
+                    &format!("which is not a multiple of {width}"),
+                )
+            }),
             Kind::IllegalAddress => those(
                 &|address| self.global_range(address).is_none(),
                 "which is outside all of the GPU memory in the dump",

@@ -77,7 +77,7 @@ pub fn load(cubin: &[u8], base: u64, is_loaded: impl Fn(&str) -> bool) -> Loaded
     Loaded { image, symbols }
 }
 
-/// Four lanes that are all alike, alone in their block and on their SM.
+/// Four lanes, alone in their block and on their SM.
 #[derive(Clone, Default)]
 pub struct Warp {
     /// The PC, then the return addresses.
@@ -88,6 +88,8 @@ pub struct Warp {
     /// Where these are empty, a lane has a few copies of its own number.
     pub registers: Vec<u32>,
     pub local: Vec<u8>,
+    /// For each lane, what all its register pairs and all its predicates hold, if they differ.
+    pub each_lane: Option<[(u64, bool); 4]>,
 }
 
 #[derive(Clone, Default)]
@@ -184,8 +186,10 @@ impl Writer {
             let registers =
                 if warp.registers.is_empty() { &[id as u32; 8][..] } else { &warp.registers };
             let local = if warp.local.is_empty() { vec![id as u8; 16] } else { warp.local.clone() };
-            self.add(5, (lanes, id), &[row().words(registers).0]);
-            self.add(17, (lanes, id), &[vec![0; 32]]);
+            let own = warp.each_lane.map(|lanes| lanes[id]);
+            let registers = own.map_or(row().words(registers), |own| row().longs(&[own.0; 16]));
+            self.add(5, (lanes, id), &[registers.0]);
+            self.add(17, (lanes, id), &[row().words(&[own.is_some_and(|own| own.1).into(); 8]).0]);
             self.add(8, (lanes, id), &calls);
             self.section(0, 0x8000_0003, (lanes, id), LOCAL_AT, &[local]);
         }

@@ -5,7 +5,7 @@ use wavetrap_model::{Address, Frame, Kind, Thread};
 use wavetrap_nvidia::Nvidia;
 use wavetrap_vendor::{Context, Vendor};
 
-use crate::builder::{Device, LOCAL_AT, LOCAL_WINDOW, Loaded, Warp, load, write};
+use crate::builder::{BANK_AT, Device, LOCAL_AT, LOCAL_WINDOW, Loaded, Warp, load, write};
 use crate::{chain, code_objects, frames_at, input, nvcc, open, try_open};
 
 const BASE: u64 = 0x7fff_0000_0000;
@@ -155,4 +155,27 @@ fn a_new_exception_code_and_a_missing_cubin_are_said_as_they_are() {
     );
     assert_eq!((event.kernel, event.frames[0].function_offset), (None, Some(0x40)));
     assert!(target.problems()[0].contains("holds no code"));
+}
+
+#[test]
+fn a_lane_that_a_bounds_check_masked_is_no_suspect() {
+    let Some(cubin) = nvcc("-arch=sm_90 -cubin accesses.cu") else { return };
+    let (module, elf) = (load(&cubin, BASE, |_| true), Elf::parse(cubin.into()).unwrap());
+    let code = elf.section_data(&elf.section_by_name(".text.masked").unwrap());
+    let is_guarded_load = |at: &usize| code.u16_at(*at).unwrap() & 0x7fff == 0x0981;
+    let at = (0..code.len()).step_by(16).find(is_guarded_load).expect("LDG under P0");
+    let runs = code[at + 1] & 0x80 == 0;
+    let suspects = |lanes| {
+        let pc = module.symbols["masked"] + at as u64;
+        let warp = Warp { each_lane: Some(lanes), ..faulting_at(pc) };
+        let mut device = running(90, &module, "masked", vec![warp]);
+        // This gives the dump some memory that the good lanes can point into.
+        device.constants = vec![0; 64];
+        let fault = open(write(&[device])).faults().remove(0);
+        assert_eq!(fault.units, [(0, Some(0b1110))]);
+        fault.event.details.get("inferred_suspect").map(ToString::to_string)
+    };
+    let (good, bad) = ((BANK_AT, runs), BANK_AT + (1 << 33));
+    assert!(suspects([(bad, !runs), good, (bad, runs), good]).unwrap().starts_with("{lanes 2,"));
+    assert_eq!(suspects([(bad, !runs), good, good, good]), None);
 }
