@@ -62,8 +62,12 @@ impl Suspect {
             _ => format!("{} hold addresses from", lanes.describe("Lane")),
         };
         event.infer("units");
-        // This replaces what the dump's reader could only guess of the same address.
-        event.notes.retain(|note| !note.contains(&format!("{value:#x}")));
+        // This replaces what the dump's reader could only guess.
+        if let Some(Value::Map(guess)) = event.details.remove("inferred_suspect")
+            && let Some(guessed) = guess.get("address").and_then(Value::number)
+        {
+            event.notes.retain(|note| !note.contains(&format!("{guessed:#x}")));
+        }
         event.note(format!("{holder} {value:#x} in {register}, in the page that faulted."));
         let pointer = Fields::new().with("register", &**register).with("value", Value::Hex(value));
         event.details.set("pointer", pointer);
@@ -115,6 +119,8 @@ fn from_dump(
     let lone = target.coordinates(Thread { unit: first.unit, lane: first.inside[0].0 });
     let thread = lone.get("thread").filter(|_| first.inside.len() == 1);
     thread.into_iter().for_each(|thread| event.units[0].set("thread", thread.clone()));
+    let page = address / PAGE * PAGE;
+    target.reconsider(first.unit, page..page.saturating_add(PAGE), event);
     first.describe(event, thread);
     Some(())
 }
@@ -144,25 +150,57 @@ fn from_log(event: &mut Event, address: u64) -> Option<()> {
     Some(())
 }
 
+/// A pointer that a kernel was given.
+#[derive(Clone, Copy)]
+struct Base<'a> {
+    pointer: u64,
+    argument: &'a Argument,
+    /// Its place in the argument, if that is a structure, as a view or a lambda is.
+    member: Option<usize>,
+}
+
+fn bases(argument: &Argument) -> Vec<Base<'_>> {
+    if let Some(pointer) = argument.pointer {
+        return Vec::from_iter((pointer >= PAGE).then_some(Base {
+            pointer,
+            argument,
+            member: None,
+        }));
+    }
+    let words = argument.bytes.iter().flat_map(|bytes| bytes.as_chunks().0).zip((0..).step_by(8));
+    let members = words.map(|(word, at)| Base {
+        pointer: u64::from_le_bytes(*word),
+        argument,
+        member: Some(at),
+    });
+    // Smaller numbers are sizes, and larger ones floats.
+    members.filter(|base| (1 << 32..1 << 48).contains(&base.pointer)).collect()
+}
+
 /// The nearest buffer below a wild address need not be the one that was indexed. The lanes that
 /// did not fault show which was.
 fn relate_to_argument(event: &mut Event, address: u64, neighbours: &[u64]) {
     const FAR: u64 = 1 << 44;
+    let bases: Vec<Base<'_>> = event.arguments.iter().flat_map(bases).collect();
     let below = |address: u64| {
-        let distance = |argument: &Argument| {
-            address.checked_sub(argument.pointer.filter(|pointer| *pointer >= PAGE)?)
-        };
-        let bases =
-            event.arguments.iter().filter_map(|argument| Some((distance(argument)?, argument)));
-        bases
-            .filter(|(distance, _)| *distance < FAR)
-            .min_by_key(|(distance, _)| *distance)
-            .map(|(_, argument)| argument)
+        let is_near =
+            |base: &&Base<'_>| address.checked_sub(base.pointer).is_some_and(|it| it < FAR);
+        bases.iter().filter(is_near).min_by_key(|base| Reverse(base.pointer)).copied()
     };
-    let indexed = neighbours.iter().min().and_then(|neighbour| below(*neighbour));
-    let indexed = indexed.filter(|argument| argument.pointer <= Some(address));
-    let Some(argument) = indexed.or_else(|| below(address)) else { return };
-    let offset = address - argument.pointer.unwrap_or(0);
+    let mut neighbours = neighbours.to_vec();
+    neighbours.sort_unstable();
+    // The lanes on the side of the fault may have left the buffer too.
+    let is_underflow = neighbours.get(neighbours.len() / 2).is_some_and(|middle| address < *middle);
+    let soundest = if is_underflow { neighbours.last() } else { neighbours.first() };
+    let indexed = soundest.and_then(|neighbour| below(*neighbour));
+    let indexed = indexed.filter(|base| base.pointer.abs_diff(address) < FAR);
+    let Some(Base { pointer, argument, member }) = indexed.or_else(|| below(address)) else {
+        return;
+    };
+    let (side, field) =
+        if address < pointer { ("before", "before_argument") } else { ("past", "past_argument") };
+    let offset = address.abs_diff(pointer);
+    let part = member.map_or(String::new(), |at| format!("the pointer at byte {at} of "));
     let name = argument.name.as_ref().map_or(String::new(), |name| format!(", `{name}`"));
     let size = argument
         .buffer_size
@@ -173,12 +211,55 @@ fn relate_to_argument(event: &mut Event, address: u64, neighbours: &[u64]) {
         "the nearest pointer argument below it"
     };
     let sentence = format!(
-        "That is {} past argument {}{name}{size}, {why}.",
+        "That is {} {side} {part}argument {}{name}{size}, {why}.",
         byte_size(offset),
         argument.position
     );
-    let past =
-        Fields::new().with("position", argument.position).with_known("name", argument.name.clone());
-    event.details.set("past_argument", past.with("offset", offset));
+    let relation = Fields::new()
+        .with("position", argument.position)
+        .with_known("name", argument.name.clone())
+        .with_known("member_at", member.map(|at| at as u64));
+    event.details.set(field, relation.with("offset", offset));
     event.note(sentence);
+}
+
+#[cfg(test)]
+mod tests {
+    use wavetrap_model::{Kind, Witness};
+
+    use super::*;
+
+    const LOW: u64 = 0x7f10_0000_0000;
+    const HIGH: u64 = LOW + (2 << 20);
+
+    /// An argument of one word is a pointer.
+    fn relation(arguments: &[&[u64]], address: u64, neighbours: &[u64]) -> String {
+        let mut event = Event::new(Kind::IllegalAddress, Witness::Fault);
+        let argument = |(words, position): (&&[u64], u32)| Argument {
+            position,
+            name: None,
+            type_name: None,
+            value: Ok(String::new()),
+            bytes: Ok(words.iter().flat_map(|word| word.to_le_bytes()).collect()),
+            pointer: (words.len() == 1).then_some(words[0]),
+            buffer_size: None,
+        };
+        event.arguments = arguments.iter().zip(1..).map(argument).collect();
+        relate_to_argument(&mut event, address, neighbours);
+        event.notes.concat()
+    }
+
+    #[test]
+    fn a_negative_index_is_before_its_own_buffer() {
+        let said = relation(&[&[LOW], &[HIGH]], HIGH - 64, &[HIGH - 8192, HIGH, HIGH + 4]);
+        assert!(said.starts_with("That is 64 bytes before argument 2,"), "{said}");
+    }
+
+    #[test]
+    fn a_pointer_inside_a_structure_counts() {
+        let view = [32, HIGH, 0.5_f64.to_bits()];
+        let said = relation(&[&[LOW], &view], HIGH + 512, &[HIGH + 4]);
+        assert!(said.contains("512 bytes past the pointer at byte 8 of argument 2,"), "{said}");
+        assert_eq!(relation(&[&[4096, 1 << 20]], 1 << 21, &[]), "");
+    }
 }

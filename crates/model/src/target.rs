@@ -150,6 +150,10 @@ pub trait Target {
         Vec::new()
     }
 
+    /// Corrects a fault whose instruction was a guess, now that a log has told which addresses
+    /// faulted.
+    fn reconsider(&self, _unit: usize, _faulted: std::ops::Range<u64>, _event: &mut Event) {}
+
     fn arguments(&self, _unit: usize) -> Vec<Argument> {
         Vec::new()
     }

@@ -169,6 +169,7 @@ pub fn place(frames: &[Frame], pc: u64) -> String {
         .unwrap_or_else(|| format!("{pc:#x}"))
 }
 
+const RAN_ON: &str = "The wave ran on to";
 const NOT_FOUND: &str = "A wave runs on after a bad access: this is where it stopped, and the \
                          access lies before it.";
 
@@ -179,11 +180,41 @@ pub fn describe_search(
     place_of: impl Fn(u64) -> String,
     event: &mut Event,
 ) {
-    let Some((chosen, others)) = candidates.split_first() else {
+    if candidates.is_empty() {
         event.pc = Some(stop_pc);
         return event.note(NOT_FOUND);
+    }
+    let doubt = match blame_first(candidates, &place_of, event) {
+        Some(others) => format!("it could also be the access at {others}"),
+        None if candidates.len() == 1 => "this is the only unfinished access found".to_owned(),
+        None => "all unfinished accesses found are on this line".to_owned(),
     };
-    event.notes.retain(|note| note != NOT_FOUND && !note.starts_with("The wave ran on"));
+    event.note(format!("{RAN_ON} {}; {doubt}.", place_of(stop_pc)));
+}
+
+/// As [`describe_search`], for those of the accesses that point into the faulting page.
+pub fn describe_match(
+    stop_pc: u64,
+    matching: &[Candidate],
+    place_of: impl Fn(u64) -> String,
+    event: &mut Event,
+) {
+    let others = blame_first(matching, &place_of, event);
+    let others = others.map_or(String::new(), |others| format!(", as does that at {others}"));
+    event.note(format!(
+        "{RAN_ON} {}; of its unfinished accesses, this one points into the page{others}.",
+        place_of(stop_pc)
+    ));
+}
+
+/// Returns the other places that the rest are at.
+fn blame_first(
+    candidates: &[Candidate],
+    place_of: impl Fn(u64) -> String,
+    event: &mut Event,
+) -> Option<String> {
+    let (chosen, others) = candidates.split_first()?;
+    event.notes.retain(|note| note != NOT_FOUND && !note.starts_with(RAN_ON));
     event.pc = Some(chosen.address);
     event.access = chosen.memory.access;
     event.infer("access");
@@ -193,16 +224,7 @@ pub fn describe_search(
             places.push(place);
         }
     }
-    let stop = place_of(stop_pc);
-    event.note(match &places[1..] {
-        [] if others.is_empty() => {
-            format!("The wave ran on to {stop}; this is the only unfinished access found.")
-        }
-        [] => format!("The wave ran on to {stop}; all unfinished accesses found are on this line."),
-        others => {
-            format!("The wave ran on to {stop}; it could also be the access at {}.", few(others))
-        }
-    });
+    (places.len() > 1).then(|| few(&places[1..]))
 }
 
 /// The note for a fault whose waves stopped at several places, given with their counts.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use wavetrap_model::{Event, Fault, Kind, RankSet, Thread, Witness};
@@ -123,10 +124,29 @@ impl Dump {
             };
             candidates.sort_by_cached_key(|candidate| {
                 let is_sound = |operand| lanes.iter().all(|lane| is_mapped(operand, lane));
-                (!candidate.awaited, candidate.memory.operand.is_some_and(is_sound))
+                (candidate.memory.operand.is_some_and(is_sound), !candidate.awaited)
             });
         }
         candidates
+    }
+
+    /// Of several unfinished accesses, blames one that points into what `faulted`.
+    pub(super) fn blame_by_address(&self, wave: &Wave, faulted: Range<u64>, event: &mut Event) {
+        let (registers, lanes) = (self.registers_of(wave), RankSet::from_mask(wave.exec()));
+        let hits = |operand| {
+            lanes.iter().any(|lane| {
+                registers.address(operand, lane).is_some_and(|it| faulted.contains(&it))
+            })
+        };
+        let all = self.search(wave);
+        let mut matching = all.to_vec();
+        matching.retain(|candidate| candidate.memory.operand.is_some_and(hits));
+        if !wave.reasons.is_memory_fault() || matching.is_empty() || matching.len() == all.len() {
+            return;
+        }
+        let place_of = |pc| stop::place(&self.chain(pc), pc);
+        stop::describe_match(wave.pc, &matching, place_of, event);
+        event.frames = self.frames_from(wave, matching[0].address).into();
     }
 
     fn driver_faults(&self, gpu: usize, has_waves: bool) -> Vec<Fault> {

@@ -139,7 +139,10 @@ impl Dump {
             .flat_map(|queue| self.read_queue(queue, version.unwrap_or(*CONTRACTS.end())))
             .collect();
         let lacks_host = damage.iter().any(|it| matches!(it.1, Damage::Absent(Missing::NotDumped)));
-        if !has_host && (version.is_none() || lacks_host) {
+        // What was cut off this file is not in another.
+        let lacks_list =
+            self.memory.array::<4>(self.snapshot.debug_info) == Err(Missing::NotDumped);
+        if !has_host && (lacks_list || lacks_host) {
             let lost = if lacks_host { "the waves" } else { "the list of code objects" };
             self.report(format!(
                 "this is the GPU's half of a core, and {lost} cannot be read without the host \

@@ -1,7 +1,7 @@
 //! A core as the analysis and the prompt see it. Its units are waves.
 
 use wavetrap_model::{
-    Address, Argument, Fault, Fields, Frame, Missing, ProcessId, Register, Target, Thread,
+    Address, Argument, Event, Fault, Fields, Frame, Missing, ProcessId, Register, Target, Thread,
     ThreadStack, Unit,
 };
 
@@ -154,6 +154,10 @@ impl Target for Dump {
             }
         }
         pointers
+    }
+
+    fn reconsider(&self, unit: usize, faulted: std::ops::Range<u64>, event: &mut Event) {
+        self.blame_by_address(&self.waves[unit], faulted, event);
     }
 
     fn arguments(&self, unit: usize) -> Vec<Argument> {

@@ -244,6 +244,7 @@ fn a_truncated_core_keeps_its_waves() {
     let dump = open_bytes(&whole[..code.offset as usize], Vec::new());
     assert_eq!(only_fault(&dump).pc, Some(BIAS + 0x161c));
     assert!(dump.problems()[0].contains("truncated"));
+    assert!(!dump.problems().concat().contains("host core"), "{:?}", dump.problems());
 }
 
 /// Loads a new code object into a core, and stops a wave two calls deep in it.
@@ -286,6 +287,40 @@ fn a_caller_that_saved_its_return_address_is_unwound() {
     let event = only_fault(&open_bytes(&file, vec![object]));
     let marks = [("leaf", "the store"), ("middle", "the inner call"), ("calls", "the outer call")];
     assert_eq!(lines(&event.frames), marks.map(|(name, mark)| (name, marked_line(mark).unwrap())));
+}
+
+#[test]
+fn the_faulting_page_decides_between_two_unfinished_loads() {
+    let folder = tempdir().unwrap();
+    let Some(object) = compile(folder.path(), "gfx942", &[UNBUNDLED, "-O1", "-DSMALL", "-DPAIR"])
+    else {
+        return;
+    };
+    let code = crate::object::parse(object.bytes.clone()).unwrap();
+    let (mut file, dump) = (fixture("gfx942-fault.core").bytes.to_vec(), open("gfx942-fault"));
+    for segment in code.object.elf().segments().filter(|segment| segment.kind == PT_LOAD) {
+        poke(&mut file, BIAS + segment.address, code.object.elf().segment_data(&segment));
+    }
+    let (wave, symbol) = (&dump.waves[STOPPED], code.object.symbol("pair").unwrap());
+    let bytes = &code.object.code(symbol.address).unwrap()[..symbol.size as usize];
+    let body: Vec<_> = crate::isa::decode_all(wave.family, bytes, BIAS + symbol.address).collect();
+    let stop = body.iter().rfind(|it| matches!(it.class, Class::Wait(_))).unwrap().address;
+    let (record, shape) = (wave.record.address, wave.record.shape);
+    poke(&mut file, record + shape.specials_at() + 4, &stop.to_le_bytes());
+    let loads = crate::isa::accesses_in_flight(&body, stop);
+    let page = |index: usize| 0x7e00_0000_0000 + ((index as u64) << 32);
+    for (index, load) in loads.iter().take(2).enumerate() {
+        let low = record + u64::from(load.memory.operand.unwrap().vector) * 256;
+        poke(&mut file, low, &[0; 256]);
+        poke(&mut file, low + 256, &((page(index) >> 32) as u32).to_le_bytes().repeat(64));
+    }
+    let dump = open_bytes(&file, vec![object]);
+    for (index, mark) in ["the second load", "the first load"].into_iter().enumerate() {
+        let mut event = only_fault(&dump);
+        dump.reconsider(STOPPED, page(index)..page(index) + 4096, &mut event);
+        assert_eq!(event.frames[0].line, marked_line(mark));
+        assert!(!event.notes.concat().contains("could also be"), "{:?}", event.notes);
+    }
 }
 
 #[test]
