@@ -182,7 +182,7 @@ impl Class {
         copies.iter().for_each(|copy| self.first_mut().cite(copy));
     }
 
-    /// A report that names neither process nor device adds nothing to one that does.
+    /// A report that names neither process nor device is a copy of one that does.
     fn fold_unnamed(&mut self) {
         let is_placed = |member: &Incident| {
             member.event.process.is_known()
@@ -198,7 +198,15 @@ impl Class {
             let adds_nothing =
                 |it: &mut Incident| !is_placed(it) && (is_fault || is_end_of_job(&it.event));
             let unnamed: Vec<_> = self.members.extract_if(.., adds_nothing).collect();
-            unnamed.iter().for_each(|report| self.first_mut().cite(report));
+            for report in &unnamed {
+                self.first_mut().cite(report);
+                // A failed assertion's line names no process, and only it has the condition.
+                let first = &mut self.first_mut().event;
+                if first.message.is_none() && report.event.details.get("assertion").is_some() {
+                    first.message.clone_from(&report.event.message);
+                    first.details.complete(&report.event.details);
+                }
+            }
         } else if self.event().witness == Witness::Noticed {
             // Every later call of one process returns its device's error again.
             let file = self.first().position.0;

@@ -1,5 +1,8 @@
 //! What makes two failures the same bug, on any run, rank or node.
 
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashSet;
 use sha2::{Digest, Sha256};
 use wavetrap_model::{Event, Frame, Kind, Nature, Tally, Witness, base_name};
 
@@ -7,6 +10,7 @@ use crate::Knowledge;
 
 /// Users store signatures. Any change to [`recipe`] needs a new version.
 const VERSION: u32 = 1;
+const MOST_PLACES: usize = 8;
 
 pub fn of(event: &Event, vendors: &dyn Knowledge) -> String {
     let digest = Sha256::digest(recipe(event, vendors));
@@ -21,6 +25,21 @@ pub fn is_current(signature: &str) -> bool {
 
 /// The kind and the place. Only where there is no place do the failure's words count.
 pub fn recipe(event: &Event, vendors: &dyn Knowledge) -> String {
+    recipe_with(event, vendors, Recursion::Kept)
+}
+
+/// What a sanitizer's reports of one bug share, at whatever depth of a recursion each was.
+pub fn recipe_at_any_depth(event: &Event, vendors: &dyn Knowledge) -> String {
+    recipe_with(event, vendors, Recursion::Folded)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Recursion {
+    Kept,
+    Folded,
+}
+
+fn recipe_with(event: &Event, vendors: &dyn Knowledge, recursion: Recursion) -> String {
     let mut parts = vec![event.kind.name().to_owned()];
     if matches!(event.witness, Witness::Waited | Witness::PeerLost) {
         parts.extend(event.collective.as_ref().and_then(|collective| collective.operation.clone()));
@@ -33,7 +52,7 @@ pub fn recipe(event: &Event, vendors: &dyn Knowledge) -> String {
     }
     parts.extend(event.kernel.as_ref().map(|kernel| plain_name(&kernel.name)));
     if let Some(tally) = &event.tally {
-        parts.extend(of_sanitizer(event, tally, vendors));
+        parts.extend(of_sanitizer(event, tally, vendors, recursion));
         return parts.join("\n");
     }
     let mut users = event.frames.iter().filter(|frame| !vendors.is_runtime_frame(frame));
@@ -55,7 +74,12 @@ pub fn recipe(event: &Event, vendors: &dyn Knowledge) -> String {
 }
 
 /// The tool, its name for the bug, the kind of access, and the user's frames.
-fn of_sanitizer(event: &Event, tally: &Tally, vendors: &dyn Knowledge) -> Vec<String> {
+fn of_sanitizer(
+    event: &Event,
+    tally: &Tally,
+    vendors: &dyn Knowledge,
+    recursion: Recursion,
+) -> Vec<String> {
     // Without a line, only its offset tells one of a kernel's accesses from the next.
     let place = |frame: &Frame| match frame.function_offset.or(frame.offset) {
         Some(offset) if event.kernel.is_some() && frame.line.is_none() => {
@@ -67,7 +91,13 @@ fn of_sanitizer(event: &Event, tally: &Tally, vendors: &dyn Knowledge) -> Vec<St
         let placed = frames.iter().filter(|frame| is_placed(frame));
         let has_users = placed.clone().any(|frame| !vendors.is_runtime_frame(frame));
         let telling = placed.filter(|frame| !has_users || !vendors.is_runtime_frame(frame));
-        telling.take(8).map(place).collect::<Vec<_>>().join(" ")
+        let places = telling.map(place);
+        match recursion {
+            Recursion::Kept => places.take(MOST_PLACES).collect(),
+            Recursion::Folded if event.detail.as_deref() == Some("stack-overflow") => cycle(places),
+            Recursion::Folded => distinct(places),
+        }
+        .join(" ")
     };
     let mut parts = vec![stack(&event.frames)];
     match tally.nature {
@@ -90,6 +120,21 @@ fn of_sanitizer(event: &Event, tally: &Tally, vendors: &dyn Knowledge) -> Vec<St
     }
     parts.push(tally.tool.to_owned());
     parts
+}
+
+fn distinct(places: impl Iterator<Item = String>) -> Vec<String> {
+    let mut seen = FxHashSet::default();
+    places.filter(|place| seen.insert(place.clone())).take(MOST_PLACES).collect()
+}
+
+/// The calls of an endless recursion. In which of them the stack runs out is chance.
+fn cycle(places: impl Iterator<Item = String>) -> Vec<String> {
+    let (places, mut seen): (Vec<String>, _) = (places.collect(), FxHashSet::default());
+    let repeated: BTreeSet<&String> = places.iter().filter(|place| !seen.insert(*place)).collect();
+    match repeated.is_empty() {
+        true => distinct(places.iter().cloned()),
+        false => repeated.into_iter().cloned().collect(),
+    }
 }
 
 /// A library that was unloaded leaves frames with nothing but an address.

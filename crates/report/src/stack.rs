@@ -31,7 +31,8 @@ pub fn rows(
             rows.push(Row::Gap(format!("... {}", counted(skipped.len() as u64, noun))));
         }
         rows.extend(frames.get(index).map(|frame| {
-            Row::Frame(cells(frame, Some(index) == marked && index > 0, style, around))
+            let is_marked = Some(index) == marked && index > 0 && !around.is_runtime_frame(frame);
+            Row::Frame(cells(frame, is_marked, style, around))
         }));
         next = index + 1;
     }

@@ -50,6 +50,19 @@ fn merge(bug: &mut Event, mut other: Event) {
     Facts::repeat(bug, other);
 }
 
+/// Of a recursion's stacks one gives the signature, which must not depend on the ranks' order.
+fn keep_shallowest(bug: &mut Event, other: &mut Event, vendors: &dyn Knowledge) {
+    let order = |event: &Event| {
+        let recipe = signature::recipe(event, vendors);
+        (recipe.len(), recipe)
+    };
+    if bug.frames != other.frames && order(other) < order(bug) {
+        std::mem::swap(&mut bug.frames, &mut other.frames);
+        std::mem::swap(&mut bug.related, &mut other.related);
+        std::mem::swap(&mut bug.access, &mut other.access);
+    }
+}
+
 impl Bugs {
     /// Takes the sanitizers' reports out of `events`.
     pub fn take(events: &mut Vec<Event>, roster: &Roster, vendors: &dyn Knowledge) -> Self {
@@ -75,10 +88,13 @@ impl Bugs {
                 }
                 continue;
             }
-            let index =
-                *by_recipe.entry(signature::recipe(&event, vendors)).or_insert(this.bugs.len());
-            match this.bugs.get_mut(index) {
-                Some(bug) => merge(bug, event),
+            let recipe = signature::recipe_at_any_depth(&event, vendors);
+            let count = this.bugs.len();
+            match this.bugs.get_mut(*by_recipe.entry(recipe).or_insert(count)) {
+                Some(bug) => {
+                    keep_shallowest(bug, &mut event, vendors);
+                    merge(bug, event);
+                }
                 None => this.bugs.push(event),
             }
         }

@@ -81,11 +81,15 @@ fn summary(bug: &Finding, shares_place: bool, vendors: &dyn Knowledge) -> String
         (Nature::FailedCall | Nature::Aftermath, _) => format!("got {name}"),
         (Nature::Leak, _) => {
             let how = if name == "indirect-leak" { "indirectly leaked" } else { "leaked" };
-            format!("{how} {}", bytes(event, "leaked_bytes").unwrap_or("memory".to_owned()))
+            // The sizes are those of one report, and a process may have printed several.
+            let each = if reports(event) > bug.occurrence_count { " per report" } else { "" };
+            let size = bytes(event, "leaked_bytes").map(|size| size + each);
+            format!("{how} {}", size.as_deref().unwrap_or("memory"))
         }
         (Nature::Survived, _) if tally.tool.starts_with("Undefined") => {
             format!("had undefined behaviour ({name})")
         }
+        _ if ["SEGV", "BUS", "FPE", "ILL", "TRAP"].contains(&name) => format!("got SIG{name}"),
         _ if name.starts_with("unused-") => format!("left {}", name.replace('-', " ")),
         _ => {
             let has_vowel = name.starts_with(['a', 'e', 'i', 'o', 'u']) && !name.starts_with("use");

@@ -12,11 +12,12 @@ use crate::{Line, hex, number, pattern};
 const MOST_OPEN: usize = 1024;
 
 /// How the headings of stacks start.
-const HEADINGS: [(&str, &str); 12] = [
+const HEADINGS: [(&str, &str); 13] = [
     ("freed by thread ", FREED),
     ("previously allocated by thread ", ALLOCATED),
     ("allocated by thread ", ALLOCATED),
     ("allocated here", ALLOCATED),
+    ("Uninitialized value was created by a heap deallocation", FREED),
     ("Uninitialized value was created by ", ALLOCATED),
     ("Uninitialized value was stored to memory", UNUSED),
     ("Location is heap block ", ALLOCATED),
@@ -200,6 +201,10 @@ impl Mix {
         if let Some(access) = rest.strip_prefix("The signal is caused by a ") {
             report.set_access(access, None);
         } else if let Some(hint) = rest.strip_prefix("Hint: ") {
+            // The processor then tells neither the address nor the access, and the tool says READ.
+            if hint.contains("high value address") {
+                report.event.access = None;
+            }
             report.event.note(format!("The tool's hint: {hint}"));
         }
         Some(())
@@ -258,7 +263,11 @@ impl Mix {
     fn heading(&mut self, text: &str) -> Option<()> {
         if let Some(global) = text.strip_prefix("Location is global '") {
             let report = self.pick(|report| report.is_of(THREAD_TOOL))?;
-            report.event.details.set("variable", global.split_once("' ")?.0);
+            // Memory on a stack is called a global without a name.
+            let name = global.split_once("' ")?.0;
+            if !["<null>", "??"].contains(&name) {
+                report.event.details.set("variable", name);
+            }
             return Some(());
         }
         let (_, label) = HEADINGS.iter().find(|(start, _)| text.starts_with(start))?;
@@ -267,10 +276,15 @@ impl Mix {
         }
         let is_alone = self.open.len() == 1;
         let report = self.pick(|report| is_alone || report.expects(label))?;
-        // A deadlock's stacks all have headings, and the first is its place.
-        if !(report.awaited == Some(MAIN) && *label == UNUSED) {
-            report.awaited = Some(label);
-        }
+        report.awaited = Some(match *label {
+            // A deadlock's stacks all have headings: the first is its place, and the next is where
+            // the locks were taken in another order.
+            UNUSED if report.awaited == Some(MAIN) => MAIN,
+            UNUSED if text.contains("while holding") && !report.has(OTHER_ACCESS) => OTHER_ACCESS,
+            // ThreadSanitizer calls the free a write.
+            OTHER_ACCESS if report.name().starts_with("heap-use-after-free") => FREED,
+            label => label,
+        });
         Some(())
     }
 
@@ -316,9 +330,11 @@ impl Mix {
         let (address, rest) = text.split_once(" is ")?;
         let address = Some(hex(address)?);
         let is_it = |report: &Report| report.event.address == address;
+        let is_on_stack = rest.contains("in stack of thread");
         // Heap addresses repeat across processes.
         let index = (self.open.iter().rposition(|it| is_it(it) && it.has(MAIN) && !it.is_located))
             .or_else(|| self.open.iter().rposition(|report| is_it(report)))
+            .or_else(|| self.open.iter().rposition(|it| is_on_stack && it.has_no_address()))
             .or((self.open.len() == 1).then_some(0))?;
         if let [before @ .., last] = &mut self.open[..]
             && let Some(report) = before.get_mut(index)
@@ -335,7 +351,8 @@ impl Mix {
             report.awaited = Some(DEVICE_HEAP);
         } else {
             report.locate(rest.strip_prefix("located ").unwrap_or(rest));
-            if rest.contains("in stack of thread") && rest.ends_with("in frame") {
+            report.is_on_stack |= is_on_stack;
+            if is_on_stack && rest.ends_with("in frame") {
                 report.awaited = Some(UNUSED);
             }
         }

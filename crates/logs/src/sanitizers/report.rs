@@ -1,7 +1,8 @@
 //! One report while it is being read.
 
 use wavetrap_model::{
-    Access, Event, Facts, Fields, Frame, Kernel, Nature, RelatedStack, Tally, base_name,
+    Access, Event, Facts, Fields, Frame, Kernel, Kind, Nature, RelatedStack, Signal, Tally,
+    base_name,
 };
 
 use super::frame::Numbered;
@@ -29,6 +30,8 @@ pub struct Report {
     pub next_frame: Option<u32>,
     /// It has said what the address is.
     pub is_located: bool,
+    /// The address is on a stack, so nothing allocated or freed it.
+    pub is_on_stack: bool,
     /// Its lines could not be told from another report's.
     pub is_scrambled: bool,
     stacks: Vec<(&'static str, Vec<Frame>)>,
@@ -46,6 +49,7 @@ impl Report {
             awaited: Some(MAIN),
             next_frame: None,
             is_located: false,
+            is_on_stack: false,
             is_scrambled: false,
             stacks: Vec::new(),
             block: None,
@@ -82,6 +86,11 @@ impl Report {
         ["double-free", "bad-free"].contains(&name) || name.ends_with("-mismatch")
     }
 
+    /// Whether it is of a bad call of `memcpy` or the like, whose header has no one address.
+    pub fn has_no_address(&self) -> bool {
+        self.event.address.is_none() && self.name().contains("-param") && self.has(MAIN)
+    }
+
     /// Whether `READ of size 4` could be its next line.
     pub fn expects_access(&self) -> bool {
         let is_next = self.event.access.is_none() && self.awaited == Some(MAIN);
@@ -95,8 +104,8 @@ impl Report {
             && !self.has_one_stack()
             && match label {
                 UNUSED => true,
-                _ if self.has(label) => false,
-                FREED => self.is_located || was_freed,
+                _ if self.has(label) || self.is_on_stack => false,
+                FREED => self.is_located || was_freed || self.is_of("MemorySanitizer"),
                 ALLOCATED if self.is_of("AddressSanitizer") => {
                     self.is_located && (self.has(FREED) || !was_freed)
                 }
@@ -289,6 +298,7 @@ impl Report {
             event.detail = Some("shared-memory-overflow".to_owned());
             event.note("The tool says heap-buffer-overflow, but the address is in the kernel's shared memory (LDS).");
         }
+        correct_signal(&mut event);
         if event.on_device() {
             let outermost = event.frames.last().and_then(|frame| frame.function.clone());
             event.kernel = outermost.map(|name| Kernel { symbol: name.clone(), name });
@@ -298,6 +308,23 @@ impl Report {
             }
         }
         facts.add(event);
+    }
+}
+
+/// The tools word every signal that they catch as if it were a bad access.
+fn correct_signal(event: &mut Event) {
+    match event.detail.as_deref().unwrap_or_default() {
+        // The program gave up by itself, for a reason that it has printed.
+        "ABRT" => {
+            (event.kind, event.signal) = (Kind::Abort, Some(Signal::ABORT));
+            (event.detail, event.address, event.pc, event.tally) = (None, None, None, None);
+        }
+        "FPE" | "ILL" | "TRAP" => event.address = None,
+        "SEGV" if event.pc.is_some() && event.pc == event.address => {
+            event.access = None;
+            event.note("It jumped to this address, as a call through a bad pointer does.");
+        }
+        _ => {}
     }
 }
 

@@ -363,7 +363,13 @@ fn is_runtime_module(path: &str) -> bool {
 
 fn is_runtime_file(path: &str) -> bool {
     let relative = path.trim_start_matches(['.', '/']);
-    PYTHON_PATHS.iter().chain(SOURCE_PATHS).any(|part| path.contains(part))
+    // Clang's runtimes have no lines, so its symbolizer gives the names of their object files.
+    let is_sanitizers = path.ends_with(".cpp.o")
+        && path
+            .split_once('_')
+            .is_some_and(|(tool, _)| tool.ends_with("san") || tool == "sanitizer");
+    is_sanitizers
+        || PYTHON_PATHS.iter().chain(SOURCE_PATHS).any(|part| path.contains(part))
         || (!path.starts_with('/') && SOURCE_STARTS.iter().any(|start| relative.starts_with(start)))
 }
 

@@ -137,10 +137,11 @@ impl Evidence {
         if lines.is_empty() {
             let folders: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
             let files = wavetrap_model::counted(self.passed_over.files, "file");
-            lines.push(format!(
-                "{}: no evidence among {files}: looked for {LOOKED_FOR}",
-                folders.join(", ")
-            ));
+            let reason = match self.context.objects.is_empty() {
+                true => format!("looked for {LOOKED_FOR}"),
+                false => "there is code, but no core, dump or log of a run".to_owned(),
+            };
+            lines.push(format!("{}: no evidence among {files}: {reason}", folders.join(", ")));
         }
         Failure(lines.join("\n"))
     }

@@ -4,6 +4,7 @@ mod accepted;
 mod corpus;
 mod devices;
 mod host;
+mod kinds;
 mod mpi;
 
 use serde_json::Value;
