@@ -52,6 +52,8 @@ pub struct Snapshot {
 
 /// Any core can have it: a debugger puts it among the host's notes.
 pub fn find(core: &Elf) -> Option<&[u8]> {
+    // Without segments it is another vendor's dump, which may have a million sections to search.
+    core.segments().next()?;
     core.notes().find(|note| note.name == b"AMDGPU" && note.kind == CORE_STATE).map(|it| it.data)
 }
 
