@@ -196,6 +196,8 @@ fn assign(
     for pid in candidates.keys().copied().filter(|pid| !launchers.contains(pid)) {
         match place(pid) {
             _ if is_wrapper(&pid) && parents.contains(&pid) => {}
+            // The task of a batch job, whose children do not inherit its variables.
+            _ if candidates[&pid].stat.name.starts_with("flux-broker") => {}
             Some(place) => ranks.entry(place.rank).or_default().push((pid, place)),
             None => unranked.push(pid),
         }

@@ -39,7 +39,11 @@ impl Selection {
         match self {
             Self::Pids(_) => true,
             Self::All => place.is_some(),
-            Self::Flux(job) => environment.get("FLUX_JOB_ID").and_then(flux_id) == Some(*job),
+            Self::Flux(job) => {
+                // A batch job is a Flux of its own, and the ranks are of the jobs inside it.
+                let path = environment.get("FLUX_JOB_ID_PATH").unwrap_or_default().split('/');
+                path.chain(environment.get("FLUX_JOB_ID")).any(|id| flux_id(id) == Some(*job))
+            }
             Self::Slurm { job, step } => {
                 // One host may run several of Slurm's nodes.
                 let node = std::env::var("SLURMD_NODENAME").ok();

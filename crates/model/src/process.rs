@@ -65,9 +65,14 @@ impl ProcessId {
     pub fn from_environment<'a>(variable: impl Fn(&str) -> Option<&'a str>) -> Self {
         let number = |name: &str| variable(name)?.trim().parse().ok();
         let launcher = LAUNCHERS.iter().find(|[rank, ..]| number(rank).is_some());
+        let rank = launcher.and_then(|[rank, ..]| number(rank));
+        // Flux sets `PMI_RANK` too, but not the local rank that Hydra sets with it.
+        let is_flux = launcher.is_some_and(|[name, ..]| *name == "PMI_RANK")
+            && number("FLUX_TASK_RANK") == rank;
+        let local_rank = launcher.and_then(|[_, local_rank, _]| number(local_rank));
         Self {
-            rank: launcher.and_then(|[rank, ..]| number(rank)),
-            local_rank: launcher.and_then(|[_, local_rank, _]| number(local_rank)),
+            rank,
+            local_rank: local_rank.or_else(|| number("FLUX_TASK_LOCAL_ID").filter(|_| is_flux)),
             host: variable("SLURMD_NODENAME").map(str::to_owned),
             ..Self::default()
         }
@@ -106,6 +111,15 @@ const LAUNCHERS: [[&str; 3]; 6] = [
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn flux_gives_the_local_rank_beside_pmi() {
+        let variables = [("PMI_RANK", "5"), ("FLUX_TASK_RANK", "5"), ("FLUX_TASK_LOCAL_ID", "1")];
+        let process = ProcessId::from_environment(|name| {
+            variables.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
+        });
+        assert_eq!((process.rank, process.local_rank), (Some(5), Some(1)));
+    }
 
     #[test]
     fn torchrun_inside_srun_names_the_rank() {

@@ -8,8 +8,11 @@ use crate::Selection;
 
 const BASE_58: &str = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";
 
-/// A job id in decimal, or as Flux prints it: base 58 after `ƒ`, or `f` in an ASCII locale.
+/// A job id in decimal or hex, or as Flux prints it: base 58 after `ƒ`, or `f` in an ASCII locale.
 pub fn id(text: &str) -> Option<u64> {
+    if let Some(digits) = text.strip_prefix("0x") {
+        return u64::from_str_radix(digits, 16).ok();
+    }
     let Some(digits) = text.strip_prefix(['ƒ', 'f']).filter(|digits| !digits.is_empty()) else {
         return text.parse().ok();
     };
@@ -25,7 +28,7 @@ pub fn exec(job: u64) -> Command {
 
 pub fn job(text: &str, timeout: Duration) -> Result<Job, String> {
     let failure = |cause: String| format!("Flux job {text}: {cause}; `flux jobs` lists your jobs");
-    let job = id(text).ok_or_else(|| failure("not a job id".to_owned()))?;
+    let job = id(text).ok_or_else(|| failure("give its id as ƒ21A, or as a number".to_owned()))?;
     // Without a limit this waits for a pending job to start.
     let pairs = ask("flux", &["job", "hostpids", "-t", "10s", &job.to_string()], timeout);
     let pairs = pairs.map_err(failure)?;
@@ -45,7 +48,7 @@ pub fn job(text: &str, timeout: Duration) -> Result<Job, String> {
 mod tests {
     #[test]
     fn every_spelling_is_one_id() {
-        for text in ["ƒ21A", "f21A", "3373"] {
+        for text in ["ƒ21A", "f21A", "3373", "0xd2d"] {
             assert_eq!(super::id(text), Some(58 * 58 + 9));
         }
         assert_eq!(["f", "f0", "fzzzzzzzzzzzzzz"].map(super::id), [None; 3]);
