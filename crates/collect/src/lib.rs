@@ -6,7 +6,6 @@
 
 mod bounded;
 mod fan_out;
-mod file_work;
 mod find;
 pub mod framing;
 mod kernel_log;
@@ -19,6 +18,7 @@ mod recording;
 mod reply;
 mod selection;
 pub mod supervise;
+mod work;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,7 +28,6 @@ use wavetrap_debuginfo::binaries::{Binaries, Debuginfod, Search};
 use wavetrap_model::{Facts, Input};
 
 pub use fan_out::fan_out;
-pub use file_work::FileWork;
 use find::OURS;
 pub use find::{Found, Member, members, not_below};
 pub use kernel_log::kernel_log;
@@ -40,6 +39,7 @@ pub use procfs::node_name;
 pub use recording::Recording;
 pub use reply::SentFrame;
 pub use selection::{Selection, Step};
+pub use work::Work;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -51,13 +51,13 @@ pub struct Options {
     /// Folders with binaries or debug files.
     pub search_path: Vec<PathBuf>,
     /// Also tell how far each process is with its files.
-    pub file_work: bool,
+    pub work: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let (interval, timeout) = (Duration::from_secs(1), Duration::from_secs(60));
-        Self { samples: 1, interval, timeout, search_path: Vec::new(), file_work: false }
+        Self { samples: 1, interval, timeout, search_path: Vec::new(), work: false }
     }
 }
 

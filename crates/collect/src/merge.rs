@@ -86,7 +86,7 @@ impl Merge {
                     None => of_processes.extend(pid.map(|pid| (sender, pid))),
                 }
             }
-            Ok(Record::Files { .. }) => {}
+            Ok(Record::Work { .. }) => {}
             Ok(Record::End) => node.has_ended = true,
             Err(_) => {
                 let problem = "a reply was not understood; run the same wavetrap on every node";

@@ -10,7 +10,7 @@ use wavetrap_model::{Frame, ProcessId, RankSet};
 
 use crate::process::{Capture, NoSuspension, Process, ThreadStack};
 use crate::reply::{Record, SentFrame};
-use crate::{FileWork, Member, Options, Selection, bounded, framing, members, procfs};
+use crate::{Member, Options, Selection, Work, bounded, framing, members, procfs};
 
 /// For copying one process's stacks.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -35,7 +35,8 @@ pub fn records(selection: &Selection, options: &Options, send: &mut dyn FnMut(&s
     let ranks = mains.filter_map(|it| Some((it.id.rank?, it.id.local_rank, it.id.pid?))).collect();
     let job_size = found.members.iter().filter_map(|member| member.job_size).max();
     send(&Record::Node { name: procfs::node_name(), job_size, ranks }.text());
-    let mut node = Node { options, binaries, send, stacks: FxHashMap::default(), told: Vec::new() };
+    let (stacks, callers) = Default::default();
+    let mut node = Node { options, binaries, send, stacks, told: Vec::new(), callers };
     node.tell(found.problems);
     let mut members = found.members;
     for round in 0..options.samples {
@@ -47,11 +48,14 @@ pub fn records(selection: &Selection, options: &Options, send: &mut dyn FnMut(&s
             std::thread::sleep(options.interval.saturating_sub(start.elapsed()));
         }
     }
-    if options.file_work {
+    if options.work {
         let mains = members.iter().filter(|it| it.is_main).filter_map(|it| it.id.pid);
-        let work = bounded::map(mains.collect(), PATIENCE, |pid| Some((pid, FileWork::of(pid)?)));
+        let callers = std::mem::take(&mut node.callers);
+        let work = bounded::map(mains.collect(), PATIENCE, move |pid| {
+            Some((pid, Work::of(pid, callers.get(&pid).copied())?))
+        });
         let work = work.into_iter().flatten().flatten().collect();
-        (node.send)(&Record::Files { node: procfs::node_name(), work }.text());
+        (node.send)(&Record::Work { node: procfs::node_name(), work }.text());
     }
     (node.send)(&Record::End.text());
 }
@@ -69,8 +73,8 @@ pub fn locked(pid: u32) -> String {
     }
 }
 
-/// A process's stacks, and what was wrong with it.
-type Unwound = (Vec<ThreadStack>, Vec<String>);
+/// A process's stacks, what was wrong with it, and a digest of the callers of its wait.
+type Unwound = (Vec<ThreadStack>, Vec<String>, Option<u64>);
 
 struct Node<'a> {
     options: &'a Options,
@@ -79,6 +83,8 @@ struct Node<'a> {
     /// Those sent so far, with their numbers.
     stacks: FxHashMap<(Option<String>, Vec<Frame>), usize>,
     told: Vec<(ProcessId, String)>,
+    /// In the last sample, by pid.
+    callers: FxHashMap<u32, u64>,
 }
 
 #[derive(Default)]
@@ -94,9 +100,12 @@ impl Node<'_> {
         let mut problems = Vec::new();
         let mut threads: FxHashMap<_, Threads> = FxHashMap::default();
         let outcomes = self.stacks(members);
+        self.callers.clear();
         for (member, outcome) in std::mem::take(members).into_iter().zip(outcomes) {
             let (pid, rank) = (member.id.pid.unwrap_or(0), member.id.rank);
-            let (stacks, troubles) = outcome.unwrap_or_else(|why| (Vec::new(), vec![why]));
+            let (stacks, troubles, callers) =
+                outcome.unwrap_or_else(|why| (Vec::new(), vec![why], None));
+            self.callers.extend(callers.map(|digest| (pid, digest)));
             // Helpers come and go.
             let is_told = |text: &String| member.is_main || text != crate::process::EXITED;
             problems.extend(troubles.into_iter().filter(is_told).map(|it| (member.id.clone(), it)));
@@ -131,9 +140,15 @@ impl Node<'_> {
         });
         drop(no_suspension);
         let captures = captures.into_iter().zip(pids);
-        let captures = captures.map(|(capture, pid)| capture.unwrap_or_else(|| Err(locked(pid))));
-        let unwound = bounded::map(captures.collect(), timeout, |it: Result<Capture, String>| {
-            it.map(Capture::unwind)
+        let captures = captures.map(|(it, pid)| (it.unwrap_or_else(|| Err(locked(pid))), pid));
+        let wants_work = self.options.work;
+        let unwound = bounded::map(captures.collect(), timeout, move |(capture, pid)| {
+            let capture: Capture = capture?;
+            let callers = wants_work.then(|| capture.callers()).flatten();
+            let (stacks, problems) = capture.unwind();
+            let others = stacks.iter().filter(|it| it.id != pid).flat_map(|it| &it.frames);
+            let digest = callers.map(|callers| callers.digest(others));
+            Ok((stacks, problems, digest))
         });
         let too_slow =
             || Err("reading its debug information took too long; raise --timeout".into());

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::merge::Merge;
 use crate::reply::Record;
-use crate::{FileWork, Job, Options, Selection, Snapshot};
+use crate::{Job, Options, Selection, Snapshot, Work};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Recording {
@@ -51,10 +51,10 @@ impl Recording {
     }
 
     /// By node and pid.
-    pub fn file_work(&self) -> BTreeMap<(String, u32), FileWork> {
+    pub fn work(&self) -> BTreeMap<(String, u32), Work> {
         let mut all = BTreeMap::new();
-        for (_, text) in self.records.iter().filter(|(_, text)| text.starts_with(r#"{"files":"#)) {
-            if let Ok(Record::Files { node, work }) = serde_json::from_str(text) {
+        for (_, text) in self.records.iter().filter(|(_, text)| text.starts_with(r#"{"work":"#)) {
+            if let Ok(Record::Work { node, work }) = serde_json::from_str(text) {
                 all.extend(work.into_iter().map(|(pid, work)| ((node.clone(), pid), work)));
             }
         }

@@ -34,9 +34,10 @@ pub enum Record {
         text: String,
     },
     /// Of the main processes, by pid.
-    Files {
+    #[serde(alias = "files")]
+    Work {
         node: String,
-        work: Vec<(u32, crate::FileWork)>,
+        work: Vec<(u32, crate::Work)>,
     },
     End,
 }

@@ -74,6 +74,9 @@ impl ReportOptions {
             sources.files.advice(finding.source.as_ref()?, failed_at)
         });
         report.next_steps.extend(advice.filter(|_| !self.redact));
+        if self.redact {
+            crate::evidence::last_words::remove_quotes(&mut report.findings);
+        }
         let redacted = self.redact.then(|| own_names(evidence).redact(&mut report, &sources));
         let around: &dyn Surroundings = redacted.as_ref().map_or(&sources, |it| it);
         let by = if self.by == "function" { MergeBy::Function } else { MergeBy::Line };

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wavetrap_model::{Awaited, Frame, HOST, RankSet, Sample, Wait};
 
 use super::members::Members;
@@ -81,8 +81,12 @@ impl<'a> Places<'a> {
         let mut placed: BTreeMap<u32, RankSet> = BTreeMap::new();
         for sample in telling(samples, vendors) {
             let placed = placed.entry(sample.round).or_default();
-            let set =
+            let set: RankSet =
                 members.of(sample).iter().filter(|member| !placed.contains(*member)).collect();
+            // Its stack and state must not stand for other ranks at the same line.
+            if set.is_empty() {
+                continue;
+            }
             *placed |= &set;
             let wait = vendors.wait(&sample.frames);
             let outer = sample.frames[wait.as_ref().map_or(0, |wait| wait.depth)..].iter().rev();
@@ -154,8 +158,15 @@ fn telling<'a>(samples: &'a [Sample], vendors: &dyn Knowledge) -> Vec<&'a Sample
     let mut chosen = Vec::new();
     if !mains.iter().any(waits) {
         let is_users = |frame: &Frame| frame.is_known() && !vendors.is_runtime_frame(frame);
-        let own = helpers.into_iter().filter(|sample| sample.frames.iter().any(is_users));
-        chosen.extend(own.filter(waits));
+        let entry = |sample: &'a Sample| {
+            sample.frames.iter().rfind(|it| is_users(it)).map(|it| (&it.function, &it.file))
+        };
+        let own = helpers.into_iter().filter(|sample| entry(sample).is_some());
+        let (waiting, others): (Vec<&Sample>, Vec<&Sample>) = own.partition(waits);
+        // On a rank that does not wait, the thread with the same job says why.
+        let entries: FxHashSet<_> = waiting.iter().map(|sample| entry(sample)).collect();
+        chosen = waiting;
+        chosen.extend(others.into_iter().filter(|sample| entries.contains(&entry(sample))));
     }
     let (first, second) =
         if devices.iter().any(waits) { (devices, mains) } else { (mains, devices) };

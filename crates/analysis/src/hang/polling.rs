@@ -5,7 +5,7 @@ use wavetrap_model::{Frame, Wait};
 use crate::Knowledge;
 use crate::groups::host_place;
 
-/// How far below the question the loop's sleep may be.
+/// How far from the question the loop's sleep may be.
 const MOST_LINES: u32 = 3;
 const QUESTIONS: [&str; 5] = ["test", "iprobe", "improbe", "request_get_status", "win_test"];
 const PAUSES: [&str; 3] = ["sleep", "sched_yield", "select"];
@@ -16,16 +16,21 @@ pub fn is_question(wait: &Wait) -> bool {
     QUESTIONS.iter().any(|start| name.trim_start_matches("mpi_").starts_with(start))
 }
 
+/// Whether the user's code has called a sleep.
+pub fn is_pause(frames: &[Frame], vendors: &dyn Knowledge) -> bool {
+    let inner = frames.iter().take_while(|it| !it.is_known() || vendors.is_runtime_frame(it));
+    let mut names = inner.filter_map(|frame| frame.function.as_deref());
+    names.any(|name| PAUSES.iter().any(|pause| name.contains(pause)))
+}
+
 /// Whether `frames` are the sleep of the loop that asks at `question`.
 pub fn is_pause_after(frames: &[Frame], question: &[Frame], vendors: &dyn Knowledge) -> bool {
     let is_users = |frame: &&Frame| frame.is_known() && !vendors.is_runtime_frame(frame);
-    let inner = frames.iter().take_while(|frame| !is_users(frame));
-    let mut names = inner.filter_map(|frame| frame.function.as_deref());
     let (mut own, mut asker) = (frames.iter().filter(is_users), question.iter().filter(is_users));
     let (Some(here), Some(there)) = (own.next(), asker.next()) else { return false };
-    let below = here.line.zip(there.line).and_then(|(here, there)| here.checked_sub(there));
-    below.is_some_and(|lines| lines <= MOST_LINES)
+    let apart = here.line.zip(there.line).map(|(here, there)| here.abs_diff(there));
+    apart.is_some_and(|lines| lines <= MOST_LINES)
         && (&here.function, &here.file) == (&there.function, &there.file)
-        && names.any(|name| PAUSES.iter().any(|pause| name.contains(pause)))
+        && is_pause(frames, vendors)
         && own.map(host_place).eq(asker.map(host_place))
 }

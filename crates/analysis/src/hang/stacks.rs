@@ -8,6 +8,7 @@ use wavetrap_model::{
 
 use super::members::Members;
 use super::places::{Place, Places};
+use super::polling::is_pause;
 
 /// More odd places than this are one finding.
 const MOST_ODD_PLACES: usize = 4;
@@ -70,7 +71,7 @@ impl<'a> Job<'a> {
         if !moving.is_empty() {
             odd.push((moving.clone(), at(&moving)));
         }
-        let others = self.waiting_clause(waiting);
+        let (others, has_rivals) = (self.waiting_clause(waiting), odd.len() > 1);
         let cause = |(set, places): (RankSet, Vec<&Place<'a>>)| {
             let mut event = self.event(places[0], Witness::Fault, &set);
             let verb = self.members.does(&set, "is", "are");
@@ -80,6 +81,9 @@ impl<'a> Job<'a> {
             };
             let place = places[0].describe(self.members.vendors);
             event.infer("ranks");
+            if has_rivals && is_pause(places[0].frames(), self.members.vendors) {
+                event.note("If this sleep is in a loop that polls another rank, it is a wait, not a cause.");
+            }
             self.cause(&set, event, format!("{verb} {place}{elsewhere}, while {others}"))
         };
         odd.into_iter().map(cause).chain(self.waiters(waiting)).collect()
@@ -144,7 +148,12 @@ impl<'a> Job<'a> {
             let place = &self.places.places[0];
             let is_stuck = self.places.rounds > 1 && self.places.moved.is_empty();
             let witness = if is_stuck { Witness::Waited } else { Witness::Remark };
-            let event = Event { frames: [].into(), ..self.event(place, witness, everyone) };
+            let mut event = Event { frames: [].into(), ..self.event(place, witness, everyone) };
+            let busy = self.places.members(|place| !place.is_waiting());
+            if !busy.is_empty() && 2 * busy.len() < everyone.len() {
+                let who = self.members.does(&busy, "was", "were");
+                event.note(format!("Only {who} seen outside a wait: look there for slowness."));
+            }
             let summary = format!("no rank stands out: {}", self.waiting_clause(everyone));
             return vec![self.members.waiting(Role::Note, everyone, event, summary)];
         };

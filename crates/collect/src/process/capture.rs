@@ -7,6 +7,7 @@ use wavetrap_debuginfo::python::{Calls, Interpreter, ThreadState, Woven, weave};
 use wavetrap_debuginfo::unwind::{Architecture, Registers, unwind};
 use wavetrap_model::Frame;
 
+use super::callers::Callers;
 use super::memory::{LARGEST_COPY, WithStack};
 use super::trace::{self, NotStopped};
 use super::{ARCHITECTURE, EXITED, Process, refusal};
@@ -183,6 +184,15 @@ fn blocked_registers(line: &str) -> Option<Registers> {
 }
 
 impl Capture {
+    /// Of the main thread, if it waits in MPI.
+    pub(crate) fn callers(&self) -> Option<Callers> {
+        let Process { pid, space, memory, .. } = &self.process;
+        let copy = self.threads.iter().find(|copy| copy.id == *pid)?;
+        let memory = WithStack { start: copy.stack_start, stack: &copy.stack, memory };
+        let frames = unwind(space, &memory, copy.registers.clone()).frames;
+        Callers::of(&frames, &space.frames_with_depth(&frames), copy.stack_start, &copy.stack)
+    }
+
     /// Each thread's stack, and what was wrong with the process or its binaries.
     pub fn unwind(self) -> (Vec<ThreadStack>, Vec<String>) {
         let Self { process, python, threads, mut problems } = self;

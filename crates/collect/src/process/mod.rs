@@ -1,5 +1,6 @@
 //! One live process: its code, its variables, and the stacks of its threads.
 
+mod callers;
 mod capture;
 mod memory;
 mod refusal;

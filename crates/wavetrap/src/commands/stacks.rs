@@ -55,9 +55,9 @@ pub struct Arguments {
     #[arg(long, hide = true)]
     collect: Option<Selection>,
 
-    /// As a collector, also tell how far each process is with its files
+    /// As a collector, also tell how far each process is with its files and loops
     #[arg(long, hide = true, requires = "collect")]
-    file_work: bool,
+    work: bool,
 
     #[command(flatten)]
     report: ReportOptions,
@@ -81,7 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         interval: *interval,
         timeout: *timeout,
         search_path,
-        file_work: arguments.file_work,
+        work: arguments.work,
     };
     if let Some(selection) = &arguments.collect {
         wavetrap_collect::collect(selection, &options, std::io::stdout().lock())
@@ -165,7 +165,7 @@ pub fn collector(program: Option<&str>, job: &Job, options: &Options) -> Vec<Str
         // Less than ours, so that a node has time to say what it could not read.
         format!("--timeout={}", options.timeout.as_secs_f64() * 0.75),
     ];
-    words.extend(options.file_work.then(|| "--file-work".to_owned()));
+    words.extend(options.work.then(|| "--work".to_owned()));
     let folders = options.search_path.iter().filter_map(|it| std::path::absolute(it).ok());
     words.extend(folders.map(|folder| format!("--search-path={}", folder.display())));
     words

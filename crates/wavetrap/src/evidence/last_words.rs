@@ -4,13 +4,16 @@ use std::path::{Path, PathBuf};
 
 use wavetrap_analysis::{Knowledge, NO_REPORT};
 use wavetrap_logs::{number, pattern, speaker_of_file};
-use wavetrap_model::{Event, Evidence, Finding, Frames, Kind, ProcessId, Role, Witness};
+use wavetrap_model::{
+    Event, Evidence, Finding, Frame, Frames, Kind, ProcessId, RankSet, Report, Role, Witness,
+};
 
-use crate::run_folder::{Exit, Processes, read_text};
+use crate::run_folder::{Exit, MOST_EXITS, Processes, read_text};
 use crate::vendors::AllVendors;
 
 const MOST_LINES: usize = 3;
 const LONGEST_LINE: usize = 200;
+const SIGNAL_FRAME: &str = "<signal handler called>";
 
 #[derive(Default)]
 pub struct LastWords {
@@ -26,6 +29,57 @@ struct Seen {
     is_mpi_abort: bool,
     frames: Frames,
     evidence: Evidence,
+}
+
+impl Seen {
+    fn event(&self) -> Event {
+        let mut event = Event {
+            process: self.process.clone(),
+            detail: Some(format!("exit status {}", self.status)),
+            evidence: vec![self.evidence.clone()],
+            ..Event::new(Kind::ExitStatus, Witness::Exit)
+        };
+        event.details.set("exit_code", u32::from(self.status));
+        event
+    }
+
+    /// Not an abort, nor what a handler does when the job is told to end.
+    fn is_own_exit(&self) -> bool {
+        !self.is_mpi_abort && !self.frames.iter().any(|it| name(it) == SIGNAL_FRAME)
+    }
+
+    /// After a return from `main`, or from Python, nothing of the program is left on the stack.
+    fn source(&self) -> Option<&Frame> {
+        AllVendors.source(&self.frames).filter(|frame| !AllVendors.is_runtime_frame(frame))
+    }
+
+    /// From the call that the program made, outwards.
+    fn shown_frames(&self) -> &[Frame] {
+        let own =
+            self.frames.iter().position(|it| it.is_known() && !AllVendors.is_runtime_frame(it));
+        &self.frames[own.unwrap_or(0).saturating_sub(1)..]
+    }
+
+    /// The call in which Open MPI's own error handler ended the job.
+    fn failed_call(&self) -> Option<&str> {
+        self.frames.iter().find(|it| name(it).starts_with("ompi_mpi_errors_are_fatal"))?;
+        let mut names = self.frames.iter().map(|it| name(it).trim_start_matches('P'));
+        names.rfind(|name| name.starts_with("MPI_"))
+    }
+
+    fn places(&self) -> impl Iterator<Item = Option<String>> {
+        self.frames.iter().filter(|it| !AllVendors.is_runtime_frame(it)).map(Frame::short_place)
+    }
+}
+
+fn name(frame: &Frame) -> &str {
+    frame.function.as_deref().unwrap_or_default()
+}
+
+/// Takes out what [`LastWords::complete`] quoted, which may be anything that the job printed.
+pub fn remove_quotes(findings: &mut [Finding]) {
+    let quote = pattern!(r"^(?:Its|From any rank, the|The) last [^ :]*: ");
+    findings.iter_mut().for_each(|it| it.event.notes.retain(|note| !quote.is_match(note)));
 }
 
 impl LastWords {
@@ -45,24 +99,32 @@ impl LastWords {
 
     /// For a job whose launcher does not say.
     pub fn first_exit(&self) -> Option<Event> {
-        let first = self.exits.iter().find(|exit| exit.status != 0 && !exit.is_mpi_abort)?;
-        let mut event = Event {
-            process: first.process.clone(),
-            detail: Some(format!("exit status {}", first.status)),
-            evidence: vec![first.evidence.clone()],
-            ..Event::new(Kind::ExitStatus, Witness::Exit)
-        };
-        event.details.set("exit_code", u32::from(first.status));
-        Some(event)
+        self.exits.iter().find(|exit| exit.status != 0 && exit.is_own_exit()).map(Seen::event)
     }
 
-    pub fn complete(&self, findings: &mut [Finding]) {
+    /// A rank that left as if all were well, while most of the job stayed. Some programs never
+    /// call `MPI_Finalize`, and their ranks all leave like that.
+    pub fn deserter(&self, job_size: Option<u32>) -> Option<Event> {
+        let count = u32::try_from(self.exits.len()).ok()?;
+        let is_few = count < MOST_EXITS && 2 * count <= job_size?;
+        self.exits
+            .first()
+            .filter(|it| is_few && it.status == 0 && it.is_own_exit())
+            .map(Seen::event)
+    }
+
+    pub fn complete(&self, report: &mut Report) {
         let gave_up = |finding: &&mut Finding| {
             finding.role == Role::Cause
                 && matches!(finding.event.kind, Kind::ExitStatus | Kind::MpiAbort)
         };
-        for finding in findings.iter_mut().filter(gave_up) {
+        for finding in report.findings.iter_mut().filter(gave_up) {
             self.add_place(finding);
+            if finding.source.is_some() {
+                let is_open = |step: &String| !step.ends_with("to see the caller");
+                finding.event.next_steps.retain(is_open);
+                report.next_steps.retain(is_open);
+            }
             if finding.event.kind == Kind::ExitStatus || finding.event.message.is_none() {
                 self.add_output(finding);
             }
@@ -85,16 +147,48 @@ impl LastWords {
             finding.summary = format!("{who} exited without calling MPI_Finalize");
             event.detail = Some("exit status 0".to_owned());
             event.details.set("exit_code", 0_u32);
+            event.notes.retain(|note| note != NO_REPORT);
+            if exit.source().is_none() {
+                event.note("None of your code was on its stack, as after a return from main.");
+            }
         }
-        // After a return from `main`, or from Python, nothing of the program is left on the stack.
-        let is_users = |frame| !AllVendors.is_runtime_frame(frame);
-        let source = AllVendors.source(&exit.frames).filter(|frame| is_users(frame));
-        if event.frames.is_empty() && source.is_some() {
-            (finding.source, event.frames) = (source.cloned(), exit.frames.clone());
+        // The launcher may have lost MPI's own report.
+        if let Some(call) = exit.failed_call().filter(|_| event.predicate.is_none()) {
+            event.note(format!("The program did not call MPI_Abort: {call} had a fatal error."));
+        }
+        if finding.source.is_none() && exit.source().is_some() {
+            (finding.source, event.frames) = (exit.source().cloned(), exit.shown_frames().into());
             event.notes.retain(|note| note != NO_REPORT);
             if !event.evidence.contains(&exit.evidence) {
                 event.evidence.insert(0, exit.evidence.clone());
             }
+        }
+        self.add_others(finding, exit);
+    }
+
+    /// A launcher names one of many that fail alike, or names together some that do not.
+    fn add_others(&self, finding: &mut Finding, first: &Seen) {
+        let (mut alike, mut elsewhere) = (RankSet::new(), Vec::new());
+        for exit in &self.exits {
+            let Some(rank) = exit.process.rank else { continue };
+            let is_alike = exit.places().eq(first.places());
+            if is_alike && exit.status == first.status && !finding.ranks.contains(rank) {
+                alike.extend([rank]);
+            } else if !is_alike && finding.ranks.contains(rank) {
+                let place = exit.source().and_then(Frame::short_place);
+                elsewhere.extend(place.map(|place| format!("rank {rank} at {place}")));
+            }
+        }
+        if !alike.is_empty() {
+            let more = if self.exits.len() < MOST_EXITS as usize { "" } else { ", and maybe more" };
+            finding.event.note(format!("The same goes for {}{more}.", alike.describe("rank")));
+        }
+        if let Some(rank) = first.process.rank.filter(|_| !elsewhere.is_empty()) {
+            elsewhere.truncate(MOST_LINES);
+            let others = elsewhere.join(", ");
+            finding
+                .event
+                .note(format!("This is the stack of rank {rank}, the first. Then came {others}."));
         }
     }
 
@@ -128,7 +222,7 @@ fn last_lines(log: &Path, rank: Option<u32>) -> (Vec<String>, bool) {
     let text = read_text(log).unwrap_or_default();
     let label = pattern!(r"^(?: *([0-9]+): |\[(?:rank|[0-9]+,)?([0-9]+)\](?:<std...>)?[: ])");
     let added = pattern!(
-        r"^(?:srun: |slurmstepd|flux-job: |=|\[[^ ]+:[0-9]+\] |#[0-9]+ +0x|\tat |Error termination\. Backtrace|[WE][0-9]{4} .*torch/distributed/)"
+        r"^(?:srun: |slurmstepd|flux-job: |=|\[[^ ]+:[0-9]+\] |\[[^ ]+\]\[\[[0-9]+,[0-9]+\],[0-9]+\]|#[0-9]+ +0x|\tat |Error termination\. Backtrace|[WE][0-9]{4} .*torch/distributed/)"
     );
     let (mut lines, mut is_in_box) = (Vec::new(), false);
     for line in text.lines() {
@@ -148,6 +242,7 @@ fn last_lines(log: &Path, rank: Option<u32>) -> (Vec<String>, bool) {
             lines.push((line, speaker.is_some() && speaker == rank));
         }
     }
+    lines.dedup();
     let last = &lines[lines.len().saturating_sub(MOST_LINES)..];
     // A progress bar overwrites its line.
     let shown = |line: &str| {

@@ -1,7 +1,7 @@
 //! Everything that was read of a job, on its way to a verdict or to the prompt.
 
 mod gather;
-mod last_words;
+pub mod last_words;
 mod sniff;
 mod written;
 
@@ -109,7 +109,7 @@ impl Evidence {
             }
         }
         let mut report = wavetrap_analysis::explain(events, &self.facts, &self.dumps, &AllVendors);
-        self.last_words.complete(&mut report.findings);
+        self.last_words.complete(&mut report);
         if maps {
             report.unit_maps =
                 wavetrap_analysis::unit_maps(&self.dumps, &report.findings, &AllVendors);

@@ -30,6 +30,8 @@ pub const PROCESSES: &str = "processes";
 pub const CRASHES: &str = "crashes";
 pub const ENDS: &str = "ends";
 pub const EXITS: &str = "exits";
+/// A bad argument makes every rank give up alike, so only the first few are read.
+pub const MOST_EXITS: u32 = 16;
 pub const OUTPUT: &str = "job-output";
 pub const KERNEL_LOGS: &str = "kernel-logs";
 /// Holds a numbered folder for each snapshot.
@@ -192,7 +194,9 @@ impl Folder {
     pub fn holds_failure(&self) -> bool {
         let is_of_rank =
             |path: &PathBuf| read_json::<Crash>(path).is_ok_and(|it| it.rank.is_some());
-        let is_failure = |path: &PathBuf| read_json::<Exit>(path).is_ok_and(|it| it.status != 0);
+        let is_failure = |path: &PathBuf| {
+            read_json::<Exit>(path).is_ok_and(|it| it.status != 0 || it.is_mpi_abort)
+        };
         let has_files = |folder| !files_below(&self.path(folder)).is_empty();
         has_files(Capture::SANITIZERS)
             || (has_files(Capture::DUMPS) && !self.scratch(DUMP_COMING).exists())

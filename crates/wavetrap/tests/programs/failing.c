@@ -13,6 +13,8 @@ static void fail(const char *way, volatile int *nowhere) {
     if (!strcmp(way, "mpi_abort")) MPI_Abort(MPI_COMM_WORLD, 5); /* mpi_abort */
     if (!strcmp(way, "exit_status")) fputs("no such mesh\n", stderr), exit(6); /* exit_status */
     if (!strcmp(way, "unfinished")) exit(0); /* unfinished */
+    if (!strcmp(way, "bad_call")) MPI_Send(way, 1, MPI_CHAR, 99, 0, MPI_COMM_WORLD); /* bad_call */
+    if (!strcmp(way, "quiet_abort")) MPI_Abort(MPI_COMM_WORLD, 0); /* quiet_abort */
 }
 
 int main(int argc, char **argv) {

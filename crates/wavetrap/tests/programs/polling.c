@@ -10,8 +10,9 @@ int main(int argc, char **argv) {
     while (rank == 1) sleep(1000); /* hang */
     MPI_Ibarrier(MPI_COMM_WORLD, &request);
     while (!is_done) {
+        if (rank == 0) usleep(20000);
         for (int i = 0; i < 2000; i++) MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
-        usleep(500);
+        if (rank != 0) usleep(500);
     }
     return MPI_Finalize();
 }

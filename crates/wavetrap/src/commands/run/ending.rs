@@ -5,7 +5,7 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use wavetrap_collect::supervise::exit_like;
-use wavetrap_model::Role;
+use wavetrap_model::{Role, Signal};
 
 use super::watch::{Watch, wait_until};
 use crate::run_folder::*;
@@ -23,6 +23,7 @@ const LAST_OUTPUT: Duration = Duration::from_millis(300);
 const SIGPIPE: u32 = 13;
 const LONGEST_GATHERING: Duration = Duration::from_secs(10);
 const LONGEST_VERDICT: Duration = Duration::from_secs(60);
+const LONGEST_VERDICT_IN_HASTE: Duration = Duration::from_millis(800);
 
 impl Watch<'_> {
     /// `status` is absent for a job that could not be ended.
@@ -36,6 +37,10 @@ impl Watch<'_> {
         let signal = status.and_then(|status| status.signal()).map(i32::unsigned_abs);
         // A reader such as `head` has had enough.
         self.was_told_to_end |= is_killed || signal == Some(SIGPIPE);
+        // A launcher that clears up after a failure may reach the command long before us.
+        self.was_told_to_end |=
+            matches!(signal.map(Signal), Some(Signal::TERMINATE | Signal::KILL))
+                && self.folder.scratch(VERDICT_GIVEN).exists();
         let end = End {
             time,
             exit_code: status.and_then(|status| status.code()),
@@ -75,9 +80,10 @@ impl Watch<'_> {
         self.check(self.folder.write_json(&self.presence.end_file(), end));
         if self.folder.claim(VERDICT) {
             self.give_verdict();
-        } else if !end.was_told {
+        } else {
             // The launcher would end the task that is reporting as soon as this one ends.
-            wait_until(LONGEST_VERDICT, || self.folder.scratch(VERDICT_GIVEN).exists());
+            let patience = if end.was_told { LONGEST_VERDICT_IN_HASTE } else { LONGEST_VERDICT };
+            wait_until(patience, || self.folder.scratch(VERDICT_GIVEN).exists());
         }
     }
 
@@ -137,7 +143,12 @@ impl Watch<'_> {
                     self.presence.remove();
                 }
             }
-            verdict => self.show("the job failed", verdict, None),
+            verdict => {
+                let has_cause = verdict.as_ref().is_ok_and(|report| report.found_failure());
+                let is_stopped = self.was_told_to_end && !has_cause;
+                let heading = if is_stopped { "the job was told to end" } else { "the job failed" };
+                self.show(heading, verdict, None);
+            }
         }
         self.folder.claim(VERDICT_GIVEN);
     }

@@ -9,14 +9,12 @@ use wavetrap_host::Held;
 use wavetrap_vendor::Capture;
 
 use super::{dumps, say};
-use crate::run_folder::{CRASHES, Crash, EXITS, Exit, Folder, now};
+use crate::run_folder::{CRASHES, Crash, EXITS, Exit, Folder, MOST_EXITS, now};
 use crate::vendors::VENDORS;
 
 /// Exit statuses that the crash handler acts on.
 const FORBID_CORE: u8 = 10;
 const MOVE_CORE: u8 = 11;
-/// A bad argument makes every rank give up alike, so only the first few are read.
-const MOST_EXITS: u32 = 16;
 const DUMP_IS_COMING: &str = "wavetrap: a dump is coming";
 
 #[derive(clap::Subcommand)]

@@ -52,7 +52,7 @@ impl Watch<'_> {
     pub(super) fn record(&self, samples: u32) -> Recording {
         let (job, options) = (
             self.reach(),
-            Options { samples, interval: SAMPLE_INTERVAL, file_work: true, ..Options::default() },
+            Options { samples, interval: SAMPLE_INTERVAL, work: true, ..Options::default() },
         );
         Recording::take(&job, &options, || collector(None, &job, &options))
     }

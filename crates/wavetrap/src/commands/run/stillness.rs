@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use wavetrap_analysis::Knowledge;
 use wavetrap_analysis::polling::{is_pause_after, is_question};
-use wavetrap_collect::{FileWork, Recording};
+use wavetrap_collect::{Recording, Work};
 use wavetrap_model::{RankSet, Sample};
 
 use crate::run_folder::{Folder, now, read_text};
@@ -35,7 +35,7 @@ pub struct Stillness {
     is_reported: bool,
     /// The places at which ranks have been seen to poll.
     questions: BTreeMap<u64, Sample>,
-    files: BTreeMap<(String, u32), FileWork>,
+    work: BTreeMap<(String, u32), Work>,
 }
 
 impl Stillness {
@@ -50,7 +50,7 @@ impl Stillness {
             seen: None,
             is_reported: false,
             questions: BTreeMap::new(),
-            files: BTreeMap::new(),
+            work: BTreeMap::new(),
         }
     }
 
@@ -90,15 +90,15 @@ impl Stillness {
         self.last_sign.elapsed() >= self.interval()
     }
 
-    /// Returns whether the stacks have changed, or a rank has read or written its files.
+    /// Returns whether the stacks have changed, or a rank has got on with its work.
     pub fn saw(&mut self, recording: &Recording) -> bool {
         let places = self.places(recording);
-        let files = recording.file_work();
-        let has_worked = |(process, now): (_, &FileWork)| {
-            self.files.get(process).is_some_and(|before| now.is_beyond(before))
+        let work = recording.work();
+        let has_worked = |(process, now): (_, &Work)| {
+            self.work.get(process).is_some_and(|before| now.is_beyond(before))
         };
-        let has_worked = self.seen.is_some() && files.iter().any(has_worked);
-        self.files = files;
+        let has_worked = self.seen.is_some() && work.iter().any(has_worked);
+        self.work = work;
         self.last_sign = Instant::now();
         let has_changed = has_worked || self.seen.as_ref().is_some_and(|(seen, _)| *seen != places);
         if has_changed {

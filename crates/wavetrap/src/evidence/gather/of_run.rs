@@ -159,6 +159,19 @@ impl Gathering {
         first.into_iter().for_each(|event| facts.add(event));
     }
 
+    /// Slurm lets the others wait for a rank that left with status 0, and mpirun ends them.
+    fn name_deserter(&mut self) {
+        let facts = &mut self.evidence.facts;
+        let is_sequel = |event: &Event| {
+            matches!(event.witness, Witness::Killed | Witness::PeerLost)
+                || event.witness >= Witness::Context
+        };
+        if self.evidence.crashes.is_empty() && facts.events().iter().all(is_sequel) {
+            let deserter = self.evidence.last_words.deserter(facts.job_size);
+            deserter.into_iter().for_each(|event| facts.add(event));
+        }
+    }
+
     fn ends(&mut self, run: &Folder) {
         let mut ends = Vec::new();
         for path in listed(&run.path(ENDS)) {
@@ -174,6 +187,9 @@ impl Gathering {
                 self.name_first_to_end(end.exit_code);
             }
             _ => {}
+        }
+        if ends.iter().all(|(end, _)| end.was_told) {
+            self.name_deserter();
         }
         // The analysis takes the first for the likeliest cause.
         ends.sort_by(|one, other| one.0.time.total_cmp(&other.0.time));

@@ -88,8 +88,10 @@ fn writing_a_file_is_progress_unless_another_thread_does_it() {
     let save = "import threading\n\
                 def save(): [(file.write(b'x'), idle.wait(0.05)) for _ in range(80)]\n\
                 file, idle = open('checkpoint', 'wb', 0), threading.Event()\n";
+    let load = "import os, sys; data = os.open(sys.executable, os.O_RDONLY)\n\
+                [(os.pread(data, 8192, at), idle.wait(0.05)) for at in range(80)]";
     for (ending, status) in
-        [("save()", 0), ("threading.Thread(target=save).start(); idle.wait()", 124)]
+        [("save()", 0), (load, 0), ("threading.Thread(target=save).start(); idle.wait()", 124)]
     {
         let job = Job::with(&[("save.py", &format!("{save}{ending}\n"))]);
         let line = format!("$RUN --hang-after 1 --kill-on-hang {} save.py", python.display());
@@ -104,6 +106,11 @@ fn a_plain_failure_quotes_the_last_output() {
     let output = within(&job, "$RUN sh -c 'echo mesh.h5: not found >&2; exit 3'");
     let cause = cause(job.path(), &output);
     assert_eq!(cause["notes"], serde_json::json!(["The last stderr: mesh.h5: not found"]));
+    let redacted = within(&job, &format!("{WAVETRAP} explain --redact --json --html page out"));
+    let page = std::fs::read_to_string(job.path().join("page")).unwrap();
+    for shown in [text(&redacted.stdout), page] {
+        assert!(shown.contains("exit status 3") && !shown.contains("mesh.h5"), "{shown}");
+    }
 }
 
 #[test]

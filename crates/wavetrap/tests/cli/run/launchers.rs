@@ -84,10 +84,64 @@ fn a_rank_that_raised_and_waits_to_finalize_is_found_by_the_stacks() {
 fn a_rank_that_leaves_without_finalizing_has_its_line() {
     let Some(cluster) = Cluster::bare() else { return };
     let Some(()) = build(&cluster, "mpicc", "failing") else { return };
-    let line = format!("$RUN {MPIRUN} ./failing unfinished");
+    let start = |launch: String| {
+        shell(cluster.command("sh"), &format!("rm -rf out; {launch} ./failing unfinished"))
+    };
+    let around = cause(cluster.path(), &start(format!("$RUN {MPIRUN}")));
+    // On a busy machine, mpirun kills the `run` inside it before that has given its verdict.
+    start(format!("{MPIRUN} $RUN"));
+    let inside = causes(&explain([cluster.path().join("out")]))[0].clone();
+    for cause in [around, inside] {
+        assert_at(&cause, "exit_status", "failing.c", "unfinished");
+        assert_eq!(cause["summary"], "rank 2 exited without calling MPI_Finalize");
+    }
+}
+
+#[test]
+fn a_call_that_mpi_refuses_and_an_abort_with_status_0_have_their_lines() {
+    let Some(cluster) = Cluster::bare() else { return };
+    let Some(()) = build(&cluster, "mpicc", "failing") else { return };
+    for way in ["bad_call", "quiet_abort"] {
+        let line = format!("rm -rf out; $RUN {MPIRUN} ./failing {way}");
+        let output = shell(cluster.command("sh"), &line);
+        let cause = cause(cluster.path(), &output);
+        assert_at(&cause, "mpi_abort", "failing.c", way);
+        let words = format!("{} {}", cause["summary"], cause["notes"]);
+        assert_eq!(words.contains("MPI_Send"), way == "bad_call", "{words}");
+        assert!(!text(&output.stderr).contains("to see the caller"), "{output:?}");
+    }
+}
+
+#[test]
+fn a_task_that_is_ended_after_the_verdict_does_not_change_it() {
+    let job = Job::with(&[]);
+    let late = "until [ -e out/.scratch/verdict-given ]; do sleep 0.05; done; kill $$";
+    let line = format!(
+        "export SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2; \
+         SLURM_PROCID=0 $RUN sh -c '{late}' & SLURM_PROCID=1 $RUN sh -c 'exit 3'; wait"
+    );
+    let cause = cause(job.path(), &within(&job, &line));
+    assert_eq!(cause["summary"], "rank 1 ended with exit status 3");
+}
+
+#[test]
+fn a_silent_loop_of_collectives_is_no_hang() {
+    let Some(cluster) = Cluster::bare() else { return };
+    let Some(()) = build(&cluster, "mpicc", "iterating") else { return };
+    let line = format!("$RUN --hang-after 1.5 --kill-on-hang {MPIRUN} {NAPPING} ./iterating");
+    let output = shell(cluster.command("sh"), &line);
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn where_second_threads_wait_the_odd_ranks_second_thread_is_shown() {
+    let (Some(cluster), Some(python)) = (Cluster::bare(), tool("/usr/bin/python3")) else { return };
+    let Some(()) = build(&cluster, "mpicc", "failing") else { return };
+    let job = format!("{NAPPING} {} {}", python.display(), program("threaded.py").display());
+    let line = format!("$RUN --hang-after 1.5 --kill-on-hang {MPIRUN} {job}");
     let cause = cause(cluster.path(), &shell(cluster.command("sh"), &line));
-    assert_at(&cause, "exit_status", "failing.c", "unfinished");
-    assert_eq!(cause["summary"], "rank 2 exited without calling MPI_Finalize");
+    assert_at(&cause, "hang", "threaded.py", "hang");
+    assert_eq!([&cause["ranks"], &cause["waiting_ranks"]], ["1", "0,2"]);
 }
 
 #[test]
