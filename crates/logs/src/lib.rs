@@ -27,7 +27,7 @@ pub use grammar::{Grammar, Line, Records, Rule, Rules, Speaker};
 pub use regex;
 pub use saved::{decoded, lines, unwrapped};
 pub use scan::{LogReader, NewGrammars};
-pub use text::{as_utf8, is_container_log, is_text};
+pub use text::{as_utf8, is_container_log, is_text, strip_escapes};
 
 /// A regular expression that is compiled when it is first used.
 #[macro_export]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use wavetrap_analysis::{Knowledge, NO_REPORT};
-use wavetrap_logs::{number, pattern, speaker_of_file};
+use wavetrap_logs::{number, pattern, speaker_of_file, strip_escapes};
 use wavetrap_model::{
     Event, Evidence, Finding, Frame, Frames, Kind, ProcessId, RankSet, Report, Role, Witness,
 };
@@ -13,6 +13,7 @@ use crate::vendors::AllVendors;
 
 const MOST_LINES: usize = 3;
 const LONGEST_LINE: usize = 200;
+const TALLEST_BOX: usize = 40;
 const SIGNAL_FRAME: &str = "<signal handler called>";
 
 #[derive(Default)]
@@ -219,26 +220,31 @@ impl LastWords {
 /// Without what launchers and runtimes add, or what is labelled as another rank's. Also whether
 /// all of them are labelled as this one's.
 fn last_lines(log: &Path, rank: Option<u32>) -> (Vec<String>, bool) {
-    let text = read_text(log).unwrap_or_default();
+    let mut bytes = read_text(log).unwrap_or_default().into_bytes();
+    let length = strip_escapes(&mut bytes);
+    let text = String::from_utf8_lossy(&bytes[..length]);
     let label = pattern!(r"^(?: *([0-9]+): |\[(?:rank|[0-9]+,)?([0-9]+)\](?:<std...>)?[: ])");
     let added = pattern!(
-        r"^(?:srun: |slurmstepd|flux-job: |=|\[[^ ]+:[0-9]+\] |\[[^ ]+\]\[\[[0-9]+,[0-9]+\],[0-9]+\]|#[0-9]+ +0x|\tat |Error termination\. Backtrace|[WE][0-9]{4} .*torch/distributed/)"
+        r"^(?:srun: |slurmstepd|flux-job: |=+$|=   |==[0-9]+==|\[[^ ]+:[0-9]+\] |\[[^ ]+\]\[\[[0-9]+,[0-9]+\],[0-9]+\]|#[0-9]+ +0x|\tat |Error termination\. Backtrace|[WE][0-9]{4} .*torch/distributed/)"
     );
     let (mut lines, mut is_in_box) = (Vec::new(), false);
-    for line in text.lines() {
+    // Open MPI's messages stand between two such rules.
+    let is_rule = |line: &str| line.len() == 74 && line.bytes().all(|byte| byte == b'-');
+    let mut rest = text.lines();
+    while let Some(line) = rest.next() {
         // From here on it is torchrun's own report.
         if line.contains("torch/distributed/elastic") && line.contains("failed (exitcode") {
             break;
         }
-        // Open MPI's messages stand between two such rules.
-        let is_rule = line.len() == 74 && line.bytes().all(|byte| byte == b'-');
-        is_in_box ^= is_rule;
+        if is_rule(line) {
+            is_in_box = !is_in_box && rest.clone().take(TALLEST_BOX).any(is_rule);
+            continue;
+        }
         let found = label.captures(line);
         let speaker = found.as_ref().and_then(|it| number::<u32>(it, 1).or(number(it, 2)));
         let body = &line[found.map_or(0, |it| it[0].len())..];
         let is_anothers = speaker.zip(rank).is_some_and(|(speaker, rank)| speaker != rank);
-        if !(is_rule || is_in_box || is_anothers || body.trim().is_empty() || added.is_match(body))
-        {
+        if !(is_in_box || is_anothers || body.trim().is_empty() || added.is_match(body)) {
             lines.push((line, speaker.is_some() && speaker == rank));
         }
     }

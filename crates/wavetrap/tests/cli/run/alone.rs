@@ -114,6 +114,14 @@ fn a_plain_failure_quotes_the_last_output() {
 }
 
 #[test]
+fn colours_and_a_programs_own_rules_do_not_spoil_the_quote() {
+    let output = format!("{}\n\x1b[31mno mesh\x1b[0m\n== stopping ==\n", "-".repeat(74));
+    let job = Job::with(&[("output", &output)]);
+    let cause = cause(job.path(), &within(&job, "$RUN sh -c 'cat output; exit 3'"));
+    assert_eq!(cause["notes"], serde_json::json!(["The last stdout: no mesh | == stopping =="]));
+}
+
+#[test]
 fn the_trigger_pipe_is_used_before_a_hung_job_is_ended() {
     let Some(python) = tool("/usr/bin/python3") else { return };
     let dump = root().join("examples/failed-job/core_1796292210_node12_4242.nvcudmp.zst");
