@@ -110,7 +110,9 @@ impl Incident {
         let (event, theirs) = (&mut self.event, &other.event);
         take_frames(event, theirs);
         add_evidence(event, theirs.evidence.iter().take(1));
-        for note in &theirs.notes {
+        // What MPI says of an abort is beside the point once the reason for it is known.
+        let is_explained = theirs.kind == Kind::MpiAbort && event.kind != Kind::MpiAbort;
+        for note in theirs.notes.iter().filter(|_| !is_explained) {
             if event.notes.len() < MOST_NOTES {
                 event.note(note.clone());
             }

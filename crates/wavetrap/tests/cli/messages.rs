@@ -347,3 +347,31 @@ fn an_earlier_jobs_failure_does_not_explain_the_last() {
     job.write("slurm-100.out", b"ok\n");
     assert!(explain_text([job.path()]).starts_with("rank 1 raised KeyError"));
 }
+
+fn text(log: &str) -> String {
+    explain_text([Job::with(&[("job.log", log)]).path()])
+}
+
+#[test]
+fn an_abort_with_a_reason_is_not_called_unexplained() {
+    let abort = "Abort(6) on node 12 (rank 12 in comm 0): application called MPI_Abort(MPI_COMM_WORLD, 6) - process 12\n";
+    let reason = "amrex::Abort::12::CUDA error 700 in file Device.cpp line 660: an illegal memory access was encountered !!!\n";
+    assert!(text(abort).contains("MPI does not know why"));
+    let both = text(&format!("{reason}{abort}"));
+    assert!(both.contains("illegal address") && !both.contains("MPI does not know"), "{both}");
+}
+
+#[test]
+fn a_failed_target_construct_has_its_line_if_the_runtime_knew_it() {
+    let failed =
+        "omptarget fatal error 1: failure of target construct while offloading is mandatory\n";
+    assert!(text(&format!("saxpy.c:17:1: {failed}")).contains("saxpy.c:17"));
+    let unknown = text(&format!("unknown:11:11: Lib{failed}"));
+    assert!(unknown.contains("build with -g") && !unknown.contains(":11"), "{unknown}");
+}
+
+#[test]
+fn a_workers_bus_error_points_at_shared_memory() {
+    let died = "RuntimeError: DataLoader worker (pid 41) is killed by signal: Bus error. It is possible that dataloader's workers are out of shared memory.";
+    assert!(text(&raised("", died)).contains("df /dev/shm"));
+}

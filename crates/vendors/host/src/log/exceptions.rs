@@ -53,6 +53,12 @@ pub fn classify(mut event: Event, facts: &mut Facts) -> Option<Event> {
         if let Some(worker) = number(&found, 1) {
             event.process = ProcessId { pid: Some(worker), ..event.process };
             event.note(format!("The process was a data loader's worker, pid {worker}."));
+            if message.contains("out of shared memory") {
+                event.note("PyTorch's guess is that the workers filled /dev/shm.");
+                let step =
+                    "check `df /dev/shm`; raise it (docker's --shm-size) or use fewer workers";
+                event.next_steps.push(step.into());
+            }
             facts.identify(&event.process, &Fields::new());
         }
         event.process.local_rank = number(&found, 3).or(event.process.local_rank);

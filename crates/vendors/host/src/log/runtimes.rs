@@ -85,9 +85,15 @@ fn uncaught(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
 fn failed_offload(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let mut event = signalled(line, Signal::ABORT);
     event.message = Some("an OpenMP target construct failed".into());
-    event
-        .next_steps
-        .push("build with -g and set LIBOMPTARGET_INFO=-1 to see which, and why".into());
+    let place = pattern!(r"(\S+):([0-9]+):[0-9]+: \S+ fatal error").captures(line.text);
+    // Without -g the runtime makes up a place in a file that it calls "unknown".
+    let place = place.filter(|found| &found[1] != "unknown");
+    let frame = place.and_then(|found| Some(Frame::at(None, &found[1], number(&found, 2)?)));
+    event.next_steps.push(match frame {
+        Some(_) => "set LIBOMPTARGET_INFO=-1 to see what the target construct mapped".into(),
+        None => "build with -g and set LIBOMPTARGET_INFO=-1 to see which target construct".into(),
+    });
+    event.frames = frame.into_iter().collect();
     facts.add(event);
     Some(())
 }
