@@ -71,7 +71,10 @@ pub fn assign(
     odd_ranks.retain(|_| verdict.causes.is_empty());
     stops.sort_by_key(Class::is_echo);
     for end in stops.into_iter().chain(kills) {
-        let is_explained = !verdict.causes.is_empty() || !odd_ranks.is_empty() || !waits.is_empty();
+        // A job is not stopped all at once, so its last ranks lose the first.
+        let has_waits =
+            !waits.is_empty() && (end.is_echo() || !waits.are_losses_after(end.first()));
+        let is_explained = !verdict.causes.is_empty() || !odd_ranks.is_empty() || has_waits;
         match (is_explained, end.event().message.is_some() || end.event().kind == Kind::TimeLimit) {
             (true, false) if end.processes().all(|process| !process.is_known()) => {}
             (true, _) => verdict.consequences.push(end),
@@ -260,6 +263,7 @@ fn is_teardown(class: &Class, stops: &[Class]) -> bool {
             ));
     let is_forced = |stop: &&Class| {
         stop.event().kind == Kind::TimeLimit
+            || (class.is_echo() && !stop.is_echo())
             || event.witness == Witness::Exit
                 && event.signal.map_or(!stop.is_echo(), |signal| signal == Signal::KILL)
     };

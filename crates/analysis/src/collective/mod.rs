@@ -163,6 +163,12 @@ impl Waits {
         self.timeouts.iter().any(|timeout| incident.is_after(timeout))
     }
 
+    /// Whether all that happened is that ranks lost their peers after `incident`.
+    pub fn are_losses_after(&self, incident: &Incident) -> bool {
+        let is_after = |lost: &Incident| lost.is_after(incident);
+        !self.has_timeouts() && !self.lost_peer.is_empty() && self.lost_peer.iter().all(is_after)
+    }
+
     pub fn time(&self) -> Option<i64> {
         self.timeouts.iter().find_map(|timeout| timeout.event.time)
     }

@@ -121,6 +121,14 @@ fn store(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     if message.contains("listen") {
         return None;
     }
-    facts.add(peer_lost(line, "store", message));
+    if message.contains("waiting for clients") {
+        let meeting =
+            Collective { operation: Some("the rendezvous".into()), ..Collective::default() };
+        let mut event = waited(line, "store", meeting);
+        event.note(message);
+        facts.add(event);
+    } else {
+        facts.add(peer_lost(line, "store", message));
+    }
     Some(())
 }

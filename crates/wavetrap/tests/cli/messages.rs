@@ -375,3 +375,46 @@ fn a_workers_bus_error_points_at_shared_memory() {
     let died = "RuntimeError: DataLoader worker (pid 41) is killed by signal: Bus error. It is possible that dataloader's workers are out of shared memory.";
     assert!(text(&raised("", died)).contains("df /dev/shm"));
 }
+
+#[test]
+fn a_stop_explains_only_the_connections_lost_after_it() {
+    let stop = |what: &str, why: &str| {
+        format!("slurmstepd: error: *** {what} 9 ON n1 CANCELLED AT 2026-01-02T10:00:00{why} ***\n")
+    };
+    let lost = raised(
+        "[rank3]: ",
+        "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.1]:44",
+    );
+    let broken = raised("[rank4]: ", "BrokenPipeError: [Errno 32] Broken pipe");
+    let limit = stop("JOB", " DUE TO TIME LIMIT");
+    assert_told(&[
+        (&format!("{limit}{lost}"), "time_limit: the job reached its time limit"),
+        (
+            &format!("{}{lost}{broken}", stop("JOB", " DUE TO PREEMPTION")),
+            "killed: the job was cancelled in Slurm: preemption",
+        ),
+    ]);
+    for log in [format!("{lost}{limit}"), format!("{}{lost}", stop("STEP", ""))] {
+        assert!(text(&log).starts_with("rank 3 lost the connection"), "{log}");
+    }
+}
+
+#[test]
+fn nccls_own_reason_is_shown() {
+    let error = "torch.distributed.DistBackendError: NCCL error in: P.cpp:19, invalid usage, NCCL version 2.20.5\nncclInvalidUsage: This usually reflects invalid usage of NCCL library.\nLast error:";
+    let reason = "Duplicate GPU detected : rank 2 and rank 0 both on CUDA device 1000";
+    for log in [raised("", error), format!("{error}\n")] {
+        assert!(
+            text(&format!("{log}{reason}\n")).contains(&format!("NCCL's last error: {reason}"))
+        );
+        assert!(!text(&format!("{log}\nsaving\n")).contains("last error"));
+    }
+}
+
+#[test]
+fn a_rendezvous_that_never_filled_is_a_timeout() {
+    let error = "torch.distributed.DistStoreError: Timed out after 901 seconds waiting for clients. 15/16 clients joined.";
+    let shown = text(&raised("[rank0]: ", error));
+    assert!(shown.starts_with("rank 0 timed out in the rendezvous"), "{shown}");
+    assert!(shown.contains("15/16 clients joined"), "{shown}");
+}

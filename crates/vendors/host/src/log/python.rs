@@ -9,7 +9,7 @@ const HEADER: &str = "Traceback (most recent call last)";
 /// A syntax error has no header, and the tail of a log may have lost it.
 const FRAME: &str = ".py\", line ";
 /// People also keep just a traceback's last line.
-const LAST_LINES: [&str; 9] = [
+const LAST_LINES: [&str; 10] = [
     "RuntimeError: ",
     "ValueError: ",
     "TypeError: ",
@@ -19,6 +19,7 @@ const LAST_LINES: [&str; 9] = [
     "AssertionError: ",
     "NotFoundError: ",
     "OutOfMemoryError: ",
+    "DistBackendError: ",
 ];
 /// How much progress shows that a process outlived an exception that reached its outermost frame.
 /// Less may be the last drawing of a bar, or the job script's own goodbye.
@@ -57,6 +58,8 @@ struct Traceback {
     is_headless: bool,
     /// A frame that Rich has broken over the lines of its box.
     boxed: String,
+    /// The next line is NCCL's own account of the exception.
+    expects_reason: bool,
     /// How much has followed the exception that looks like work.
     progress: u32,
 }
@@ -218,6 +221,9 @@ impl Traceback {
             self.chained = self.raised.take().map(|earlier| (earlier, is_cause));
             return true;
         }
+        if self.nccl_reason(text) {
+            return true;
+        }
         if text.contains("terminated with the following error:") {
             self.expects_original = true;
             self.worker =
@@ -231,6 +237,21 @@ impl Traceback {
             raised.went_on = self.progress >= if reached_top { MUCH_PROGRESS } else { 1 };
         }
         false
+    }
+
+    /// PyTorch's message names only a class of error. What NCCL said is two lines further down.
+    fn nccl_reason(&mut self, text: &str) -> bool {
+        let was_expected = std::mem::replace(&mut self.expects_reason, text == "Last error:");
+        let is_nccls = |it: &&mut Event| it.message.as_ref().is_some_and(|it| it.contains("NCCL"));
+        let Some(raised) = self.raised.as_mut().filter(is_nccls) else { return false };
+        // NCCL may have said nothing, and another process may have printed first.
+        let is_other = pattern!(r"^(?:\s|$|Exception raised from|Last error:|nccl\w+: )|Error: ");
+        let is_reason = was_expected && !is_other.is_match(text);
+        if is_reason {
+            let reason: String = text.chars().take(300).collect();
+            raised.note(format!("NCCL's last error: {reason}"));
+        }
+        is_reason
     }
 
     /// The log goes on to something else. An exception with no stack counts only at the log's end.
