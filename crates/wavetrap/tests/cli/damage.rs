@@ -43,7 +43,8 @@ fn files_of_every_family_are_cut_and_changed() {
     };
     for name in FAMILIES {
         let Some(mut family) = Family::named(name) else {
-            assert!(wavetrap_testkit::corpus("ascend").is_none(), "{name} has no files");
+            let core = wavetrap_testkit::corpus("ascend/constructed/a5_su_trap.core");
+            assert!(core.is_none(), "{name} has no files");
             continue;
         };
         for round in 0..ROUNDS {
