@@ -18,13 +18,22 @@ function element(parent, name, className = '') {
 
 // A map's content is boxes of cells. A cell has a class and, if it is a unit, one for each lane.
 function rankContent(data) {
-  const classOf = new Map();
-  data.members.forEach((set, index) => eachMember(set, (rank) => classOf.set(rank, index)));
+  const spans = data.members.flatMap((set, index) => ranges(set).map((span) => [...span, index]));
+  spans.sort(([one], [other]) => one - other);
+  const classOf = (rank) => {
+    let low = 0, high = spans.length - 1;
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (spans[middle][1] < rank) low = middle + 1;
+      else high = middle;
+    }
+    return spans[low][2];
+  };
   const cells = [];
   const boxes = data.boxes.map((text) => {
     const space = text.indexOf(' ');
     const box = {name: text.slice(space + 1), first: cells.length};
-    eachMember(text.slice(0, space), (rank) => cells.push({box, rank, class: classOf.get(rank)}));
+    eachMember(text.slice(0, space), (rank) => cells.push({box, rank, class: classOf(rank), x: 0, y: 0}));
     return Object.assign(box, {count: cells.length - box.first});
   });
   const describe = (cell) => `rank ${cell.rank}, ${cell.box.name}: ${data.classes[cell.class].label}`;
@@ -148,7 +157,14 @@ class Plot {
     this.colour = (name) => style.getPropertyValue(`--${name}`);
     if (this.shape.pad) content.boxes.forEach((box) => this.drawBox(pen, box));
     pen.textAlign = 'center';
-    content.cells.forEach((cell) => this.drawCell(pen, cell));
+    // Cells that touch and look alike are one stroke.
+    const {cells} = content;
+    const continues = (cell, last) => !this.shape.space && !cell.classes
+      && cell.class === last.class && cell.y === last.y && cell.x === last.x + this.shape.pitchX;
+    for (let first = 0, end; first < cells.length; first = end) {
+      for (end = first + 1; end < cells.length && continues(cells[end], cells[end - 1]);) end++;
+      this.drawCell(pen, cells[first], end - first);
+    }
     this.ring();
   }
 
@@ -160,7 +176,7 @@ class Plot {
     if (this.shape.header) pen.fillText(box.name, box.x + 4, box.y + 11, box.width - 8);
   }
 
-  drawCell(pen, cell) {
+  drawCell(pen, cell, count) {
     const {pitchX, pitchY, space, lane: laneWidth} = this.shape;
     const fill = (index, x, width) => {
       const isMuted = pitchY < 10 && !laneWidth && this.data.classes[0].alarm && !this.data.classes[index].alarm;
@@ -173,7 +189,7 @@ class Plot {
       const lanes = this.content.lanes(cell);
       lanes.forEach((index, lane) => index >= 0 && fill(index, cell.x + lane * laneWidth, laneWidth));
     } else {
-      fill(cell.classes?.includes(this.only) ? this.only : cell.class, cell.x, pitchX);
+      fill(cell.classes?.includes(this.only) ? this.only : cell.class, cell.x, pitchX * count);
     }
     if (pitchY > 20) {
       pen.fillStyle = '#000';
