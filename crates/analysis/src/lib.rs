@@ -26,7 +26,7 @@ use wavetrap_model::{
 pub use hang::polling;
 use incident::Incident;
 use roster::Roster;
-pub use signature::is_current as is_current_signature;
+pub use signature::{is_current as is_current_signature, of as signature_of};
 pub use unit_maps::unit_maps;
 pub use wording::NO_REPORT;
 

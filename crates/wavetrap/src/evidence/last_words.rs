@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use wavetrap_analysis::{Knowledge, NO_REPORT};
+use wavetrap_analysis::{Knowledge, NO_REPORT, signature_of};
 use wavetrap_logs::{number, pattern, speaker_of_file, strip_escapes};
 use wavetrap_model::{
     Event, Evidence, Finding, Frame, Frames, Kind, ProcessId, RankSet, Report, Role, Witness,
@@ -54,11 +54,22 @@ impl Seen {
         AllVendors.source(&self.frames).filter(|frame| !AllVendors.is_runtime_frame(frame))
     }
 
+    fn first_own_frame(&self) -> Option<usize> {
+        self.frames.iter().position(|it| it.is_known() && !AllVendors.is_runtime_frame(it))
+    }
+
     /// From the call that the program made, outwards.
     fn shown_frames(&self) -> &[Frame] {
-        let own =
-            self.frames.iter().position(|it| it.is_known() && !AllVendors.is_runtime_frame(it));
-        &self.frames[own.unwrap_or(0).saturating_sub(1)..]
+        &self.frames[self.first_own_frame().unwrap_or(0).saturating_sub(1)..]
+    }
+
+    /// The place counts, with or without a line. The launcher's words may come late, or never.
+    fn signature(&self, event: &Event) -> String {
+        let mut event = event.clone();
+        if self.first_own_frame().is_some() {
+            event.frames = self.shown_frames().into();
+        }
+        signature_of(&event, &AllVendors)
     }
 
     /// The call in which Open MPI's own error handler ended the job.
@@ -156,6 +167,9 @@ impl LastWords {
         // The launcher may have lost MPI's own report.
         if let Some(call) = exit.failed_call().filter(|_| event.predicate.is_none()) {
             event.note(format!("The program did not call MPI_Abort: {call} had a fatal error."));
+        }
+        if finding.source.is_none() {
+            finding.signature = exit.signature(event);
         }
         if finding.source.is_none() && exit.source().is_some() {
             (finding.source, event.frames) = (exit.source().cloned(), exit.shown_frames().into());

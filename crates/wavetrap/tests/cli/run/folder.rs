@@ -22,6 +22,41 @@ fn version_1_is_read_without_the_binaries() {
 }
 
 #[test]
+fn where_a_rank_gave_up_is_its_signature_whatever_was_printed() {
+    let job = Job::with(&[]);
+    wavetrap_testkit::run(Command::new("cp").arg("-r").arg(fixture("exit")).arg(job.path()));
+    let read = |name: &str| std::fs::read_to_string(fixture("exit").join(name)).unwrap();
+    let signature = |exit: &str, end: &str, output: &str| {
+        job.write("exit/exits/n3.130.json", exit.as_bytes());
+        job.write("exit/ends/job.json", end.as_bytes());
+        job.write("exit/job-output/job.output.log", output.as_bytes());
+        let report = explain([job.path().join("exit")]);
+        let [cause] = causes(&report)[..] else { panic!("{report:#}") };
+        cause["signature"].clone()
+    };
+    let exit = read("exits/n3.130.json");
+    let abort = exit.replace(r#""is_mpi_abort":false"#, r#""is_mpi_abort":true"#);
+    let aborted = r#"{"task": 2, "host": "n3", "exit_code": 6, "is_mpi_abort": true}"#;
+    let announced = "MPI_ABORT was invoked on rank 2 in communicator MPI_COMM_WORLD\n";
+    for (exit, end, output) in [
+        (exit, read("ends/job.json"), read("job-output/job.output.log")),
+        (abort, aborted.to_owned(), announced.to_owned()),
+    ] {
+        let moved = exit.replace(r#""line":14"#, r#""line":15"#);
+        let lineless = ["14", "23"].iter().fold(exit.clone(), |exit, line| {
+            exit.replace(&format!(r#""file":"/home/user/job/failing.c","line":{line},"#), "")
+        });
+        let renamed = lineless.replace(r#""fail""#, r#""give_up""#);
+        let all = [exit, moved, lineless, renamed].map(|exit| {
+            let silent = signature(&exit, &end, "");
+            assert_eq!(signature(&exit, &end, &output), silent, "{exit}");
+            silent.to_string()
+        });
+        assert_eq!(std::collections::BTreeSet::from(all.clone()).len(), 4, "{all:?}");
+    }
+}
+
+#[test]
 fn damage_is_named_and_the_rest_is_read() {
     let job = Job::with(&[]);
     wavetrap_testkit::run(Command::new("cp").arg("-r").arg(fixture("crash")).arg(job.path()));
