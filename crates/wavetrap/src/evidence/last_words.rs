@@ -170,12 +170,13 @@ impl LastWords {
         }
         if finding.source.is_none() {
             finding.signature = exit.signature(event);
-        }
-        if finding.source.is_none() && exit.source().is_some() {
-            (finding.source, event.frames) = (exit.source().cloned(), exit.shown_frames().into());
-            event.notes.retain(|note| note != NO_REPORT);
-            if !event.evidence.contains(&exit.evidence) {
-                event.evidence.insert(0, exit.evidence.clone());
+            finding.source = exit.source().cloned();
+            if finding.source.is_some() {
+                event.frames = exit.shown_frames().into();
+                event.notes.retain(|note| note != NO_REPORT);
+                if !event.evidence.contains(&exit.evidence) {
+                    event.evidence.insert(0, exit.evidence.clone());
+                }
             }
         }
         self.add_others(finding, exit);

@@ -9,6 +9,12 @@ fn fixture(name: &str) -> std::path::PathBuf {
     root().join("crates/wavetrap/tests/run-v1").join(name)
 }
 
+fn with_fixture(name: &str) -> Job {
+    let job = Job::with(&[]);
+    wavetrap_testkit::run(Command::new("cp").arg("-r").arg(fixture(name)).arg(job.path()));
+    job
+}
+
 #[test]
 fn version_1_is_read_without_the_binaries() {
     for (name, kind, line) in
@@ -23,8 +29,7 @@ fn version_1_is_read_without_the_binaries() {
 
 #[test]
 fn where_a_rank_gave_up_is_its_signature_whatever_was_printed() {
-    let job = Job::with(&[]);
-    wavetrap_testkit::run(Command::new("cp").arg("-r").arg(fixture("exit")).arg(job.path()));
+    let job = with_fixture("exit");
     let read = |name: &str| std::fs::read_to_string(fixture("exit").join(name)).unwrap();
     let signature = |exit: &str, end: &str, output: &str| {
         job.write("exit/exits/n3.130.json", exit.as_bytes());
@@ -58,8 +63,7 @@ fn where_a_rank_gave_up_is_its_signature_whatever_was_printed() {
 
 #[test]
 fn damage_is_named_and_the_rest_is_read() {
-    let job = Job::with(&[]);
-    wavetrap_testkit::run(Command::new("cp").arg("-r").arg(fixture("crash")).arg(job.path()));
+    let job = with_fixture("crash");
     let folder = job.path().join("crash");
     // The kernel tells of other people's jobs too.
     job.write(
@@ -100,8 +104,7 @@ fn runs_are_kept_apart_and_other_files_are_left_alone() {
 
 #[test]
 fn a_damaged_list_of_processes_is_named() {
-    let job = Job::with(&[]);
-    wavetrap_testkit::run(Command::new("cp").arg("-r").arg(fixture("crash")).arg(job.path()));
+    let job = with_fixture("crash");
     let whole = std::fs::read_to_string(fixture("crash/processes/n3.tsv")).unwrap();
     for (list, problem) in [
         (whole.replace('\n', "\r\n"), ""),
