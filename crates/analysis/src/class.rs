@@ -1,7 +1,7 @@
 //! The same failure in many processes is one class.
 
 use rustc_hash::FxHashMap;
-use wavetrap_model::{Event, Finding, Occurrence, ProcessId, RankSet, Role, Witness};
+use wavetrap_model::{Event, Finding, Note, Occurrence, ProcessId, RankSet, Role, Witness};
 
 use crate::incident::{Incident, add_evidence};
 use crate::join::explains;
@@ -242,7 +242,7 @@ impl Class {
             };
         let mut finding = Finding {
             role,
-            summary: String::new(),
+            summary: Note::default(),
             source: vendors.source(&event.frames).cloned(),
             signature: signature::of(&event, vendors),
             occurrence_count: self.members.iter().map(processes).sum::<u64>().max(ranks.len()),

@@ -1,7 +1,7 @@
 //! What dumps add to the logs: their faults, and whose they are.
 
 use wavetrap_model::{
-    Event, Evidence, Finding, Group, HOST, Kind, ProcessId, Role, Value, Witness, base_name,
+    Event, Evidence, Finding, Group, HOST, Kind, ProcessId, Role, Value, Witness, base_name, note,
 };
 
 use crate::class::Class;
@@ -67,15 +67,23 @@ pub fn without_fault(dumps: &[Dump], groups: &[Group], vendors: &dyn Knowledge) 
         .collect();
     let subject = if dumps.len() == 1 { "the dump holds" } else { "the dumps hold" };
     let is_damaged = dumps.iter().any(|dump| !dump.target.problems().is_empty());
-    event.message = Some(match (running, &event.kernel) {
-        (Some(_), Some(kernel)) => {
-            format!("{subject} no fault: kernel {} was still running", kernel.name)
-        }
-        (Some(_), None) => format!("{subject} no fault: the device was still running"),
-        (None, _) if is_damaged => format!("{subject} no fault in what could be read"),
-        (None, _) if groups.is_empty() => format!("{subject} no fault, and nothing was running"),
-        (None, _) => format!("{subject} no fault: the process was still running"),
-    });
+    let state = match (running, &event.kernel) {
+        (Some(_), Some(kernel)) => note!(
+            "dump.running",
+            ": kernel {kernel} was still running",
+            kernel = name(&kernel.name)
+        ),
+        (Some(_), None) => ": the device was still running".into(),
+        (None, _) if is_damaged => " in what could be read".into(),
+        (None, _) if groups.is_empty() => ", and nothing was running".into(),
+        (None, _) => ": the process was still running".into(),
+    };
+    event.headline = Some(note!(
+        "dump.no-fault",
+        "{subject} no fault{state}",
+        subject = own(subject),
+        state = note(state)
+    ));
     if running.is_some() {
         event.infer("kind");
         event.note(

@@ -144,7 +144,7 @@ fn complete_failure(event: &mut Event, theirs: &Event) {
     let is_more_specific = event.kind == Kind::DeviceException
         || (event.kind, theirs.kind) == (Kind::Trap, Kind::DeviceAssert);
     if is_more_specific && theirs.kind != Kind::DeviceException {
-        (event.kind, event.predicate) = (theirs.kind, theirs.predicate.clone());
+        (event.kind, event.headline) = (theirs.kind, theirs.headline.clone());
     }
     let is_same_kind = event.kind == theirs.kind;
     event.device.complete(&theirs.device);

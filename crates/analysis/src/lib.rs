@@ -20,7 +20,8 @@ mod unit_maps;
 mod wording;
 
 use wavetrap_model::{
-    Event, Facts, Finding, Frame, Kind, ProcessId, RankSet, Report, Role, Target, Wait, Witness,
+    Event, Facts, Finding, Frame, Kind, Note, ProcessId, RankSet, Report, Role, Target, Wait,
+    Witness,
 };
 
 pub use hang::polling;
@@ -38,7 +39,7 @@ pub trait Knowledge {
     fn wait(&self, frames: &[Frame]) -> Option<Wait>;
 
     /// The settings that would make the next such failure conclusive.
-    fn advice(&self, event: &Event) -> Vec<String>;
+    fn advice(&self, event: &Event) -> Vec<Note>;
 
     /// The user's line: the innermost outside the runtimes, or failing that the innermost of all.
     fn source<'a>(&self, frames: &'a [Frame]) -> Option<&'a Frame> {
@@ -118,14 +119,14 @@ pub fn explain(
         findings.splice(first_remark..first_remark, note);
     }
     let mut next_steps = next_steps(&findings, vendors);
-    next_steps.retain(|step| !facts.has_all_output || step != wording::ADD_OUTPUT);
+    next_steps.retain(|step| !facts.has_all_output || !step.is(wording::ADD_OUTPUT));
     let (mut ranks, nodes) = (roster.ranks.clone(), roster.nodes(&facts.nodes));
     let last = facts.job_size.and_then(|size| size.checked_sub(1));
     ranks |= &last.map(|last| (0..=last.min(RankSet::MAX_RANK)).into()).unwrap_or_default();
     Report { findings, groups, next_steps, ranks, nodes, ..Report::default() }
 }
 
-fn next_steps(findings: &[Finding], vendors: &dyn Knowledge) -> Vec<String> {
+fn next_steps(findings: &[Finding], vendors: &dyn Knowledge) -> Vec<Note> {
     let has_cause = findings.iter().any(|finding| finding.role == Role::Cause);
     let leading = if has_cause { Role::Cause } else { Role::Note };
     let mut steps = Vec::new();

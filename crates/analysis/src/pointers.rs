@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use wavetrap_model::{Argument, Event, Fields, RankSet, Target, Thread, Value, byte_size};
+use wavetrap_model::{Argument, Event, Fields, RankSet, Target, Thread, Value, byte_size, note};
 
 use crate::Dump;
 use crate::incident::Incident;
@@ -63,12 +63,15 @@ impl Suspect {
         };
         event.infer("units");
         // This replaces what the dump's reader could only guess.
-        if let Some(Value::Map(guess)) = event.details.remove("inferred_suspect")
-            && let Some(guessed) = guess.get("address").and_then(Value::number)
-        {
-            event.notes.retain(|note| !note.contains(&format!("{guessed:#x}")));
-        }
-        event.note(format!("{holder} {value:#x} in {register}, in the page that faulted."));
+        event.details.remove("inferred_suspect");
+        event.notes.retain(|note| !note.is(Event::GUESSED_POINTER));
+        event.note(note!(
+            "pointer.held",
+            "{holder} {value} in {register}, in the page that faulted.",
+            holder = own(holder),
+            value = hex(value),
+            register = own(register)
+        ));
         let pointer = Fields::new().with("register", &**register).with("value", Value::Hex(value));
         event.details.set("pointer", pointer);
         relate_to_argument(event, value, &self.outside);
@@ -145,7 +148,13 @@ fn from_log(event: &mut Event, address: u64) -> Option<()> {
     suspect.describe(event, None);
     if let Some((start, register)) = start {
         let offset = byte_size(page - start);
-        event.note(format!("The page is {offset} past {start:#x} in {register}, the nearest scalar pointer below it."));
+        event.note(note!(
+            "pointer.past-scalar",
+            "The page is {offset} past {start} in {register}, the nearest scalar pointer below it.",
+            offset = own(offset),
+            start = hex(start),
+            register = own(register)
+        ));
     }
     Some(())
 }
@@ -201,7 +210,7 @@ fn relate_to_argument(event: &mut Event, address: u64, neighbours: &[u64]) {
         if address < pointer { ("before", "before_argument") } else { ("past", "past_argument") };
     let offset = address.abs_diff(pointer);
     let part = member.map_or(String::new(), |at| format!("the pointer at byte {at} of "));
-    let name = argument.name.as_ref().map_or(String::new(), |name| format!(", `{name}`"));
+    let name = argument.name.as_ref().map(|name| note!("named", ", `{name}`", name = name(name)));
     let size = argument
         .buffer_size
         .map_or(String::new(), |size| format!(", a buffer of {}", byte_size(size)));
@@ -210,10 +219,16 @@ fn relate_to_argument(event: &mut Event, address: u64, neighbours: &[u64]) {
     } else {
         "the nearest pointer argument below it"
     };
-    let sentence = format!(
-        "That is {} {side} {part}argument {}{name}{size}, {why}.",
-        byte_size(offset),
-        argument.position
+    let sentence = note!(
+        "pointer.argument",
+        "That is {offset} {side} {part}argument {position}{name}{size}, {why}.",
+        offset = own(byte_size(offset)),
+        side = own(side),
+        part = own(part),
+        position = own(argument.position),
+        name = note(name),
+        size = own(size),
+        why = own(why)
     );
     let relation = Fields::new()
         .with("position", argument.position)
@@ -246,7 +261,7 @@ mod tests {
         };
         event.arguments = arguments.iter().zip(1..).map(argument).collect();
         relate_to_argument(&mut event, address, neighbours);
-        event.notes.concat()
+        event.notes.iter().map(ToString::to_string).collect()
     }
 
     #[test]

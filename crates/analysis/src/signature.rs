@@ -66,11 +66,19 @@ fn recipe_with(event: &Event, vendors: &dyn Knowledge, recursion: Recursion) -> 
         parts.extend(event.detail.clone());
     }
     if places.is_empty() {
-        let words = [&event.message, &event.predicate].into_iter().flatten();
-        parts.extend(words.map(|words| without_numbers(words)));
+        let words = [event.message.clone(), frozen_headline(event)].into_iter().flatten();
+        parts.extend(words.map(|words| without_numbers(&words)));
     }
     parts.extend(places);
     parts.join("\n")
+}
+
+/// A headline as recipe 1 words it, whatever it says today. The table never changes.
+fn frozen_headline(event: &Event) -> Option<String> {
+    let headline = event.headline.as_ref()?;
+    let mut rows = include_str!("recipe-1.tsv").lines().filter_map(|row| row.split_once('\t'));
+    let (_, wording) = rows.find(|(id, _)| headline.is(id))?;
+    Some(headline.clone().reworded(wording).to_string())
 }
 
 /// The tool, its name for the bug, the kind of access, and the user's frames.
@@ -109,7 +117,7 @@ fn of_sanitizer(
             parts.push("race".to_owned());
         }
         Nature::Leak => parts.push("leak".to_owned()),
-        Nature::Unchecked => parts.extend(event.predicate.clone()),
+        Nature::Unchecked => parts.extend(event.headline.as_ref().map(|it| it.id().to_owned())),
         _ => {
             parts.extend(event.detail.clone());
             parts.extend(event.access.map(|access| access.name().to_owned()));

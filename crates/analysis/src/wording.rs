@@ -1,6 +1,6 @@
 //! A finding in one sentence, and what it leaves unknown.
 
-use wavetrap_model::{Access, Event, Finding, HOST, Kind, Role, Signal, Witness};
+use wavetrap_model::{Access, Event, Finding, HOST, Kind, Note, Part, Role, Signal, Witness, note};
 
 use crate::Knowledge;
 
@@ -12,7 +12,8 @@ pub const ADD_OUTPUT: &str = "add that process's own stdout and stderr";
 const LONGEST_NAME: usize = 100;
 
 pub fn describe(finding: &mut Finding, vendors: &dyn Knowledge) {
-    finding.summary = summary(finding, vendors);
+    finding.summary =
+        note!("summary", "{who}{rest}", who = own(""), rest = quote(summary(finding, vendors)));
     if finding.role == Role::Cause {
         for sentence in caveats(finding) {
             finding.event.note(sentence);
@@ -21,7 +22,11 @@ pub fn describe(finding: &mut Finding, vendors: &dyn Knowledge) {
 }
 
 /// The subject of a sentence about a finding.
-pub fn who(finding: &Finding) -> String {
+pub fn who(finding: &Finding) -> Part {
+    Part::own(subject(finding))
+}
+
+fn subject(finding: &Finding) -> String {
     let process = &finding.event.process;
     let count = finding.occurrence_count.max(finding.pids.len() as u64);
     match (process.local_rank, &process.name, process.pid) {
@@ -49,7 +54,7 @@ pub fn who(finding: &Finding) -> String {
 
 fn summary(finding: &Finding, vendors: &dyn Knowledge) -> String {
     let event = &finding.event;
-    let who = who(finding);
+    let who = subject(finding);
     let was = if finding.occurrence_count > 1 && who != "a process" && !who.starts_with("process ")
     {
         "were"
@@ -59,15 +64,15 @@ fn summary(finding: &Finding, vendors: &dyn Knowledge) -> String {
     let is_nameless =
         finding.ranks.is_empty() && finding.pids.is_empty() && !event.process.is_known();
     let message = event.message.as_deref();
-    let sentence = match (event.kind, &event.predicate) {
+    let sentence = match (event.kind, &event.headline) {
         (Kind::Notice | Kind::Hang, None) if message.is_some() => {
             return message.unwrap_or_default().to_owned();
         }
-        (Kind::Notice, None) => return event.notes.first().cloned().unwrap_or_default(),
-        (_, Some(predicate)) if predicate.starts_with(|first: char| first.is_uppercase()) => {
-            return predicate.clone();
+        (Kind::Notice, None) => {
+            return event.notes.first().map(ToString::to_string).unwrap_or_default();
         }
-        (_, Some(predicate)) => format!("{who} {predicate}"),
+        (_, Some(headline)) if !headline.takes("who") => return headline.to_string(),
+        (_, Some(headline)) => headline.clone().with("who", Part::own(&who)).to_string(),
         (Kind::TimeLimit, _) if event.signal.is_none() => {
             "the job reached its time limit".to_owned()
         }
@@ -183,50 +188,50 @@ pub fn short_name(name: &str) -> String {
 }
 
 /// What the reader might wrongly take for granted.
-fn caveats(finding: &Finding) -> Vec<String> {
+fn caveats(finding: &Finding) -> Vec<Note> {
     let event = &finding.event;
-    let mut caveats = Vec::new();
+    let mut caveats: Vec<Note> = Vec::new();
     if event.hardware {
         caveats.push(match &finding.hosts[..] {
             [] => {
                 "This points at the hardware, not the program. The evidence does not name the node."
-                    .to_owned()
+                    .into()
             }
-            hosts => format!(
-                "This points at the hardware of {}, not at the program.",
-                hosts[..hosts.len().min(8)].join(", ")
+            hosts => note!(
+                "hardware",
+                "This points at the hardware of {hosts}, not at the program.",
+                hosts = list(hosts.iter().take(8).map(Part::host), ", ")
             ),
         });
     } else if event.on_device()
         && event.kernel.is_none()
         && event.frames.is_empty()
         && event.kind != Kind::OutOfMemory
-        && event.predicate.is_none()
+        && event.headline.is_none()
         && device_trouble(event.kind).is_none()
     {
-        caveats.push("The evidence names no kernel and no line of device code.".to_owned());
+        caveats.push("The evidence names no kernel and no line of device code.".into());
     }
     if event.is_echo && event.witness == Witness::Fault {
         caveats.push(
             "This usually follows from another process's end or a lost link, but the evidence shows neither."
-                .to_owned(),
+                .into(),
         );
     }
     if event.witness == Witness::Exit && finding.occurrence_count == 1 && event.process.is_known() {
-        caveats.push(NO_REPORT.to_owned());
+        caveats.push(NO_REPORT.into());
     } else if event.witness == Witness::Fault
         && event.vendor == Some(HOST)
         && finding.occurrence_count > finding.ranks.len()
         && !finding.ranks.is_empty()
     {
-        caveats
-            .push("They all failed alike: the launcher names only whom it saw first.".to_owned());
+        caveats.push("They all failed alike: the launcher names only whom it saw first.".into());
     }
     caveats
 }
 
 /// Next steps that hold for any vendor.
-pub fn advice(event: &Event) -> Vec<String> {
+pub fn advice(event: &Event) -> Vec<Note> {
     let step = match event.kind {
         Kind::NodeFailure => "leave that node out of the next run, and tell the site's operators",
         _ if event.hardware => {
@@ -244,9 +249,13 @@ pub fn advice(event: &Event) -> Vec<String> {
         Kind::ExitStatus if event.witness != Witness::Fault => ADD_OUTPUT,
         _ => return Vec::new(),
     };
-    vec![step.to_owned()]
+    vec![step.into()]
 }
 
-pub fn dropped(events: u64) -> String {
-    format!("The logs hold too many distinct errors: the last {events} were not analysed.")
+pub fn dropped(events: u64) -> Note {
+    note!(
+        "dropped",
+        "The logs hold too many distinct errors: the last {events} were not analysed.",
+        events = own(events)
+    )
 }

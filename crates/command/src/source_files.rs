@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use wavetrap_model::{Frame, shell_word};
+use wavetrap_model::{Frame, Note, note, shell_word};
 use wavetrap_report::{Excerpt, Surroundings};
 
 const LINES_AROUND: usize = 4;
@@ -74,18 +74,23 @@ impl SourceFiles {
     }
 
     /// Why a line's text is not shown, or is not to be trusted. `failed_at` is the evidence's age.
-    pub fn advice(&self, frame: &Frame, failed_at: Option<SystemTime>) -> Option<String> {
+    pub fn advice(&self, frame: &Frame, failed_at: Option<SystemTime>) -> Option<Note> {
         let path = Path::new(frame.file.as_deref()?);
         let file = path.metadata().ok().filter(fs::Metadata::is_file)?;
         if self.find(path).is_none() {
             let folder = shell_word(&path.parent()?.to_string_lossy());
-            return Some(format!("to see source text, add --search-path {folder}"));
+            return Some(note!(
+                "source.elsewhere",
+                "to see source text, add --search-path {folder}",
+                folder = path(folder)
+            ));
         }
         let is_newer = file.modified().ok()? > failed_at? + Duration::from_secs(2);
         is_newer.then(|| {
-            format!(
-                "{} changed after the failure: check that its lines are still those that ran",
-                path.display()
+            note!(
+                "source.changed",
+                "{file} changed after the failure: check that its lines are still those that ran",
+                file = path(path.display())
             )
         })
     }

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Argument, Fields, Frames, HOST, Kind, ProcessId, RankSet, Tally};
+use crate::{
+    Action, Argument, Ending, Fields, Frames, HOST, Kind, Note, ProcessId, RankSet, Tally,
+};
 
 /// How the source of an event stood to the failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -207,9 +209,13 @@ pub struct Event {
     pub detail: Option<String>,
     /// The failure's own words: an assertion, an exception's text.
     pub message: Option<String>,
-    /// What the process did, as the rest of a sentence, where the kind's usual wording would mislead.
-    /// One that starts with a capital is a whole sentence, with a subject of its own.
-    pub predicate: Option<String>,
+    /// The same where `message` lacks them or is only their first line. No signature holds these.
+    pub words: Option<String>,
+    /// What happened, where the kind's usual wording would mislead. `{who}` stands for the processes.
+    pub headline: Option<Note>,
+    pub ending: Option<Ending>,
+    /// Where the reader knows it. The analysis decides the rest.
+    pub action: Option<Action>,
     pub frames: Frames,
     pub related: Vec<RelatedStack>,
     pub collective: Option<Box<Collective>>,
@@ -227,9 +233,9 @@ pub struct Event {
     /// Further facts for programs, under `details` in JSON.
     pub details: Fields,
     /// Further facts for people: whole sentences.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     /// What would make this particular failure clearer.
-    pub next_steps: Vec<String>,
+    pub next_steps: Vec<Note>,
     /// Seconds into the year, by the local clock: most stamps in logs have no year and no zone.
     pub time: Option<i64>,
     /// How often it was printed.
@@ -240,6 +246,10 @@ pub struct Event {
 impl Event {
     /// How many units an event lists.
     pub const MOST_UNITS: usize = 16;
+    /// The id of a reader's note on which pointer was bad. The page that faulted overrules it.
+    pub const GUESSED_POINTER: &str = "guessed-pointer";
+    /// The id of advice on how to get a stack, which goes once there is one.
+    pub const SEE_CALLER: &str = "see-caller";
 
     pub fn new(kind: Kind, witness: Witness) -> Self {
         Self {
@@ -260,7 +270,10 @@ impl Event {
             signal: None,
             detail: None,
             message: None,
-            predicate: None,
+            words: None,
+            headline: None,
+            ending: None,
+            action: None,
             frames: Frames::default(),
             related: Vec::new(),
             collective: None,
@@ -294,7 +307,7 @@ impl Event {
         }
     }
 
-    pub fn note(&mut self, sentence: impl Into<String>) {
+    pub fn note(&mut self, sentence: impl Into<Note>) {
         let sentence = sentence.into();
         if !self.notes.contains(&sentence) {
             self.notes.push(sentence);

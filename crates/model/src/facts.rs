@@ -141,14 +141,14 @@ impl Facts {
             let pc = event.pc.map(|pc| pc & 0xfff);
             return HASHER.hash_one((
                 (tally.tool, tally.nature, tally.incomplete, event.vendor, &event.kernel, pc),
-                (&event.detail, &event.predicate, event.access, &event.frames, &event.related),
+                (&event.detail, &event.headline, event.access, &event.frames, &event.related),
             ));
         }
         let path = event.evidence.first().map(|evidence| &evidence.path);
         HASHER.hash_one((
             (event.kind, event.witness, event.vendor, &event.process, &event.device, path),
             (&event.kernel, event.pc, event.address, event.access, event.signal),
-            (&event.detail, &event.message, &event.predicate, &event.frames, &event.collective),
+            (&event.detail, &event.message, &event.headline, &event.frames, &event.collective),
         ))
     }
 

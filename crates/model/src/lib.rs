@@ -3,12 +3,14 @@
 //! Readers report [`Facts`] and open [`Target`]s. The analysis turns those into a [`Report`].
 
 mod comparison;
+mod ending;
 mod event;
 mod facts;
 mod fields;
 mod frame;
 mod kind;
 mod maps;
+mod note;
 mod process;
 mod ranks;
 mod report;
@@ -18,6 +20,7 @@ mod wait;
 mod words;
 
 pub use comparison::{Comparison, Difference};
+pub use ending::{Action, Ending, Stop};
 pub use event::{
     Access, Collective, Event, Evidence, HeldPointer, Kernel, RelatedStack, Signal, Witness,
 };
@@ -26,6 +29,7 @@ pub use fields::{Fields, Value};
 pub use frame::{Frame, Frames, base_name};
 pub use kind::Kind;
 pub use maps::{JobNode, LaneClass, MappedUnit, Picture, UnitMap};
+pub use note::{Note, Origin, Part};
 pub use process::ProcessId;
 pub use ranks::RankSet;
 pub use report::{Finding, Group, Input, Occurrence, PassedOver, Report, Role};

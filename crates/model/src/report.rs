@@ -1,7 +1,7 @@
 //! The analysis's answer, before any view has formatted it.
 
 use crate::{
-    Comparison, Event, Fields, Frame, Frames, JobNode, Kernel, Picture, ProcessId, RankSet,
+    Comparison, Event, Fields, Frame, Frames, JobNode, Kernel, Note, Picture, ProcessId, RankSet,
     UnitMap, Wait,
 };
 
@@ -34,7 +34,7 @@ pub struct Occurrence {
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub role: Role,
-    pub summary: String,
+    pub summary: Note,
     /// What the first occurrence showed, with the evidence and notes of the others added.
     pub event: Event,
     /// The ranks that it points at.
@@ -103,7 +103,7 @@ pub struct Report {
     pub groups: Vec<Group>,
     pub inputs: Vec<Input>,
     pub passed_over: PassedOver,
-    pub next_steps: Vec<String>,
+    pub next_steps: Vec<Note>,
     pub comparisons: Vec<Comparison>,
     /// Every rank that the job is known to have.
     pub ranks: RankSet,

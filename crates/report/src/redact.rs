@@ -201,10 +201,11 @@ mod tests {
     use super::*;
 
     fn redacted(sentence: &str) -> String {
-        let mut report = Report { next_steps: vec![sentence.to_owned()], ..Report::default() };
+        let mut report =
+            Report { next_steps: vec![sentence.to_owned().into()], ..Report::default() };
         let names = Names { hosts: ["gpu12".to_owned()].into(), ..Names::default() };
         names.redact(&mut report, &Redacted { runtime_frames: HashSet::new() });
-        report.next_steps.remove(0)
+        report.next_steps[0].to_string()
     }
 
     #[test]

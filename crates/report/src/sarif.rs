@@ -14,7 +14,7 @@ pub fn sarif(report: &Report, root: &Path) -> Json {
     let describe =
         |id: &String| json!({"id": id, "shortDescription": {"text": id.replace('/', ": ")}});
     let notifications: Vec<Json> = (report.findings.iter().filter(|finding| is_unchecked(finding)))
-        .map(|finding| json!({"level": "error", "message": {"text": finding.summary}}))
+        .map(|finding| json!({"level": "error", "message": {"text": finding.summary.to_string()}}))
         .collect();
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
@@ -52,7 +52,8 @@ fn rule(finding: &Finding) -> String {
 
 fn result(finding: &Finding, root: &Path) -> Json {
     let event = &finding.event;
-    let lines = [&finding.summary].into_iter().chain(&event.message).chain(&event.notes);
+    let notes = event.notes.iter().map(ToString::to_string);
+    let lines = [finding.summary.to_string()].into_iter().chain(event.message.clone()).chain(notes);
     // Every result needs a place. Without a source line, that is the evidence's.
     let in_evidence = event.evidence.first().map(|evidence| {
         let line = evidence.line.and_then(|line| u32::try_from(line).ok());
@@ -69,7 +70,7 @@ fn result(finding: &Finding, root: &Path) -> Json {
     let mut result = json!({
         "ruleId": rule(finding),
         "level": "error",
-        "message": {"text": lines.cloned().collect::<Vec<_>>().join("\n")},
+        "message": {"text": lines.collect::<Vec<_>>().join("\n")},
         "locations": place.iter().map(|frame| location(frame, root)).collect::<Vec<_>>(),
         "stacks": stacks.collect::<Vec<_>>(),
         "partialFingerprints": {"wavetrapSignature/v1": finding.signature},

@@ -84,7 +84,7 @@ impl Page<'_> {
 
     fn finding(&mut self, finding: &Finding) {
         let (event, style) = (&finding.event, self.style);
-        let summary = printable(&finding.summary);
+        let summary = printable(&finding.summary.to_string());
         let summary =
             if finding.role == Role::Cause { style.alarm(&summary) } else { style.bold(&summary) };
         self.lines.push(summary + &printable(&in_brackets(&whereabouts(finding))));
@@ -104,7 +104,7 @@ impl Page<'_> {
         let is_news =
             |it: &&RelatedStack| style.full || event.tally.is_none() || it.label == "launched_at";
         event.related.iter().filter(is_news).for_each(|related| self.related(related));
-        event.notes.iter().take(style.most(5)).for_each(|note| self.indented(note));
+        event.notes.iter().take(style.most(5)).for_each(|note| self.indented(&note.to_string()));
         if !event.inferred.is_empty() {
             let fields = event.inferred.join(", ").replace('_', " ");
             self.lines.push(style.dim(&format!("  inferred, not read: {fields}")));
@@ -161,7 +161,7 @@ impl Page<'_> {
             }
             let is_plain = finding.role == Role::Consequence;
             let line = finding.source.as_ref().and_then(Frame::short_place);
-            let line = line.filter(|place| !finding.summary.contains(place));
+            let line = line.filter(|place| !finding.summary.to_string().contains(place));
             let line = line.map_or(String::new(), |place| {
                 if is_plain || finding.event.went_on {
                     format!("  ({place})")
@@ -176,7 +176,7 @@ impl Page<'_> {
                 .notes
                 .iter()
                 .find(|note| **note != finding.summary)
-                .cloned());
+                .map(ToString::to_string));
             if let Some(remark) = remark.filter(|_| !is_plain) {
                 self.lines.push(self.style.dim(&format!("    {}", self.style.fit(&remark, WIDTH))));
             }
@@ -239,7 +239,7 @@ impl Page<'_> {
         let cited: Vec<String> =
             cited.iter().take(style.most(3)).map(ToString::to_string).collect();
         self.labelled("evidence", Some(cited.join("   ")).filter(|line| !line.is_empty()), 1);
-        self.labelled("next", report.next_steps.iter().cloned(), 4);
+        self.labelled("next", report.next_steps.iter().map(ToString::to_string), 4);
         let problems = report.inputs.iter().flat_map(|input| {
             input.problems.iter().map(|problem| format!("{}: {problem}", input.path))
         });
@@ -281,7 +281,7 @@ pub fn whereabouts(finding: &Finding) -> Vec<String> {
     };
     if let ([pid], false) = (
         &finding.pids[..],
-        finding.summary.starts_with("process ") || event.inferred.contains(&"pids"),
+        finding.summary.to_string().starts_with("process ") || event.inferred.contains(&"pids"),
     ) {
         parts.extend((finding.occurrence_count == 1).then(|| format!("pid {pid}")));
     }
@@ -311,7 +311,10 @@ pub fn device(device: &Fields) -> Vec<String> {
 pub fn words(finding: &Finding) -> Option<String> {
     let event = &finding.event;
     let is_wait = event.witness == Witness::Waited || event.kind == Kind::CollectiveTimeout;
-    event.message.clone().filter(|message| !is_wait && !finding.summary.contains(message))
+    event
+        .message
+        .clone()
+        .filter(|message| !is_wait && !finding.summary.to_string().contains(message))
 }
 
 pub fn units(event: &Event) -> Option<String> {
@@ -326,7 +329,7 @@ pub fn units(event: &Event) -> Option<String> {
 pub fn particulars(finding: &Finding) -> Option<String> {
     let event = &finding.event;
     let is_said = |detail: &&String| {
-        finding.summary.contains(*detail)
+        finding.summary.to_string().contains(*detail)
             || event.message.as_ref().is_some_and(|message| message.contains(*detail))
     };
     let detail = event.detail.as_ref().filter(|detail| {

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use wavetrap_model::{Event, Fields, Frame, Frames, Kernel, ProcessId, Report, Value};
+use wavetrap_model::{
+    Event, Fields, Frame, Frames, Kernel, Note, Origin, ProcessId, Report, Value,
+};
 
 use crate::{Block, Listing};
 
@@ -28,7 +30,7 @@ pub fn flatten(text: Text<'_>, visit: Visit<'_>) {
 pub fn of_report(report: &mut Report, visit: Visit<'_>) {
     let mut walk = Walk { visit, stacks: HashMap::new() };
     for finding in &mut report.findings {
-        walk.words([&mut finding.summary]);
+        walk.notes([&mut finding.summary]);
         walk.event(&mut finding.event);
         walk.hosts(&mut finding.hosts);
         walk.frame(&mut finding.source);
@@ -59,7 +61,7 @@ pub fn of_report(report: &mut Report, visit: Visit<'_>) {
         map.classes.iter_mut().for_each(|class| walk.frame(&mut class.frame));
     }
     walk.hosts(report.nodes.iter_mut().map(|node| &mut node.name));
-    walk.words(&mut report.next_steps);
+    walk.notes(&mut report.next_steps);
 }
 
 pub fn of_listing(listing: &mut Listing, visit: Visit<'_>) {
@@ -91,6 +93,16 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn words<'a>(&mut self, texts: impl IntoIterator<Item = &'a mut String>) {
         texts.into_iter().for_each(|text| (self.visit)(Text::Words(text)));
+    }
+
+    fn notes<'a>(&mut self, notes: impl IntoIterator<Item = &'a mut Note>) {
+        for note in notes {
+            note.visit(&mut |origin, text| match origin {
+                Origin::Own => {}
+                Origin::Host => (self.visit)(Text::Host(text)),
+                Origin::Quote | Origin::Path | Origin::Name => (self.visit)(Text::Words(text)),
+            });
+        }
     }
 
     fn hosts<'a>(&mut self, hosts: impl IntoIterator<Item = &'a mut String>) {
@@ -143,10 +155,8 @@ impl Walk<'_> {
     fn event(&mut self, event: &mut Event) {
         self.process(&mut event.process);
         self.kernel(&mut event.kernel);
-        self.words(
-            [&mut event.detail, &mut event.message, &mut event.predicate].into_iter().flatten(),
-        );
-        self.words(event.notes.iter_mut().chain(&mut event.next_steps));
+        self.words([&mut event.detail, &mut event.message, &mut event.words].into_iter().flatten());
+        self.notes(event.notes.iter_mut().chain(&mut event.next_steps).chain(&mut event.headline));
         self.words(event.arguments.iter_mut().filter_map(|it| it.value.as_mut().ok()));
         self.words(event.collective.as_mut().and_then(|it| it.group.as_mut()));
         let fields = event.units.iter_mut().chain([&mut event.device, &mut event.details]);

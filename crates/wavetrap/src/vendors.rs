@@ -2,7 +2,7 @@
 
 use wavetrap_analysis::Knowledge;
 use wavetrap_logs::LogReader;
-use wavetrap_model::{Event, Frame, HOST, Kind, Picture, Wait};
+use wavetrap_model::{Event, Frame, HOST, Kind, Note, Picture, Wait};
 use wavetrap_vendor::Vendor;
 
 pub const VENDORS: &[&dyn Vendor] = &[
@@ -42,7 +42,7 @@ impl Knowledge for AllVendors {
         VENDORS.iter().filter_map(|vendor| vendor.wait(frames)).min_by_key(|wait| wait.awaited)
     }
 
-    fn advice(&self, event: &Event) -> Vec<String> {
+    fn advice(&self, event: &Event) -> Vec<Note> {
         let own = VENDORS.iter().filter(|vendor| vendor.name() == event.vendor.unwrap_or(HOST));
         let steps =
             own.filter(|_| event.collective.is_none()).flat_map(|vendor| vendor.advice(event));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use wavetrap_model::{Facts, Kind, RankSet};
+use wavetrap_model::{Facts, Kind, Note, RankSet, note};
 
 use super::{Culprit, Waits, collective, is_pairwise, is_uniform, name, names, place, ranks_of};
 use crate::incident::Incident;
@@ -27,7 +27,11 @@ impl Waits {
         Some(Culprit {
             ranks: report.absent.clone(),
             kind: Kind::CollectiveTimeout,
-            predicate: format!("did not join {}", name(timeout)),
+            summary: note!(
+                "collective.absent",
+                "{who} did not join {call}",
+                call = name(name(timeout))
+            ),
             reason: "The library's own report names it as late.".into(),
         })
     }
@@ -45,7 +49,11 @@ impl Waits {
         (!ranks.is_empty()).then(|| Culprit {
             ranks,
             kind: Kind::CollectiveTimeout,
-            predicate: format!("never entered {}", name(lead)),
+            summary: note!(
+                "collective.never-entered",
+                "{who} never entered {call}",
+                call = name(name(lead))
+            ),
             reason:
                 "By its own counters, it had not queued that collective when the others gave up."
                     .into(),
@@ -85,29 +93,37 @@ impl Waits {
             sizes(timeout).map_or(String::new(), |(count, _)| format!(" on {count} elements"))
         };
         let others = peers.len() - odd.len();
-        let (kind, predicate, reason) = if place(first).1 == sequence {
+        let (kind, summary, reason) = if place(first).1 == sequence {
             let elements = |timeout| {
                 if sizes(first) == sizes(usual) { String::new() } else { elements(timeout) }
             };
             let (own, theirs) = (name(first) + &elements(first), name(usual) + &elements(usual));
             (
                 Kind::CollectiveMismatch,
-                format!("called {own} where {others} others called {theirs}"),
+                note!(
+                    "collective.mismatch",
+                    "{who} called {call} where {others} others called {theirs}",
+                    call = name(own),
+                    others = own(others),
+                    theirs = name(theirs)
+                ),
                 "The majority is taken to be right.",
             )
         } else {
-            let predicate = format!(
-                "waited in {} while {others} others waited in {}",
-                name(first),
-                name(usual)
+            let summary = note!(
+                "collective.out-of-step",
+                "{who} waited in {call} while {others} others waited in {theirs}",
+                call = name(name(first)),
+                others = own(others),
+                theirs = name(name(usual))
             );
             (
                 Kind::CollectiveTimeout,
-                predicate,
+                summary,
                 "Being out of step makes it the rank to look at, but does not prove it the cause.",
             )
         };
-        (!ranks.is_empty()).then(|| Culprit { ranks, kind, predicate, reason: reason.into() })
+        (!ranks.is_empty()).then(|| Culprit { ranks, kind, summary, reason: reason.into() })
     }
 
     /// Different calls at one place in a group's sequence, with no majority to say which is right.
@@ -133,7 +149,12 @@ impl Waits {
         Some(Culprit {
             ranks: sides.values().flat_map(RankSet::iter).collect(),
             kind: Kind::CollectiveMismatch,
-            predicate: format!("disagree on collective #{sequence}: {calls}"),
+            summary: note!(
+                "collective.split",
+                "{who} disagree on collective #{sequence}: {calls}",
+                sequence = own(sequence),
+                calls = name(calls)
+            ),
             reason: "No side is a majority, so the log does not show which is wrong.".into(),
         })
     }
@@ -165,33 +186,35 @@ impl Waits {
         (all_named && is_few && is_whole && !silent.is_empty() && !facts.lines_folded).then(|| Culprit {
             ranks: silent,
             kind: Kind::CollectiveTimeout,
-            predicate: format!("stayed silent while every other rank timed out in {}", names(&self.timeouts)),
+            summary: note!("collective.silent", "{who} stayed silent while every other rank timed out in {call}", call = name(names(&self.timeouts))),
             reason: "It reported no timeout of its own, so it probably never entered the collective.".into(),
         })
     }
 
     /// Why the silent ranks are not blamed.
-    pub(super) fn doubt(&self, facts: &Facts, roster: &Roster) -> Option<String> {
+    pub(super) fn doubt(&self, facts: &Facts, roster: &Roster) -> Option<Note> {
         let (silent, size) = self.unheard(facts, roster);
         let absent =
             self.timeouts.iter().filter_map(collective).find(|report| !report.absent.is_empty());
         Some(if let Some(report) = absent {
-            format!(
-                "The library names {} of a subgroup as late; their global ranks are not in the log.",
-                report.absent.describe("member")
+            note!(
+                "collective.subgroup",
+                "The library names {members} of a subgroup as late; their global ranks are not in the log.",
+                members = own(report.absent.describe("member"))
             )
         } else if facts.lines_folded {
             "Ray dropped repeated lines, so a silent rank means nothing: set RAY_DEDUP_LOGS=0."
-                .to_owned()
+                .into()
         } else if silent.is_empty() && !is_uniform(&self.timeouts) {
             "The ranks wait in different collectives, so they may have taken different paths."
-                .to_owned()
+                .into()
         } else if silent.is_empty() && size > 1 && self.timeouts.len() as u64 >= size {
-            "Every rank in the log timed out, which points at the network or at a kernel that never ended.".to_owned()
+            "Every rank in the log timed out, which points at the network or at a kernel that never ended.".into()
         } else if !silent.is_empty() && silent.len() * 2 <= size {
-            format!(
-                "No timeout is reported by {}, which is evidence only if the log is complete.",
-                silent.describe("rank")
+            note!(
+                "collective.unheard",
+                "No timeout is reported by {ranks}, which is evidence only if the log is complete.",
+                ranks = own(silent.describe("rank"))
             )
         } else {
             return None;

@@ -5,7 +5,9 @@ mod culprit;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use wavetrap_model::{Collective, Event, Facts, Finding, Kind, ProcessId, RankSet, Role, Witness};
+use wavetrap_model::{
+    Collective, Event, Facts, Finding, Kind, Note, Part, ProcessId, RankSet, Role, Witness, note,
+};
 
 use crate::class::Class;
 use crate::incident::Incident;
@@ -88,8 +90,8 @@ pub struct Waits {
 struct Culprit {
     ranks: RankSet,
     kind: Kind,
-    predicate: String,
-    reason: String,
+    summary: Note,
+    reason: Note,
 }
 
 type Place<'a> = (Option<&'a str>, Option<u64>, Option<&'a str>);
@@ -208,28 +210,39 @@ impl Waits {
             let mut finding = Class::of(waiters).into_finding(role, vendors);
             let who = crate::wording::who(&finding);
             finding.waiting_ranks = std::mem::take(&mut finding.ranks);
-            let what = match (finding.event.witness, finding.event.kind) {
-                (Witness::PeerLost, _) => "lost the connection to another rank".to_owned(),
-                (_, Kind::CollectiveMismatch) => {
-                    format!("stopped at mismatched collectives in {place}")
-                }
-                _ => format!("timed out in {place}"),
-            };
             let is_timeout = finding.event.witness == Witness::Waited;
-            finding.summary = match &awaited {
+            let what = match finding.event.kind {
+                _ if !is_timeout => "lost the connection to another rank".into(),
+                Kind::CollectiveMismatch => note!(
+                    "collective.stopped",
+                    "stopped at mismatched collectives in {call}",
+                    call = name(place)
+                ),
+                _ => note!("collective.timed-out", "timed out in {call}", call = name(place)),
+            };
+            let why = match &awaited {
                 Some(ranks)
                     if is_timeout
                         && !ranks.is_empty()
                         && (ranks & &finding.waiting_ranks).is_empty() =>
                 {
-                    format!("{who} {what}, waiting for {}", ranks.describe("rank"))
+                    Some(note!(
+                        "collective.awaited",
+                        ", waiting for {ranks}",
+                        ranks = own(ranks.describe("rank"))
+                    ))
                 }
-                Some(_) => format!("{who} {what}"),
-                None if is_timeout => {
-                    format!("{who} {what}; the log does not show which rank was late")
-                }
-                None => format!("{who} {what}; the log does not show why"),
+                Some(_) => None,
+                None if is_timeout => Some("; the log does not show which rank was late".into()),
+                None => Some("; the log does not show why".into()),
             };
+            finding.summary = note!(
+                "collective.waited",
+                "{who} {what}{why}",
+                who = part(who),
+                what = note(what),
+                why = note(why)
+            );
             if awaited.is_none() && is_timeout {
                 doubt.iter().for_each(|sentence| finding.event.note(sentence.clone()));
             }
@@ -266,7 +279,7 @@ impl Waits {
             event.note("The stack is that of a waiting rank: it shows the collective, not what delayed it.");
         }
         finding.signature = signature::of(event, vendors);
-        finding.summary = format!("{} {}", culprit.ranks.describe("rank"), culprit.predicate);
+        finding.summary = culprit.summary.with("who", Part::own(culprit.ranks.describe("rank")));
         finding
     }
 }

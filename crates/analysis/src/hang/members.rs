@@ -1,13 +1,18 @@
 //! Sets of processes. Those without a rank get numbers above all ranks, so one algebra serves.
 
 use rustc_hash::FxHashMap;
-use wavetrap_model::{Event, Evidence, Finding, ProcessId, RankSet, Role, Sample, thousands};
+use wavetrap_model::{
+    Event, Evidence, Finding, Note, Part, ProcessId, RankSet, Role, Sample, note, thousands,
+};
 
 use crate::Knowledge;
 use crate::class::Class;
 use crate::incident::Incident;
 use crate::roster::Roster;
 
+pub const IS: [&str; 2] = ["is", "are"];
+pub const WAS: [&str; 2] = ["was", "were"];
+pub const WAITS: [&str; 2] = ["waits", "wait"];
 const FIRST_UNRANKED: u32 = RankSet::MAX_RANK + 1;
 
 pub struct Members<'a> {
@@ -66,13 +71,19 @@ impl<'a> Members<'a> {
         }
     }
 
+    /// A summary about `set`. In it, `{who}` is they, and `{verb}` is `one` or `several`.
+    pub fn say(&self, set: &RankSet, [one, several]: [&str; 2], summary: Note) -> Note {
+        let verb = if set.len() == 1 { one } else { several };
+        summary.with("who", Part::own(self.who(set))).with("verb", Part::own(verb))
+    }
+
     /// The subject with its verb: `rank 1 waits`, `ranks 0-3 wait`.
-    pub fn does(&self, set: &RankSet, one: &str, several: &str) -> String {
-        format!("{} {}", self.who(set), if set.len() == 1 { one } else { several })
+    pub fn does(&self, set: &RankSet, verb: [&str; 2]) -> Note {
+        self.say(set, verb, note!("does", "{who} {verb}"))
     }
 
     /// A finding that points at `set`.
-    pub fn finding(&self, role: Role, set: &RankSet, event: Event, summary: String) -> Finding {
+    pub fn finding(&self, role: Role, set: &RankSet, event: Event, summary: Note) -> Finding {
         let incident = |process| Incident::new(Event { process, ..event.clone() }, (0, 0));
         let listed = set.iter().take(Finding::MOST_OCCURRENCES).map(|number| self.process(number));
         let mut listed: Vec<Incident> = listed.map(incident).collect();
@@ -90,7 +101,7 @@ impl<'a> Members<'a> {
     }
 
     /// A finding about ranks that only wait.
-    pub fn waiting(&self, role: Role, set: &RankSet, event: Event, summary: String) -> Finding {
+    pub fn waiting(&self, role: Role, set: &RankSet, event: Event, summary: Note) -> Finding {
         let mut finding = self.finding(role, set, event, summary);
         finding.waiting_ranks = std::mem::take(&mut finding.ranks);
         finding

@@ -6,7 +6,7 @@ pub mod polling;
 mod recorder;
 mod stacks;
 
-use wavetrap_model::{Facts, Finding, Kind, RankSet, Role, Sample, Witness};
+use wavetrap_model::{Facts, Finding, Kind, RankSet, Role, Sample, Witness, note};
 
 use crate::Knowledge;
 use crate::roster::Roster;
@@ -37,7 +37,11 @@ impl Standstill {
                 .find(|late| late.role == Role::Cause && late.ranks == odd.ranks);
             match same {
                 Some(late) => {
-                    late.event.note(format!("By the stacks, {}.", odd.summary));
+                    late.event.note(note!(
+                        "hang.by-stacks",
+                        "By the stacks, {summary}.",
+                        summary = note(odd.summary)
+                    ));
                     late.event.evidence.splice(..0, odd.event.evidence);
                     (late.event.frames, late.source) = (odd.event.frames, odd.source);
                     late.signature = odd.signature;
@@ -87,7 +91,11 @@ impl Standstill {
 pub fn confirm(findings: &mut [Finding], seconds: f64) {
     let is_explained = has_cause(findings);
     let Some(first) = findings.first_mut().filter(|it| it.event.kind == Kind::Hang) else { return };
-    first.event.note(format!("For {seconds} s the job printed nothing, and no stack changed."));
+    first.event.note(note!(
+        "hang.stood-still",
+        "For {seconds} s the job printed nothing, and no stack changed.",
+        seconds = own(seconds)
+    ));
     if !is_explained {
         first.role = Role::Cause;
         first.event.witness = first.event.witness.min(Witness::Waited);

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetrap_model::{Awaited, Frame, HOST, RankSet, Sample, Wait};
+use wavetrap_model::{Awaited, Frame, HOST, Note, RankSet, Sample, Wait, note};
 
 use super::members::Members;
 use super::polling::{is_pause_after, is_question};
@@ -39,7 +39,7 @@ impl Place<'_> {
     }
 
     /// `in MPI_Barrier at ring.c:19`, `in load_batch at data.py:4`.
-    pub fn describe(&self, vendors: &dyn Knowledge) -> String {
+    pub fn describe(&self, vendors: &dyn Knowledge) -> Note {
         let frames = self.frames();
         let named = frames.iter().find(|frame| frame.function.is_some());
         let frame = self.path.last().copied().or(named);
@@ -48,10 +48,12 @@ impl Place<'_> {
             .or_else(|| Some(crate::wording::short_name(frame?.function.as_deref()?)));
         let line = vendors.source(frames).filter(|frame| !vendors.is_runtime_frame(frame));
         match (name, line.and_then(Frame::short_place)) {
-            (Some(name), Some(line)) => format!("in {name} at {line}"),
-            (Some(name), None) => format!("in {name}"),
-            (None, Some(line)) => format!("at {line}"),
-            (None, None) => "in code that has no symbols".to_owned(),
+            (Some(name), Some(line)) => {
+                note!("in-at", "in {name} at {line}", name = name(name), line = path(line))
+            }
+            (Some(name), None) => note!("in", "in {name}", name = name(name)),
+            (None, Some(line)) => note!("at", "at {line}", line = path(line)),
+            (None, None) => "in code that has no symbols".into(),
         }
     }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use wavetrap_model::{
-    Collective, CollectiveTrace, Event, Finding, Kind, RankSet, RelatedStack, Role, TracedCall,
-    TracedGroup, Witness, counted,
+    Collective, CollectiveTrace, Event, Finding, Kind, Note, Part, RankSet, RelatedStack, Role,
+    TracedCall, TracedGroup, Witness, counted, note,
 };
 
-use super::members::Members;
+use super::members::{Members, WAITS};
 
 /// A watchdog notes completions a little late. A rank further behind than this has stopped noting.
 const USUAL_LAG: u64 = 2;
@@ -108,17 +108,17 @@ impl<'a> Job<'a> {
         if let Some(wait) = direct {
             let trace = near.first().map_or(wait.trace, |rank| self.traces[&rank]);
             let call = self.call(trace, wait.call).unwrap_or(wait.call);
-            let summary =
-                format!("{} in {}", self.members.does(&near, "waits", "wait"), self.titled(call));
+            let summary = self.waits_in(&near, call);
             let event = self.event(trace, call, Kind::Hang, Witness::Waited);
             findings.push(self.members.waiting(Role::Consequence, &near, event, summary));
         }
         let far = &waiting - &near;
         let trace = far.first().map(|rank| self.traces[&rank]);
         if let Some((trace, call)) = trace.and_then(|trace| Some((trace, pending(trace).next()?))) {
-            let summary = format!(
-                "{} in other calls that have not finished",
-                self.members.does(&far, "waits", "wait")
+            let summary = self.members.say(
+                &far,
+                WAITS,
+                note!("recorder.queued", "{who} {verb} in other calls that have not finished"),
             );
             let event = self.event(trace, call, Kind::Hang, Witness::Waited);
             findings.push(self.members.waiting(Role::Consequence, &far, event, summary));
@@ -220,7 +220,7 @@ impl<'a> Job<'a> {
                 _ => name(way),
             };
             let who = |ranks| self.members.who(ranks);
-            let summary = format!("{} called {} where {} called {}{}", who(&ways[0].0), spelled(call), who(&usual), spelled(theirs), self.in_group(call));
+            let summary = note!("recorder.mismatch", "{who} called {call} where {others} called {theirs}{group}", who = own(who(&ways[0].0)), call = name(spelled(call)), others = own(who(&usual)), theirs = name(spelled(theirs)), group = name(self.in_group(call)));
             let mut event = self.event(trace, call, Kind::CollectiveMismatch, Witness::Fault);
             event.vendor = None;
             event.infer("ranks");
@@ -263,67 +263,72 @@ impl<'a> Job<'a> {
         let own = late.iter().filter_map(|rank| self.traces.get(&rank)).take(4);
         event.evidence.splice(..0, own.map(|trace| trace.evidence.clone()));
         let absent = &wait.missing & &late;
-        let mut summary = match by_silence {
-            true => format!(
-                "{} left no record, while the others wait in {}",
-                self.members.who(&late),
-                self.titled(wait.call)
-            ),
-            false => {
-                format!("{} never entered {}", self.members.who(&absent), self.titled(wait.call))
-            }
+        let (who, template) = match by_silence {
+            true => (&late, "{who} left no record, while the others wait in {call}"),
+            false if absent == late => (&absent, "{who} never entered {call}"),
+            false => (&absent, "{who} never entered {call}, and {rest} stopped too"),
         };
-        if absent != late && !by_silence {
-            summary += &format!(", and {} stopped too", self.members.who(&(&late - &absent)));
-        }
+        let summary = note!(
+            "recorder.late",
+            template,
+            who = own(self.members.who(who)),
+            call = name(self.titled(wait.call)),
+            rest = own(self.members.who(&(&late - &absent)))
+        );
         if !frozen.is_empty() {
-            event.note(format!("The records of {} show as unfinished what the other members finished long before, as after an error of the device.", self.members.who(&frozen)));
+            event.note(note!("recorder.frozen", "The records of {ranks} show as unfinished what the other members finished long before, as after an error of the device.", ranks = own(self.members.who(&frozen))));
         }
         let free = &(&late - &frozen) & &recorded;
         if !free.is_empty() {
-            event.note(format!(
-                "No collective holds {}, so the delay is in the program or in a kernel.",
-                self.members.who(&free)
+            event.note(note!(
+                "recorder.free",
+                "No collective holds {ranks}, so the delay is in the program or in a kernel.",
+                ranks = own(self.members.who(&free))
             ));
         }
         if !unrecorded.is_empty() && !by_silence {
-            event.note(format!("There is no record of {}.", unrecorded.describe("rank")));
+            event.note(note!(
+                "recorder.unrecorded",
+                "There is no record of {ranks}.",
+                ranks = own(unrecorded.describe("rank"))
+            ));
         }
-        event.next_steps.push(format!(
-            "read the log of {}, or take the stacks while the job hangs: wavetrap stacks --job ID",
-            self.members.who(&late)
-        ));
+        event.next_steps.push(note!("recorder.read-log", "read the log of {ranks}, or take the stacks while the job hangs: wavetrap stacks --job ID", ranks = own(self.members.who(&late))));
         vec![self.members.finding(Role::Cause, &late, event, summary)]
     }
 
     fn undecided(&self, blocked: &[Blocked<'a>], stuck: &RankSet) -> Option<Finding> {
         let wait = blocked.iter().find(|wait| !wait.missing.is_empty()).or(blocked.first())?;
-        let (who, call) =
-            (self.members.does(&wait.entered, "waits", "wait"), self.titled(wait.call));
+        let waits = self.waits_in(&wait.entered, wait.call);
         let elsewhere = &wait.missing & stuck;
         let theirs = elsewhere.first().and_then(|rank| pending(self.traces[&rank]).next());
         let mut event = self.event(wait.trace, wait.call, Kind::Hang, Witness::Waited);
         let summary = if let Some(theirs) = theirs {
             event.note("If they wait for each other, the groups' collectives are called in different orders.");
-            format!(
-                "{who} in {call}, while {} in {}",
-                self.members.does(&elsewhere, "waits", "wait"),
-                self.titled(theirs)
-            )
+            waits
+                .with("others", Part::note(self.waits_in(&elsewhere, theirs)))
+                .reworded("{who} {verb} in {call}, while {others}")
         } else if !wait.missing.is_empty() {
-            event.next_steps.push("add the flight-recorder dumps of all ranks".to_owned());
-            format!(
-                "{who} in {call}; there is no record of {} of its members",
-                counted(wait.missing.len(), "other")
-            )
+            event.next_steps.push("add the flight-recorder dumps of all ranks".into());
+            waits
+                .with("others", Part::own(counted(wait.missing.len(), "other")))
+                .reworded("{who} {verb} in {call}; there is no record of {others} of its members")
         } else {
             event.witness = Witness::Remark;
             event.note(
                 "No rank is missing: it was still running, or the network or a kernel stalled.",
             );
-            format!("{who} in {call}, which has not finished")
+            waits.reworded("{who} {verb} in {call}, which has not finished")
         };
         Some(self.members.waiting(Role::Note, stuck, event, summary))
+    }
+
+    fn waits_in(&self, set: &RankSet, call: &TracedCall) -> Note {
+        self.members.say(
+            set,
+            WAITS,
+            note!("recorder.waits", "{who} {verb} in {call}", call = name(self.titled(call))),
+        )
     }
 
     /// Says nothing where the group is the whole job.

@@ -3,10 +3,11 @@
 use std::cmp::Ordering;
 
 use wavetrap_model::{
-    Awaited, Event, Facts, Finding, HOST, Kind, RankSet, Role, Sample, Witness, counted,
+    Awaited, Event, Facts, Finding, HOST, Kind, Note, Part, RankSet, Role, Sample, Witness,
+    counted, note,
 };
 
-use super::members::Members;
+use super::members::{IS, Members, WAITS, WAS};
 use super::places::{Place, Places};
 use super::polling::is_pause;
 
@@ -74,7 +75,7 @@ impl<'a> Job<'a> {
         let (others, has_rivals) = (self.waiting_clause(waiting), odd.len() > 1);
         let cause = |(set, places): (RankSet, Vec<&Place<'a>>)| {
             let mut event = self.event(places[0], Witness::Fault, &set);
-            let verb = self.members.does(&set, "is", "are");
+
             let elsewhere = match places.len() - 1 {
                 0 => String::new(),
                 more => format!(" and at {}", counted(more as u64, "other place")),
@@ -84,12 +85,19 @@ impl<'a> Job<'a> {
             if has_rivals && is_pause(places[0].frames(), self.members.vendors) {
                 event.note("If this sleep is in a loop that polls another rank, it is a wait, not a cause.");
             }
-            self.cause(&set, event, format!("{verb} {place}{elsewhere}, while {others}"))
+            let summary = note!(
+                "hang.odd",
+                "{who} {verb} {place}{elsewhere}, while {others}",
+                place = note(place),
+                elsewhere = own(elsewhere),
+                others = note(others.clone())
+            );
+            self.cause(&set, event, self.members.say(&set, IS, summary))
         };
         odd.into_iter().map(cause).chain(self.waiters(waiting)).collect()
     }
 
-    fn waiting_clause(&self, waiting: &RankSet) -> String {
+    fn waiting_clause(&self, waiting: &RankSet) -> Note {
         let waits = self
             .places
             .places
@@ -107,7 +115,11 @@ impl<'a> Job<'a> {
             [first, _, _, ..] => format!("{first} and other calls"),
             calls => calls.join(" and "),
         };
-        format!("{} in {calls}", self.members.does(waiting, "waits", "wait"))
+        self.members.say(
+            waiting,
+            WAITS,
+            note!("hang.waits-in", "{who} {verb} in {calls}", calls = name(calls)),
+        )
     }
 
     fn all_alike(&self) -> Finding {
@@ -119,19 +131,20 @@ impl<'a> Job<'a> {
         if waits && self.absent.is_empty() && everyone.len() > 1 {
             event.note("If this lasts, they wait for each other or for the network: check the call's peers, tags and sizes.");
         }
-        let (one, several) = if place.is_waiting() { ("waits", "wait") } else { ("is", "are") };
-        let clause = format!(
-            "{} {}",
-            self.members.does(everyone, one, several),
-            place.describe(self.members.vendors)
-        );
+        let clause = self.stands(everyone, if place.is_waiting() { WAITS } else { IS }, place);
+        let all = match () {
+            _ if Members::ranks(everyone).is_empty() => "processes",
+            _ if self.absent.is_empty() => "ranks",
+            _ => "ranks that were seen",
+        };
         let summary = match everyone.len() {
             1 => clause,
-            _ if Members::ranks(everyone).is_empty() => {
-                format!("all processes are alike: {clause}")
-            }
-            _ if self.absent.is_empty() => format!("all ranks are alike: {clause}"),
-            _ => format!("all ranks that were seen are alike: {clause}"),
+            _ => note!(
+                "hang.alike",
+                "all {all} are alike: {clause}",
+                all = own(all),
+                clause = note(clause)
+            ),
         };
         let nobody = RankSet::new();
         let mut finding = self.members.waiting(Role::Note, everyone, event, summary);
@@ -151,36 +164,37 @@ impl<'a> Job<'a> {
             let mut event = Event { frames: [].into(), ..self.event(place, witness, everyone) };
             let busy = self.places.members(|place| !place.is_waiting());
             if !busy.is_empty() && 2 * busy.len() < everyone.len() {
-                let who = self.members.does(&busy, "was", "were");
-                event.note(format!("Only {who} seen outside a wait: look there for slowness."));
+                let who = self.members.does(&busy, WAS);
+                event.note(note!(
+                    "hang.only-busy",
+                    "Only {who} seen outside a wait: look there for slowness.",
+                    who = note(who)
+                ));
             }
-            let summary = format!("no rank stands out: {}", self.waiting_clause(everyone));
+            let summary = note!(
+                "hang.none-odd",
+                "no rank stands out: {waits}",
+                waits = note(self.waiting_clause(everyone))
+            );
             return vec![self.members.waiting(Role::Note, everyone, event, summary)];
         };
-        let vendors = self.members.vendors;
-        let others = format!(
-            "{} {}",
-            self.members.does(&usual.members, "waits", "wait"),
-            usual.describe(vendors)
-        );
+        let others = self.stands(&usual.members, WAITS, usual);
         let odd = self.places.places.iter().filter(|place| !std::ptr::eq(*place, usual));
         let cause = |place: &Place<'a>| {
             let mut event = self.event(place, Witness::Fault, &place.members);
             event.infer("ranks");
             event.note("Every rank waits. Being out of step makes this the place to look, but does not prove it the cause.");
-            let who = self.members.does(&place.members, "waits", "wait");
-            self.cause(
-                &place.members,
-                event,
-                format!("{who} {}, while {others}", place.describe(vendors)),
-            )
+            let own = self
+                .stands(&place.members, WAITS, place)
+                .with("others", Part::note(others.clone()));
+            self.cause(&place.members, event, own.reworded("{who} {verb} {place}, while {others}"))
         };
         odd.map(cause).chain(self.waiters(&usual.members)).collect()
     }
 
     /// No call is known to wait for another rank, so only the shape of the job is left to go by.
     fn none_waiting(&self) -> Vec<Finding> {
-        let (places, vendors) = (&self.places.places, self.members.vendors);
+        let places = &self.places.places;
         let usual = self.places.usual();
         let odd: Vec<&Place<'a>> =
             places.iter().take(places.len() - usize::from(usual.is_some())).collect();
@@ -195,10 +209,11 @@ impl<'a> Job<'a> {
             .filter(|first| 2 * first.members.len() < self.places.everyone.len());
         let Some(first) = first else {
             let event = self.event(&places[0], Witness::Remark, &self.places.everyone);
-            let summary = format!(
-                "no rank is seen to wait for another: {} at {}",
-                self.members.does(&self.places.everyone, "is", "are"),
-                counted(places.len() as u64, "place")
+            let summary = note!(
+                "hang.none-waits",
+                "no rank is seen to wait for another: {all} at {places}",
+                all = note(self.members.does(&self.places.everyone, IS)),
+                places = own(counted(places.len() as u64, "place"))
             );
             let event = Event { frames: [].into(), ..event };
             return vec![self.members.finding(Role::Note, &RankSet::new(), event, summary)];
@@ -216,20 +231,20 @@ impl<'a> Job<'a> {
         event.infer("ranks");
         if is_blind {
             event.note("These stacks have no native frames, so a wait in MPI cannot be seen: this goes by position in the source alone.");
-            event.next_steps.push("take the stacks with `wavetrap stacks PID...` or `py-spy dump --native`, which show who waits".to_owned());
+            event.next_steps.push("take the stacks with `wavetrap stacks PID...` or `py-spy dump --native`, which show who waits".into());
         } else {
             event.note("No rank is in a call that is known to wait for another.");
         }
         let others = match usual {
-            Some(usual) => format!(
-                "while {} {}",
-                self.members.does(&usual.members, "is", "are"),
-                usual.describe(vendors)
+            Some(usual) => note!(
+                "while",
+                "while {others}",
+                others = note(self.stands(&usual.members, IS, usual))
             ),
-            None => "behind all the others".to_owned(),
+            None => "behind all the others".into(),
         };
-        let who = self.members.does(&first.members, "is", "are");
-        let summary = format!("{who} {}, {others}", first.describe(vendors));
+        let own = self.stands(&first.members, IS, first).with("others", Part::note(others));
+        let summary = own.reworded("{who} {verb} {place}, {others}");
         let role = if is_cause { Role::Cause } else { Role::Note };
         vec![self.members.finding(role, &first.members, event, summary)]
     }
@@ -240,25 +255,39 @@ impl<'a> Job<'a> {
         event.vendor = Some(HOST);
         let still = everyone - moved;
         if !still.is_empty() {
-            event.note(format!(
-                "In every sample, {} at the same place.",
-                self.members.does(&still, "was", "were")
+            event.note(note!(
+                "hang.still",
+                "In every sample, {still} at the same place.",
+                still = note(self.members.does(&still, WAS))
             ));
         }
         if !outside.is_empty() && 2 * outside.len() < everyone.len() {
-            event.note(format!(
-                "The others waited at times, but {} never did: look there for slowness.",
-                self.members.who(outside)
+            event.note(note!(
+                "hang.never-waited",
+                "The others waited at times, but {busy} never did: look there for slowness.",
+                busy = own(self.members.who(outside))
             ));
         }
-        let summary = format!(
-            "the job is moving: {} changed place over {rounds} samples",
-            self.members.who(moved)
+        let summary = note!(
+            "hang.moving",
+            "the job is moving: {moved} changed place over {rounds} samples",
+            moved = own(self.members.who(moved)),
+            rounds = own(rounds)
         );
         self.members.finding(Role::Note, &RankSet::new(), event, summary)
     }
 
-    fn cause(&self, set: &RankSet, event: Event, summary: String) -> Finding {
+    /// `rank 3 waits in MPI_Recv at ring.c:19`
+    fn stands(&self, set: &RankSet, verb: [&str; 2], place: &Place<'a>) -> Note {
+        let place = place.describe(self.members.vendors);
+        self.members.say(
+            set,
+            verb,
+            note!("hang.stands", "{who} {verb} {place}", place = note(place)),
+        )
+    }
+
+    fn cause(&self, set: &RankSet, event: Event, summary: Note) -> Finding {
         self.members.finding(Role::Cause, set, event, summary)
     }
 
@@ -272,8 +301,7 @@ impl<'a> Job<'a> {
                 next_steps: Vec::new(),
                 ..self.event(place, Witness::Waited, &set)
             };
-            let who = self.members.does(&set, "waits", "wait");
-            let summary = format!("{who} {}", place.describe(self.members.vendors));
+            let summary = self.stands(&set, WAITS, place);
             self.members.waiting(Role::Consequence, &set, event, summary)
         };
         places
@@ -295,7 +323,11 @@ impl<'a> Job<'a> {
         let they = if set.len() == 1 { "It" } else { "They" };
         if let Some(state) = &sample.state {
             event.details.set("state", state.as_str());
-            event.note(format!("Its thread's state: {state}."));
+            event.note(note!(
+                "hang.thread-state",
+                "Its thread's state: {state}.",
+                state = own(state)
+            ));
         }
         let is_moving = !(set & &self.places.moved).is_empty();
         match self.places.rounds {
@@ -303,21 +335,28 @@ impl<'a> Job<'a> {
                 event.infer("kind");
                 event.note("One sample cannot tell a hang from slow progress.");
             }
-            rounds if is_moving => event.note(format!(
-                "{they} moved between the {rounds} samples: slow or looping, not blocked."
+            rounds if is_moving => event.note(note!(
+                "hang.moved",
+                "{they} moved between the {rounds} samples: slow or looping, not blocked.",
+                they = own(they),
+                rounds = own(rounds)
             )),
-            rounds => {
-                event.note(format!("{they} stood at the same place in all {rounds} samples."))
-            }
+            rounds => event.note(note!(
+                "hang.stood",
+                "{they} stood at the same place in all {rounds} samples.",
+                they = own(they),
+                rounds = own(rounds)
+            )),
         }
         if self.places.rounds > 1 {
             event.details.set("moving", is_moving);
         }
         if !self.absent.is_empty() && self.places.everyone.len() > 1 {
             event.details.set("ranks_not_seen", self.absent.to_string());
-            event.note(format!(
-                "There is no stack of {}, which the others may be waiting for.",
-                self.absent.describe("rank")
+            event.note(note!(
+                "hang.unseen",
+                "There is no stack of {ranks}, which the others may be waiting for.",
+                ranks = own(self.absent.describe("rank"))
             ));
         }
         event

@@ -7,8 +7,8 @@ mod wording;
 
 use rustc_hash::FxHashMap;
 use wavetrap_model::{
-    Event, Facts, Finding, Frame, Kind, Nature, Occurrence, ProcessId, RankSet, Role, Tally,
-    Witness,
+    Event, Facts, Finding, Frame, Kind, Nature, Note, Occurrence, ProcessId, RankSet, Role, Tally,
+    Witness, note,
 };
 
 use crate::class::Class;
@@ -127,8 +127,11 @@ impl Bugs {
                 candidates.first().and_then(|index| self.bugs[*index].frames.first())
             {
                 let count = candidates.len();
-                report.note(format!(
-                    "It seems to be at {frame}, like {count} other bugs, and may be any of them."
+                report.note(note!(
+                    "sanitizer.any-of",
+                    "It seems to be at {frame}, like {count} other bugs, and may be any of them.",
+                    frame = name(frame),
+                    count = own(count)
                 ));
             }
             self.bugs.push(report);
@@ -273,7 +276,7 @@ fn finding(mut event: Event, vendors: &dyn Knowledge) -> Finding {
     tally_mut(&mut event).sightings.clear();
     Finding {
         role: Role::Cause,
-        summary: String::new(),
+        summary: Note::default(),
         source: vendors.source(&event.frames).cloned(),
         signature: signature::of(&event, vendors),
         waiting_ranks: RankSet::new(),
@@ -334,6 +337,6 @@ fn explain_exits(findings: &mut [Finding]) {
         exit.event.note("LeakSanitizer gives this status for any leak, also for those that are not the program's.");
         exit.event
             .next_steps
-            .push("to keep the program's own status, set LSAN_OPTIONS=exitcode=0".to_owned());
+            .push("to keep the program's own status, set LSAN_OPTIONS=exitcode=0".into());
     }
 }

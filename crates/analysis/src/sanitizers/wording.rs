@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 use wavetrap_model::{
-    Event, Fields, Finding, Frame, HOST, Kind, Nature, RankSet, Role, Value, Witness, base_name,
-    counted, thousands,
+    Event, Fields, Finding, Frame, HOST, Kind, Nature, Note, Part, RankSet, Role, Value, Witness,
+    base_name, counted, note, thousands,
 };
 
 use super::{tally, tally_mut};
@@ -39,14 +39,14 @@ pub fn describe(bugs: &mut [Finding], vendors: &dyn Knowledge) {
         let sentences = [particulars(&bug.event, vendors), extent(&bug.event), caveat(&bug.event)];
         bug.event.notes = sentences.into_iter().flatten().chain(said).collect();
         let steps = advice(bug, vendors);
-        bug.event.next_steps.extend(steps.into_iter().map(str::to_owned));
+        bug.event.next_steps.extend(steps.into_iter().map(Note::from));
     }
 }
 
-fn who(bug: &Finding) -> String {
+fn who(bug: &Finding) -> Part {
     let processes = || bug.occurrences.iter().map(|occurrence| &occurrence.process);
     let local_ranks: RankSet = processes().filter_map(|process| process.local_rank).collect();
-    match bug.occurrence_count {
+    Part::own(match bug.occurrence_count {
         _ if !bug.ranks.is_empty() && processes().all(|it| it.rank.is_some()) => {
             bug.ranks.describe("rank")
         }
@@ -60,24 +60,28 @@ fn who(bug: &Finding) -> String {
         1 if bug.event.process.name.is_none() && bug.pids.len() == 1 => {
             format!("process {}", bug.pids[0])
         }
-        _ => crate::wording::who(bug),
-    }
+        _ => return crate::wording::who(bug),
+    })
 }
 
-fn summary(bug: &Finding, shares_place: bool, vendors: &dyn Knowledge) -> String {
+fn summary(bug: &Finding, shares_place: bool, vendors: &dyn Knowledge) -> Note {
     let (event, who) = (&bug.event, who(bug));
     let (tally, name) = (tally(event), event.detail.as_deref().unwrap_or_default());
-    let deed = match (tally.nature, &event.predicate) {
+    let deed = match (tally.nature, &event.headline) {
         (Nature::Unchecked, why) => {
             let is_named = bug.occurrences.iter().any(|it| it.process.is_known());
-            let whom = if is_named { who } else { "the run".to_owned() };
-            return format!(
-                "{} did not check {whom}: {}",
-                tally.tool,
-                why.as_deref().unwrap_or_default()
+            let whom = if is_named { who } else { Part::own("the run") };
+            return note!(
+                "sanitizer.unchecked",
+                "{tool} did not check {whom}: {why}",
+                tool = own(tally.tool),
+                whom = part(whom),
+                why = note(why.clone())
             );
         }
-        (_, Some(predicate)) => predicate.clone(),
+        (_, Some(headline)) => {
+            headline.clone().with("who", Part::own("")).to_string().trim_start().to_owned()
+        }
         (Nature::FailedCall | Nature::Aftermath, _) => format!("got {name}"),
         (Nature::Leak, _) => {
             let how = if name == "indirect-leak" { "indirectly leaked" } else { "leaked" };
@@ -115,7 +119,14 @@ fn summary(bug: &Finding, shares_place: bool, vendors: &dyn Knowledge) -> String
         place += &format!(" (called from {})", label(caller));
     }
     let cut = if tally.incomplete >= reports(event) { " (incomplete report)" } else { "" };
-    format!("{who} {deed}{place}{cut}")
+    note!(
+        "sanitizer.bug",
+        "{who} {deed}{place}{cut}",
+        who = part(who),
+        deed = own(deed),
+        place = name(place),
+        cut = own(cut)
+    )
 }
 
 fn users<'a>(frames: &'a [Frame], vendors: &'a dyn Knowledge) -> impl Iterator<Item = &'a Frame> {
@@ -152,7 +163,7 @@ fn bytes(event: &Event, quantity: &str) -> Option<String> {
 }
 
 /// `Write of 8 bytes, 0 bytes after a block of 64 bytes; allocated at a.c:9.`
-fn particulars(event: &Event, vendors: &dyn Knowledge) -> Option<String> {
+fn particulars(event: &Event, vendors: &dyn Knowledge) -> Option<Note> {
     let variable = event.details.get("variable").map(|name| format!("`{name}`"));
     let size = bytes(event, "region_size").map_or(String::new(), |size| format!(" of {size}"));
     let object = format!("{}{size}", variable.as_deref().unwrap_or("a block"));
@@ -189,36 +200,41 @@ fn particulars(event: &Event, vendors: &dyn Knowledge) -> Option<String> {
     let parts: Vec<String> =
         Some(what).filter(|what| !what.is_empty()).into_iter().chain(stacks).collect();
     let sentence = parts.join("; ");
-    Some(format!("{}{}.", sentence.get(..1)?.to_uppercase(), &sentence[1..]))
+    let sentence = sentence.get(..1)?.to_uppercase() + &sentence[1..];
+    Some(note!("sanitizer.particulars", "{particulars}.", particulars = name(sentence)))
 }
 
 /// `12 reports from AddressSanitizer; thread x 0-63, block x 3.`
-fn extent(event: &Event) -> Option<String> {
-    let tally = Some(tally(event)).filter(|_| event.predicate.is_none())?;
+fn extent(event: &Event) -> Option<Note> {
+    let tally = Some(tally(event)).filter(|_| event.headline.is_none())?;
     let units = [("thread", "threads"), ("block_x", "block x"), ("hazards", "hazards")];
     let units = units.iter().filter(|(name, _)| *name == "hazards" || event.unit_count > 1);
     let units =
         units.filter_map(|(name, words)| Some(format!("; {words} {}", range(event, name)?)));
-    Some(format!(
-        "{} from {}{}.",
-        counted(reports(event), "report"),
-        tally.tool,
-        units.collect::<String>()
+    Some(note!(
+        "sanitizer.extent",
+        "{reports} from {tool}{units}.",
+        reports = own(counted(reports(event), "report")),
+        tool = own(tally.tool),
+        units = own(units.collect::<String>())
     ))
 }
 
-fn caveat(event: &Event) -> Option<String> {
+fn caveat(event: &Event) -> Option<Note> {
     let tally = tally(event);
     Some(match tally.incomplete {
         0 if tally.nature == Nature::Aftermath => {
-            "The call only returned this error: it is that of a kernel launched earlier.".to_owned()
+            "The call only returned this error: it is that of a kernel launched earlier.".into()
         }
         0 => return None,
         cut if cut >= reports(event) => {
-            "The report was cut short, or mixed with another's, so some of it is missing."
-                .to_owned()
+            "The report was cut short, or mixed with another's, so some of it is missing.".into()
         }
-        cut => format!("Of these, {cut} came cut short or mixed, and matched by the place alone."),
+        cut => note!(
+            "sanitizer.some-cut",
+            "Of these, {cut} came cut short or mixed, and matched by the place alone.",
+            cut = own(cut)
+        ),
     })
 }
 
@@ -265,9 +281,10 @@ pub fn noise(mut all: Finding) -> Finding {
     }
     Finding {
         role: Role::Note,
-        summary: format!(
-            "left out: {} of leaks or failed calls inside MPI and other runtimes",
-            counted(count, "report")
+        summary: note!(
+            "sanitizer.noise",
+            "left out: {reports} of leaks or failed calls inside MPI and other runtimes",
+            reports = own(counted(count, "report"))
         ),
         source: None,
         signature: String::new(),

@@ -4,7 +4,7 @@ mod roster;
 mod transport;
 mod watchdog;
 
-use wavetrap_model::{Event, Kind};
+use wavetrap_model::{Event, Kind, Note};
 
 use crate::{Grammar, Rules};
 pub use watchdog::job_rank;
@@ -18,7 +18,7 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
 }
 
 /// What would show, next time, which rank was late or left.
-pub fn advice(event: &Event) -> Vec<String> {
+pub fn advice(event: &Event) -> Vec<Note> {
     let library = event.detail.as_deref().unwrap_or_default();
     let step = match (event.kind, library) {
         (Kind::CollectiveTimeout | Kind::CollectiveMismatch, "gloo") => {
@@ -38,5 +38,5 @@ pub fn advice(event: &Event) -> Vec<String> {
         }
         _ => return Vec::new(),
     };
-    vec![step.to_owned()]
+    vec![step.into()]
 }

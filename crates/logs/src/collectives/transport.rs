@@ -125,7 +125,7 @@ fn store(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
         let meeting =
             Collective { operation: Some("the rendezvous".into()), ..Collective::default() };
         let mut event = waited(line, "store", meeting);
-        event.note(message);
+        event.note(message.to_owned());
         facts.add(event);
     } else {
         facts.add(peer_lost(line, "store", message));

@@ -1,6 +1,6 @@
 //! Open MPI's mpirun and MPICH's Hydra.
 
-use wavetrap_model::{Event, Facts, Kind, ProcessId, Signal, Witness};
+use wavetrap_model::{Event, Facts, Kind, ProcessId, Signal, Witness, note};
 
 use super::{Status, exit, job_event, task_on};
 use crate::{Grammar, Line, number, pattern};
@@ -76,7 +76,11 @@ impl Grammar for Launchers {
 fn lost_daemon(line: &Line<'_>) -> Option<Event> {
     let found = pattern!(r"Remote daemon: \S+ on node (\S+)").captures(line.text)?;
     let mut event = job_event(line, Kind::CommunicationError, Witness::Fault, "");
-    event.predicate = Some(format!("The launcher lost contact with node {}", &found[1]));
+    event.headline = Some(note!(
+        "mpi.lost-node",
+        "The launcher lost contact with node {node}",
+        node = host(&found[1])
+    ));
     (event.message, event.is_echo) = (None, true);
     event.process.host = Some(found[1].to_owned());
     Some(event)

@@ -1,6 +1,6 @@
 //! srun and slurmstepd.
 
-use wavetrap_model::{Event, Facts, HOST, Kind, RankSet, Signal, Witness};
+use wavetrap_model::{Event, Facts, HOST, Kind, RankSet, Signal, Witness, note};
 
 use super::{Status, exit, job_event, task_on};
 use crate::{Grammar, Line, pattern, time};
@@ -113,5 +113,8 @@ fn not_started(line: &Line<'_>) -> Option<Event> {
     .captures(line.text)?;
     let why = found.get(1).or(found.get(2))?.as_str();
     let event = job_event(line, Kind::ExitStatus, Witness::Fault, why);
-    Some(Event { predicate: Some("Slurm could not start the program".into()), ..event })
+    Some(Event {
+        headline: Some(note!("slurm.not-started", "Slurm could not start the program")),
+        ..event
+    })
 }

@@ -50,7 +50,13 @@ pub const RULES: &[Rule] = &[
 
 const NO_RANDOM_ADDRESSES: &str = "run under `setarch -R`, or use a newer compiler";
 
-fn add(line: &Line<'_>, facts: &mut Facts, tool: &'static str, why: &str, fix: &str) -> Option<()> {
+fn add(
+    line: &Line<'_>,
+    facts: &mut Facts,
+    tool: &'static str,
+    why: &'static str,
+    fix: &'static str,
+) -> Option<()> {
     let mut event = super::unchecked(line, HOST, tool, why, fix);
     let pid = pattern!("==([0-9]+)==").captures(line.text).and_then(|found| number(&found, 1));
     event.process.pid = pid.or(event.process.pid);

@@ -7,7 +7,7 @@ mod header;
 mod mix;
 mod report;
 
-use wavetrap_model::{Event, Facts, Frame, Kind, Nature, Tally, Witness, base_name};
+use wavetrap_model::{Event, Facts, Frame, Kind, Nature, Note, Tally, Witness, base_name};
 
 use crate::{Grammar, Line, Records, Rules, pattern};
 pub use frame::set_place;
@@ -40,12 +40,12 @@ pub fn unchecked(
     line: &Line<'_>,
     vendor: &'static str,
     tool: &'static str,
-    why: &str,
-    fix: &str,
+    why: &'static str,
+    fix: impl Into<Note>,
 ) -> Event {
     Event {
-        predicate: Some(why.to_owned()),
-        next_steps: vec![fix.to_owned()],
+        headline: Some(why.into()),
+        next_steps: vec![fix.into()],
         ..event(line, vendor, tool, Nature::Unchecked, "not-checked")
     }
 }

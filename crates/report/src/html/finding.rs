@@ -18,7 +18,7 @@ pub fn headline(finding: &Finding, around: &dyn Surroundings) -> Markup {
 
 pub fn folded(finding: &Finding, around: &dyn Surroundings) -> Markup {
     let line = finding.source.as_ref().and_then(Frame::short_place);
-    let line = line.filter(|place| !finding.summary.contains(place));
+    let line = line.filter(|place| !finding.summary.to_string().contains(place));
     let places: Vec<String> = line.into_iter().chain(text::whereabouts(finding)).collect();
     markup!(
         "<details class=\"finding {}\"><summary>{} <span class=\"dim\">{}</span></summary>{}</details>\n",
@@ -46,7 +46,7 @@ fn body(finding: &Finding, around: &dyn Surroundings) -> Markup {
     markup!(
         r#"{}{}<div class="code">{}{}</div><dl>{}</dl>{}"#,
         message,
-        notes.map(|note| markup!("<p>{}</p>", sentence(note))).collect::<Markup>(),
+        notes.map(|note| markup!("<p>{}</p>", sentence(&note.to_string()))).collect::<Markup>(),
         code::frames(&event.frames, finding.source.as_ref(), around),
         finding.source.as_ref().and_then(|frame| code::source(frame, around)),
         facts(finding),

@@ -82,6 +82,12 @@ impl Part for String {
     }
 }
 
+impl Part for wavetrap_model::Note {
+    fn markup(&self) -> Markup {
+        self.to_string().markup()
+    }
+}
+
 impl Part for usize {
     fn markup(&self) -> Markup {
         Markup(self.to_string())

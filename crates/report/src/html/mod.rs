@@ -33,7 +33,7 @@ struct Section {
 pub fn html(report: &Report, style: Style, around: &dyn Surroundings) -> String {
     let (headline, rest) = text::headline(report);
     let title = match (headline, &report.comparisons[..]) {
-        (Some(finding), _) => finding.summary.clone(),
+        (Some(finding), _) => finding.summary.to_string(),
         (None, []) => text::all_clear(report).to_owned(),
         (None, comparisons) => comparison::title(comparisons),
     };
@@ -41,7 +41,7 @@ pub fn html(report: &Report, style: Style, around: &dyn Surroundings) -> String 
         Some(finding) => finding::headline(finding, around),
         None => markup!("<h1>{}</h1>", title),
     };
-    verdict.push(titled_list("Next", report.next_steps.iter().map(String::as_str)));
+    verdict.push(titled_list("Next", report.next_steps.iter()));
     let others = |wanted: &dyn Fn(&Finding) -> bool| -> Markup {
         let findings: Vec<&Finding> = rest.iter().filter(|finding| wanted(finding)).collect();
         let most = style.most(MOST_FINDINGS);
@@ -113,8 +113,9 @@ fn page(title: &str, first: Markup, sections: &[Section], is_redacted: bool) -> 
     .into_string()
 }
 
-fn titled_list<'a>(title: &str, items: impl Iterator<Item = &'a str>) -> Markup {
-    let items: Markup = items.map(|item| markup!("<li>{}</li>", sentence(item))).collect();
+fn titled_list(title: &str, items: impl Iterator<Item = impl ToString>) -> Markup {
+    let items: Markup =
+        items.map(|item| markup!("<li>{}</li>", sentence(&item.to_string()))).collect();
     if items.is_empty() {
         return items;
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use serde_json::json;
-use wavetrap_model::{Finding, Group, HOST, RankSet, Report, Role, counted};
+use wavetrap_model::{Finding, Group, HOST, Part, RankSet, Report, Role, counted};
 
 use super::code;
 use super::grid::{self, Class, Tone};
@@ -86,8 +86,11 @@ fn candidates(report: &Report) -> Vec<Candidate> {
 
 /// The summary without its subject, which the legend gives.
 fn predicate(finding: &Finding, ranks: &RankSet) -> String {
-    let rest = finding.summary.strip_prefix(&(ranks.describe("rank") + " "));
-    rest.map_or_else(|| format!("({})", finding.summary), str::to_owned)
+    let summary = &finding.summary;
+    if summary.argument("who") == Some(&Part::own(ranks.describe("rank"))) {
+        return summary.clone().with("who", Part::own("")).to_string().trim_start().to_owned();
+    }
+    format!("({summary})")
 }
 
 /// A rank that moved between samples is where it was seen most.

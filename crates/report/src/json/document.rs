@@ -32,7 +32,7 @@ parts! {
         pub inputs: Vec<Input<'a>>,
         pub passed_over: PassedOver,
         /// Sentences for people.
-        pub next_steps: &'a [String],
+        pub next_steps: Vec<String>,
     }
 
     pub struct Finding<'a> {
@@ -43,7 +43,7 @@ parts! {
         #[cfg_attr(test, schemars(extend("examples" = super::tests::kinds())))]
         pub kind: &'a str,
         /// A sentence for people. Its wording may change.
-        pub summary: &'a str,
+        pub summary: String,
         /// The vendor's or tool's own name for the failure.
         pub detail: Option<&'a str>,
         /// The failure's own words.
@@ -91,7 +91,7 @@ parts! {
         /// Further facts of one vendor or kind.
         pub details: Named,
         /// Sentences for people. Their wording may change.
-        pub notes: &'a [String],
+        pub notes: Vec<String>,
         /// Equal for the same bug on another run, rank or node. It starts with its recipe's version.
         pub signature: &'a str,
         pub evidence: Vec<Evidence<'a>>,

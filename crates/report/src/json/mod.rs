@@ -4,7 +4,8 @@ mod document;
 
 use serde_json::{Value as Json, json};
 use wavetrap_model::{
-    Argument, Comparison, Fields, Finding, Frame, Group, Kernel, Occurrence, RankSet, Report, Value,
+    Argument, Comparison, Fields, Finding, Frame, Group, Kernel, Note, Occurrence, RankSet, Report,
+    Value,
 };
 
 use crate::tree::{Node, Tree};
@@ -29,7 +30,7 @@ pub fn json(report: &Report, style: Style, around: &dyn Surroundings) -> Json {
         comparisons: report.comparisons.iter().map(comparison).collect(),
         inputs: inputs.collect(),
         passed_over: document::PassedOver { files: passed.files, bytes: passed.bytes },
-        next_steps: &report.next_steps,
+        next_steps: sentences(&report.next_steps),
     })
 }
 
@@ -41,7 +42,7 @@ fn finding<'a>(finding: &'a Finding, around: &dyn Surroundings) -> document::Fin
     document::Finding {
         role: finding.role.name(),
         kind: event.kind.name(),
-        summary: &finding.summary,
+        summary: finding.summary.to_string(),
         detail: event.detail.as_deref(),
         message: event.message.as_deref(),
         inferred: &event.inferred,
@@ -73,10 +74,14 @@ fn finding<'a>(finding: &'a Finding, around: &dyn Surroundings) -> document::Fin
         frames: frames(&event.frames, around),
         related_stacks: related.collect(),
         details: named(&event.details),
-        notes: &event.notes,
+        notes: sentences(&event.notes),
         signature: &finding.signature,
         evidence: evidence.map(|it| document::Evidence { path: &it.path, line: it.line }).collect(),
     }
+}
+
+fn sentences(notes: &[Note]) -> Vec<String> {
+    notes.iter().map(Note::to_string).collect()
 }
 
 fn occurrence(occurrence: &Occurrence) -> document::Occurrence<'_> {

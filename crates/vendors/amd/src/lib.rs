@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Frame, Wait};
+use wavetrap_model::{Event, Frame, Note, Wait};
 use wavetrap_vendor::check::{Check, Node, Purpose};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
@@ -81,7 +81,7 @@ impl Vendor for Amd {
         )
     }
 
-    fn advice(&self, event: &Event) -> Vec<String> {
+    fn advice(&self, event: &Event) -> Vec<Note> {
         log::advice(event)
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use wavetrap_model::{Event, Fields, Frame, Kind, RankSet, Value};
+use wavetrap_model::{Event, Fields, Frame, Kind, RankSet, Value, note};
 
 use crate::chip::{Family, bit, bits};
 use crate::isa::Candidate;
@@ -169,9 +169,8 @@ pub fn place(frames: &[Frame], pc: u64) -> String {
         .unwrap_or_else(|| format!("{pc:#x}"))
 }
 
-const RAN_ON: &str = "The wave ran on to";
-const NOT_FOUND: &str = "A wave runs on after a bad access: this is where it stopped, and the \
-                         access lies before it.";
+/// The id of every note on where the access is, so that a better one replaces it.
+const ACCESS: &str = "amd.access";
 
 /// Says which access is blamed, and which others it could be. `place_of` names a PC's place.
 pub fn describe_search(
@@ -182,14 +181,23 @@ pub fn describe_search(
 ) {
     if candidates.is_empty() {
         event.pc = Some(stop_pc);
-        return event.note(NOT_FOUND);
+        return event.note(note!(ACCESS, "A wave runs on after a bad access: this is where it stopped, and the access lies before it."));
     }
     let doubt = match blame_first(candidates, &place_of, event) {
-        Some(others) => format!("it could also be the access at {others}"),
-        None if candidates.len() == 1 => "this is the only unfinished access found".to_owned(),
-        None => "all unfinished accesses found are on this line".to_owned(),
+        Some(others) => note!(
+            "amd.other-access",
+            "it could also be the access at {others}",
+            others = name(others)
+        ),
+        None if candidates.len() == 1 => "this is the only unfinished access found".into(),
+        None => "all unfinished accesses found are on this line".into(),
     };
-    event.note(format!("{RAN_ON} {}; {doubt}.", place_of(stop_pc)));
+    event.note(note!(
+        ACCESS,
+        "The wave ran on to {place}; {doubt}.",
+        place = name(place_of(stop_pc)),
+        doubt = note(doubt)
+    ));
 }
 
 /// As [`describe_search`], for those of the accesses that point into the faulting page.
@@ -200,11 +208,8 @@ pub fn describe_match(
     event: &mut Event,
 ) {
     let others = blame_first(matching, &place_of, event);
-    let others = others.map_or(String::new(), |others| format!(", as does that at {others}"));
-    event.note(format!(
-        "{RAN_ON} {}; of its unfinished accesses, this one points into the page{others}.",
-        place_of(stop_pc)
-    ));
+    let others = others.map(|at| note!("amd.other-match", ", as does that at {at}", at = name(at)));
+    event.note(note!(ACCESS, "The wave ran on to {place}; of its unfinished accesses, this one points into the page{others}.", place = name(place_of(stop_pc)), others = note(others)));
 }
 
 /// Returns the other places that the rest are at.
@@ -214,7 +219,7 @@ fn blame_first(
     event: &mut Event,
 ) -> Option<String> {
     let (chosen, others) = candidates.split_first()?;
-    event.notes.retain(|note| note != NOT_FOUND && !note.starts_with(RAN_ON));
+    event.notes.retain(|note| !note.is(ACCESS));
     event.pc = Some(chosen.address);
     event.access = chosen.memory.access;
     event.infer("access");
@@ -240,7 +245,11 @@ pub fn describe_spread(places: impl Iterator<Item = (String, u64)>, event: &mut 
         totals.sort_by_key(|(_, waves)| std::cmp::Reverse(*waves));
         let rows: Vec<String> =
             totals.iter().map(|(at, waves)| format!("{waves} at {at}")).collect();
-        event.note(format!("The waves that faulted are at several places: {}.", few(&rows)));
+        event.note(note!(
+            "amd.spread",
+            "The waves that faulted are at several places: {places}.",
+            places = name(few(&rows))
+        ));
     }
 }
 

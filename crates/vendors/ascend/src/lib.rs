@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::{Block, Grammar};
-use wavetrap_model::{Event, Frame, Kind, Value, Wait, Witness, base_name};
+use wavetrap_model::{Event, Frame, Kind, Note, Value, Wait, Witness, base_name, note};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "ascend";
@@ -84,7 +84,7 @@ impl Vendor for Ascend {
         )
     }
 
-    fn advice(&self, event: &Event) -> Vec<String> {
+    fn advice(&self, event: &Event) -> Vec<Note> {
         let mut steps = Vec::new();
         if matches!(event.kind, Kind::OutOfMemory | Kind::CommunicationError) {
             return steps;
@@ -96,14 +96,15 @@ impl Vendor for Ascend {
         let is_asked_for = event.details.get("missing_code_object").is_some();
         if event.witness == Witness::Noticed || (event.kernel.is_none() && !from_dump) {
             let pid = event.process.pid.map_or("PID".to_owned(), |pid| pid.to_string());
-            steps.push(format!(
-                "add the runtime's log, which names the kernel: \
-                 ~/ascend/log/debug/plog/plog-{pid}_*.log"
-            ));
+            steps.push(note!("ascend.add-plog", "add the runtime's log, which names the kernel: ~/ascend/log/debug/plog/plog-{pid}_*.log", pid = own(pid)));
         } else if !has_line && event.pc.is_some() && !is_asked_for {
             steps.push(match event.details.get("kernel_object").and_then(Value::text) {
                 _ if from_dump || has_object => "for source lines, build the kernel with -g".into(),
-                Some(saved) => format!("for source lines, add {saved}, built with -g"),
+                Some(saved) => note!(
+                    "ascend.add-object",
+                    "for source lines, add {object}, built with -g",
+                    object = path(saved)
+                ),
                 None => "for source lines, add the kernel's .o or program, built with -g".into(),
             });
         }
@@ -111,7 +112,7 @@ impl Vendor for Ascend {
             steps.push(
                 "for a dump of the cores, rerun with ASCEND_DUMP_SCENE=aic_err_detail_dump \
                  ASCEND_DUMP_PATH=DIR"
-                    .to_owned(),
+                    .into(),
             );
         }
         steps

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use wavetrap_binary::Bytes;
-use wavetrap_model::{Event, Frame, Kind, Value, base_name};
+use wavetrap_model::{Event, Frame, Kind, Value, base_name, note};
 use wavetrap_vendor::{Context, InputFile};
 
 use crate::cause::LATE_PC;
@@ -54,12 +54,16 @@ fn locate_one(event: &mut Event, objects: &[KernelObject]) -> Option<()> {
     let reported = number("reported_pc").and_then(|pc| at(pc, file_address(pc)?));
     let Some((pc, address)) = corrected.or(reported) else {
         let origin = &object.origin;
-        event.note(format!("{origin} is not the build that ran: the PC lies outside its code."));
+        event.note(note!(
+            "ascend.other-build",
+            "{origin} is not the build that ran: the PC lies outside its code.",
+            origin = path(origin)
+        ));
         return None;
     };
     if corrected.is_none() {
         event.pc = Some(pc);
-        event.notes.retain(|note| !note.starts_with("The core ran on"));
+        event.notes.retain(|note| !note.is("ascend.ran-on"));
         event.note(LATE_PC);
         event.infer("source");
     }
@@ -76,9 +80,13 @@ fn locate_one(event: &mut Event, objects: &[KernelObject]) -> Option<()> {
     }
     event.details.set("kernel_object", object.origin.as_str());
     event.note(if object.has_lines() {
-        format!("The lines are from {}, matched by the kernel's name alone.", object.origin)
+        note!(
+            "ascend.lines-from",
+            "The lines are from {file}, matched by the kernel's name alone.",
+            file = path(&object.origin)
+        )
     } else {
-        format!("{} has no source lines.", object.origin)
+        note!("ascend.no-lines", "{file} has no source lines.", file = path(&object.origin))
     });
     Some(())
 }

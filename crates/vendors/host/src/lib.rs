@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Facts, Frame, Input, Wait};
+use wavetrap_model::{Event, Facts, Frame, Input, Note, Wait};
 use wavetrap_vendor::check::{Check, Node, Purpose};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
@@ -37,7 +37,7 @@ impl Vendor for Host {
         log::grammars().into_iter().chain([saved::grammar()]).collect()
     }
 
-    fn advice(&self, event: &Event) -> Vec<String> {
+    fn advice(&self, event: &Event) -> Vec<Note> {
         log::advice(event)
     }
 

@@ -10,13 +10,13 @@ use wavetrap_binary::{Bytes, Elf};
 use wavetrap_debuginfo::binaries::{Binaries, Search};
 use wavetrap_debuginfo::unwind::Architecture;
 use wavetrap_debuginfo::{CodeObject, build_id};
-use wavetrap_model::{Event, Frame, Frames, base_name};
+use wavetrap_model::{Event, Frame, Frames, Note, base_name, note};
 use wavetrap_vendor::Context;
 
 use crate::runtime::is_runtime_frame;
 
 /// The file, or the sentence that says why the one at hand was not used.
-type Found = Result<Rc<CodeObject>, Option<String>>;
+type Found = Result<Rc<CodeObject>, Option<Note>>;
 
 struct Locator<'a> {
     context: &'a Context,
@@ -65,7 +65,7 @@ impl Locator<'_> {
         frame: &Frame,
         is_exact: bool,
         log: Option<&Path>,
-        notes: &mut Vec<String>,
+        notes: &mut Vec<Note>,
     ) -> Vec<Frame> {
         let Some(module) = frame.module.as_ref().filter(|_| lacks_place(frame)) else {
             return vec![frame.clone()];
@@ -94,7 +94,7 @@ impl Locator<'_> {
         }
         if frame.build_id.is_none() {
             let name = base_name(module);
-            notes.push(format!("The log has no build id, so these lines hold only if `{name}` has not been rebuilt."));
+            notes.push(note!("host.no-build-id", "The log has no build id, so these lines hold only if `{file}` has not been rebuilt.", file = path(name)));
         }
         chain
     }
@@ -129,9 +129,10 @@ impl Locator<'_> {
         match files.find(|(_, elf)| id.is_none() || has_id(elf)) {
             Some((path, elf)) => Ok(Rc::new(self.binaries.with_debug_file(&path, elf))),
             None => Err(first.map(|path| {
-                format!(
-                    "{} was not used for names and lines: its build id is not the log's.",
-                    path.display()
+                note!(
+                    "host.other-build",
+                    "{file} was not used for names and lines: its build id is not the log's.",
+                    file = path(path.display())
                 )
             })),
         }

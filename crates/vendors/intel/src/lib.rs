@@ -1,7 +1,7 @@
 //! Intel GPUs.
 
 use wavetrap_logs::{Grammar, Line, Rules, hex, number, pattern};
-use wavetrap_model::{Access, Event, Facts, Fields, Kind, Witness};
+use wavetrap_model::{Access, Event, Facts, Fields, Kind, Note, Witness};
 use wavetrap_vendor::Vendor;
 
 const VENDOR: &str = "intel";
@@ -26,7 +26,7 @@ impl Vendor for Intel {
         ]))]
     }
 
-    fn advice(&self, event: &Event) -> Vec<String> {
+    fn advice(&self, event: &Event) -> Vec<Note> {
         if event.kind == Kind::OutOfMemory {
             return Vec::new();
         }

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Frame, Wait, base_name};
+use wavetrap_model::{Event, Frame, Note, Wait, base_name};
 use wavetrap_vendor::check::{Check, Node};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
@@ -38,7 +38,7 @@ impl Vendor for Nec {
         Wait::for_device(frames, &["veo_call_wait_result", "veo_call_sync"])
     }
 
-    fn advice(&self, event: &Event) -> Vec<String> {
+    fn advice(&self, event: &Event) -> Vec<Note> {
         log::advice(event)
     }
 

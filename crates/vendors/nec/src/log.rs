@@ -2,7 +2,7 @@
 
 use wavetrap_debuginfo::frame_of_symbol;
 use wavetrap_logs::{Block, Grammar, Line, MOST_FRAMES, Rules, Step, hex, number, pattern};
-use wavetrap_model::{Event, Facts, Frame, Kind, Signal, Witness};
+use wavetrap_model::{Event, Facts, Frame, Kind, Note, Signal, Witness, note};
 
 use crate::VENDOR;
 
@@ -17,7 +17,7 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
     ]
 }
 
-pub fn advice(event: &Event) -> Vec<String> {
+pub fn advice(event: &Event) -> Vec<Note> {
     if event.kind == Kind::Hang || event.frames.iter().any(|frame| frame.line.is_some()) {
         return Vec::new();
     }
@@ -113,7 +113,10 @@ impl Crash {
 
 fn no_start(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let mut event = line.event(Kind::Hang, Witness::Fault, Some(VENDOR));
-    event.predicate = Some("gave up waiting for its VE process, which did not start".into());
+    event.headline = Some(note!(
+        "nec.no-ve-process",
+        "{who} gave up waiting for its VE process, which did not start"
+    ));
     event.note("Nothing crashed: libveo waits 50 seconds for aveorun to attach.");
     event.next_steps.push(
         "check that VEORUN_BIN, or URPC_VE_BIN which overrides it, starts aveorun at once".into(),

@@ -92,7 +92,7 @@ fn only_the_first_thread_is_blamed() {
     let event = &fault.event;
     assert_eq!((event.kind, event.detail.as_deref()), (Kind::Arithmetic, Some("division")));
     assert_eq!(chain(&event.frames), "ratio kern.c:12 < kernel kern.c:16 < driver kern.c:19");
-    assert_eq!(event.notes, ["The divisor, s1, is 0."]);
+    assert_eq!(event.notes[0].to_string(), "The divisor, s1, is 0.");
     assert_eq!(event.units[0].to_string(), "thread 4201");
     assert_eq!((event.device.to_string().as_str(), target.process().pid), ("name VE3", Some(4200)));
     assert_eq!(chain(&target.frames(Thread::of_unit(1))), format!("sum kern.c:7 < {CALLERS}"));

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
-use wavetrap_model::{Event, Frame, Wait};
+use wavetrap_model::{Event, Frame, Note, Wait};
 use wavetrap_vendor::check::{Check, Node};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
@@ -77,7 +77,7 @@ impl Vendor for Nvidia {
         )
     }
 
-    fn advice(&self, event: &Event) -> Vec<String> {
+    fn advice(&self, event: &Event) -> Vec<Note> {
         log::advice(event)
     }
 

@@ -6,7 +6,7 @@ mod suppressions;
 use std::path::PathBuf;
 
 use wavetrap_command::Failure;
-use wavetrap_model::{Finding, Nature, Report, Role, Witness};
+use wavetrap_model::{Finding, Nature, Report, Role, Witness, note};
 
 use crate::input;
 use suppressions::Rule;
@@ -48,7 +48,12 @@ impl AcceptedOptions {
             } else {
                 continue;
             };
-            finding.summary = format!("{label}: {}", finding.summary);
+            finding.summary = note!(
+                "accepted",
+                "{label}: {summary}",
+                label = own(label),
+                summary = note(finding.summary.clone())
+            );
             (finding.role, finding.event.witness) = (Role::Note, Witness::Remark);
             has_accepted = true;
         }

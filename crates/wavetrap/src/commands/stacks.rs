@@ -111,7 +111,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     }
     let mut verdict = Evidence::live(snapshot.facts, snapshot.input).explain();
     if *samples == 1 {
-        verdict.next_steps.push("to tell stuck from slow, add --samples 5".to_owned());
+        verdict.next_steps.push("to tell stuck from slow, add --samples 5".into());
     }
     report.write(&verdict, &[])
 }

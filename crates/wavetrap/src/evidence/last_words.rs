@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use wavetrap_analysis::{Knowledge, NO_REPORT, signature_of};
 use wavetrap_logs::{number, pattern, speaker_of_file, strip_escapes};
 use wavetrap_model::{
-    Event, Evidence, Finding, Frame, Frames, Kind, ProcessId, RankSet, Report, Role, Witness,
+    Event, Evidence, Finding, Frame, Frames, Kind, Note, ProcessId, RankSet, Report, Role, Witness,
 };
 
 use crate::run_folder::{Exit, MOST_EXITS, Processes, read_text};
@@ -91,7 +91,9 @@ fn name(frame: &Frame) -> &str {
 /// Takes out what [`LastWords::complete`] quoted, which may be anything that the job printed.
 pub fn remove_quotes(findings: &mut [Finding]) {
     let quote = pattern!(r"^(?:Its|From any rank, the|The) last [^ :]*: ");
-    findings.iter_mut().for_each(|it| it.event.notes.retain(|note| !quote.is_match(note)));
+    findings
+        .iter_mut()
+        .for_each(|it| it.event.notes.retain(|note| !quote.is_match(&note.to_string())));
 }
 
 impl LastWords {
@@ -133,7 +135,7 @@ impl LastWords {
         for finding in report.findings.iter_mut().filter(gave_up) {
             self.add_place(finding);
             if finding.source.is_some() {
-                let is_open = |step: &String| !step.ends_with("to see the caller");
+                let is_open = |step: &Note| !step.is(Event::SEE_CALLER);
                 finding.event.next_steps.retain(is_open);
                 report.next_steps.retain(is_open);
             }
@@ -156,16 +158,16 @@ impl LastWords {
                 Some(_) => finding.ranks.describe("rank"),
                 None => "a process".to_owned(),
             };
-            finding.summary = format!("{who} exited without calling MPI_Finalize");
+            finding.summary = format!("{who} exited without calling MPI_Finalize").into();
             event.detail = Some("exit status 0".to_owned());
             event.details.set("exit_code", 0_u32);
-            event.notes.retain(|note| note != NO_REPORT);
+            event.notes.retain(|note| !note.is(NO_REPORT));
             if exit.source().is_none() {
                 event.note("None of your code was on its stack, as after a return from main.");
             }
         }
         // The launcher may have lost MPI's own report.
-        if let Some(call) = exit.failed_call().filter(|_| event.predicate.is_none()) {
+        if let Some(call) = exit.failed_call().filter(|_| event.headline.is_none()) {
             event.note(format!("The program did not call MPI_Abort: {call} had a fatal error."));
         }
         if finding.source.is_none() {
@@ -173,7 +175,7 @@ impl LastWords {
             finding.source = exit.source().cloned();
             if finding.source.is_some() {
                 event.frames = exit.shown_frames().into();
-                event.notes.retain(|note| note != NO_REPORT);
+                event.notes.retain(|note| !note.is(NO_REPORT));
                 if !event.evidence.contains(&exit.evidence) {
                     event.evidence.insert(0, exit.evidence.clone());
                 }
@@ -225,7 +227,7 @@ impl LastWords {
             };
             let stream = name.rsplit('.').nth(1).unwrap_or("output");
             if !lines.is_empty() {
-                finding.event.notes.retain(|note| note != NO_REPORT);
+                finding.event.notes.retain(|note| !note.is(NO_REPORT));
                 finding.event.note(format!("{whose} last {stream}: {}", lines.join(" | ")));
             }
         }

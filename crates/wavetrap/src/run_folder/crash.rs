@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::{Deserialize, Serialize};
 use wavetrap_collect::SentFrame;
 use wavetrap_model::{
-    Access, Address, Event, Fault, Fields, Frame, HOST, Kind, Missing, ProcessId, RankSet,
-    Register, Signal, Target, Thread, ThreadStack, Unit, Witness,
+    Access, Address, Event, Fault, Fields, Frame, HOST, Kind, Missing, Note, Part, ProcessId,
+    RankSet, Register, Signal, Target, Thread, ThreadStack, Unit, Witness, note,
 };
 
 const ACCESSES: [Access; 4] = [Access::Read, Access::Write, Access::Atomic, Access::Execute];
@@ -64,11 +64,13 @@ impl Crash {
             access: event.access.map(|access| access.name().to_owned()),
             detail: event.detail,
             message: event.message,
-            predicate: event.predicate,
+            predicate: event
+                .headline
+                .map(|it| it.with("who", Part::own("")).to_string().trim().to_owned()),
             hardware: event.hardware,
             inferred: event.inferred.into_iter().map(str::to_owned).collect(),
-            notes: event.notes,
-            next_steps: event.next_steps,
+            notes: event.notes.iter().map(Note::to_string).collect(),
+            next_steps: event.next_steps.iter().map(Note::to_string).collect(),
             threads: vec![SavedThread { id: thread, state: None, frames }],
             problems: Vec::new(),
         }
@@ -130,6 +132,7 @@ impl Target for Crash {
         let kind = Kind::ALL.iter().copied().find(|kind| kind.name() == self.kind);
         let kind = kind.or(signal.map(Signal::kind)).unwrap_or(Kind::Killed);
         let is_listed = |field: &&str| self.inferred.iter().any(|it| it == field);
+        let stored = |text| note!("run.stored", "{text}", text = own(text));
         let mut event = Event {
             vendor: Some(HOST),
             signal,
@@ -138,11 +141,14 @@ impl Target for Crash {
             access: ACCESSES.into_iter().find(|it| Some(it.name()) == self.access.as_deref()),
             detail: self.detail.clone(),
             message: self.message.clone(),
-            predicate: self.predicate.clone(),
+            headline: self
+                .predicate
+                .as_ref()
+                .map(|deed| note!("run.crash", "{who} {deed}", deed = own(deed))),
             hardware: self.hardware,
             inferred: INFERABLE.into_iter().filter(is_listed).collect(),
-            notes: self.notes.clone(),
-            next_steps: self.next_steps.clone(),
+            notes: self.notes.iter().map(stored).collect(),
+            next_steps: self.next_steps.iter().map(stored).collect(),
             frames: self.frames(Thread::of_unit(0)).into(),
             details: Fields::new().with_known("command", self.command.as_deref()),
             ..Event::new(kind, if self.was_sent { Witness::Killed } else { Witness::Fault })

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use wavetrap_model::{Event, Frame, Kind, Value};
+use wavetrap_model::{Event, Frame, Kind, Value, note};
 use wavetrap_vendor::{Context, PlainCode};
 
 use crate::chip::{self, Family};
@@ -30,9 +30,10 @@ fn locate_one(event: &mut Event, finder: &Finder) -> Option<()> {
     };
     let search = finder.find(&uri, Path::new(&*event.evidence.first()?.path), fits);
     for path in search.mismatched {
-        event.note(format!(
-            "{} is not the code that the GPU ran, so it is not used.",
-            path.display()
+        event.note(note!(
+            "amd.other-code",
+            "{file} is not the code that the GPU ran, so it is not used.",
+            file = path(path.display())
         ));
     }
     let code = search.found?.code;

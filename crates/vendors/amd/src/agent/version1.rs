@@ -1,7 +1,7 @@
 //! The first debug agent, of ROCm 1.9 to 3.3. It prints one wave for each PC, with a full listing.
 
 use wavetrap_logs::{Line, hex, number, pattern};
-use wavetrap_model::{Access, Event, Fields, Frame, Kind, Witness};
+use wavetrap_model::{Access, Event, Fields, Frame, Kind, Witness, note};
 
 use crate::VENDOR;
 
@@ -56,7 +56,11 @@ impl Report {
             let frame = run.map(|(_, frame)| frame.clone()).unwrap_or_default();
             event.kernel = frame.function.as_deref().map(wavetrap_debuginfo::kernel);
             event.frames = [Frame { offset: Some(offset), pc: event.pc, ..frame }].into();
-            event.note(format!("The agent found {} waves stopped by the fault.", event.unit_count));
+            event.note(note!(
+                "amd.agent-waves",
+                "The agent found {count} waves stopped by the fault.",
+                count = own(event.unit_count)
+            ));
             self.is_complete = true;
         } else {
             return self.read_listing(text)

@@ -319,7 +319,11 @@ fn the_faulting_page_decides_between_two_unfinished_loads() {
         let mut event = only_fault(&dump);
         dump.reconsider(STOPPED, page(index)..page(index) + 4096, &mut event);
         assert_eq!(event.frames[0].line, marked_line(mark));
-        assert!(!event.notes.concat().contains("could also be"), "{:?}", event.notes);
+        assert!(
+            !event.notes.iter().any(|it| it.to_string().contains("could also be")),
+            "{:?}",
+            event.notes
+        );
     }
 }
 

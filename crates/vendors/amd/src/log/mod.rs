@@ -7,7 +7,7 @@ mod sanitizer;
 mod transcript;
 
 use wavetrap_logs::{Block, Grammar, Rules};
-use wavetrap_model::{Event, Kind};
+use wavetrap_model::{Event, Kind, Note, note};
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
     vec![
@@ -22,17 +22,23 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
     ]
 }
 
-pub fn advice(event: &Event) -> Vec<String> {
+pub fn advice(event: &Event) -> Vec<Note> {
     let has_line = event.frames.iter().any(|frame| frame.line.is_some());
     let has_dump = event.evidence.iter().any(|evidence| evidence.line.is_none());
     let written = event.details.get("dump").filter(|_| !has_dump);
     let lines = "build the kernel with -g to get source lines; optimisation can stay on";
-    let steps: &[&str] = match event.kind {
+    let steps: &[&'static str] = match event.kind {
         _ if event.hardware || has_line => &[],
         Kind::OutOfMemory | Kind::Notice => &[],
         _ if written.is_some() => {
             return written
-                .map(|path| format!("add {path}, and the host core that was written with it"))
+                .map(|path| {
+                    note!(
+                        "amd.add-core",
+                        "add {core}, and the host core that was written with it",
+                        core = path(path)
+                    )
+                })
                 .into_iter()
                 .collect();
         }
@@ -45,5 +51,5 @@ pub fn advice(event: &Event) -> Vec<String> {
             lines,
         ],
     };
-    steps.iter().map(|step| (*step).to_owned()).collect()
+    steps.iter().map(|step| (*step).into()).collect()
 }

@@ -89,7 +89,7 @@ fn dump(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
             outcome[1].replace("skipped", "was skipped")
         ));
     }
-    event.detail = event.notes.first().cloned();
+    event.detail = event.notes.first().map(ToString::to_string);
     facts.add(event);
     Some(())
 }

@@ -2,7 +2,7 @@
 
 use wavetrap_logs::sanitizers::{event, unchecked};
 use wavetrap_logs::{Line, Rule};
-use wavetrap_model::{Event, Facts, Kind, Nature, Witness};
+use wavetrap_model::{Event, Facts, Kind, Nature, Witness, note};
 
 use crate::VENDOR;
 
@@ -19,10 +19,13 @@ pub const RULES: &[Rule] = &[
 fn lost_report(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     line.text.ends_with(" 4").then_some(())?;
     let mut event = event(line, VENDOR, TOOL, Nature::Fatal, "lost-report");
-    event.predicate = Some("had a memory error in a kernel, but its report was lost".to_owned());
+    event.headline = Some(note!(
+        "amd.lost-report",
+        "{who} had a memory error in a kernel, but its report was lost"
+    ));
     event.note("The run is not clean. Only the ASan build of the ROCm libraries can print a device's report.");
     event.next_steps.push(
-        "install ROCm's ASan packages, and put their folder (such as /opt/rocm/lib/asan) first in LD_LIBRARY_PATH".to_owned(),
+        "install ROCm's ASan packages, and put their folder (such as /opt/rocm/lib/asan) first in LD_LIBRARY_PATH".into(),
     );
     facts.add(event);
     Some(())
@@ -41,15 +44,15 @@ fn no_kernel(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     (!line.text.contains("Search for `")).then_some(())?;
     let mut event = Event {
         detail: Some("hipErrorInvalidDeviceFunction".to_owned()),
-        predicate: Some(
-            "could not launch a kernel: the program has no code for this GPU and its XNACK mode"
-                .to_owned(),
-        ),
+        headline: Some(note!(
+            "amd.no-kernel",
+            "{who} could not launch a kernel: the program has no code for this GPU and its XNACK mode"
+        )),
         ..line.event(Kind::DeviceException, Witness::Noticed, Some(VENDOR))
     };
     event.note("If it was built with -fsanitize=address, the kernel was not checked: that needs HSA_XNACK=1.");
     event.next_steps.push(
-        "run an xnack+ or ASan build with HSA_XNACK=1; otherwise compare --offload-arch with `rocminfo`".to_owned(),
+        "run an xnack+ or ASan build with HSA_XNACK=1; otherwise compare --offload-arch with `rocminfo`".into(),
     );
     facts.add(event);
     Some(())

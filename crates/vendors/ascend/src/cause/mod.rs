@@ -3,7 +3,7 @@
 mod bits;
 mod pc;
 
-use wavetrap_model::{Access, Event, Kind};
+use wavetrap_model::{Access, Event, Kind, note};
 
 use crate::core_id::Chip;
 
@@ -216,7 +216,11 @@ impl Stop {
         }
         if !others.is_empty() {
             let names: Vec<String> = others.iter().map(|other| other.name()).collect();
-            event.note(format!("The core also reports {}.", names.join(", ")));
+            event.note(note!(
+                "ascend.other-bits",
+                "The core also reports {bits}.",
+                bits = own(names.join(", "))
+            ));
         }
         if (cause.chip, cause.code) == (Chip::A2, A2_BAD_GLOBAL_ADDRESS) {
             self.describe_bus_response(event);
@@ -236,7 +240,11 @@ impl Stop {
             _ => return,
         };
         event.access = Some(access);
-        event.note(format!("The copy engine reports {response}."));
+        event.note(note!(
+            "ascend.copy-engine",
+            "The copy engine reports {response}.",
+            response = own(response)
+        ));
     }
 
     fn describe_pc(&self, event: &mut Event) {
@@ -244,8 +252,11 @@ impl Stop {
         event.infer("pc");
         match self.corrected_pc {
             Some(corrected) if corrected == reported => {}
-            Some(corrected) => event.note(format!(
-                "The core ran on to {reported:#x}; the unit that failed latched {corrected:#x}."
+            Some(corrected) => event.note(note!(
+                "ascend.ran-on",
+                "The core ran on to {reported}; the unit that failed latched {corrected}.",
+                reported = hex(reported),
+                corrected = hex(corrected)
             )),
             None => {
                 event.infer("source");

@@ -15,7 +15,7 @@ use wavetrap_binary::{Elf, ReadAt};
 use wavetrap_debuginfo::kernel;
 use wavetrap_model::{
     Address, Argument, Event, Fault, Fields, Frame, Kernel, Kind, Missing, ProcessId, Register,
-    Target, Thread, ThreadStack, Unit, Witness,
+    Target, Thread, ThreadStack, Unit, Witness, note,
 };
 use wavetrap_vendor::Context;
 
@@ -123,7 +123,11 @@ impl Dump {
             if let Some(offset) = event.frames.first().and_then(|frame| frame.offset)
                 && !self.code.has_object()
             {
-                event.note(format!("The PC is at +{offset:#x} in the kernel's image."));
+                event.note(note!(
+                    "ascend.pc-offset",
+                    "The PC is at +{offset} in the kernel's image.",
+                    offset = hex(offset)
+                ));
             }
             event.details.set("core_index", core.id.index(self.contents.chip));
         }
@@ -146,7 +150,11 @@ impl Dump {
             let stalled: Vec<String> = self.cores.iter().map(|core| core.id.to_string()).collect();
             fault.event.note("No core's error survives in the dump.");
             if !stalled.is_empty() {
-                fault.event.note(format!("These cores had stalled: {}.", stalled.join(", ")));
+                fault.event.note(note!(
+                    "ascend.stalled",
+                    "These cores had stalled: {cores}.",
+                    cores = own(stalled.join(", "))
+                ));
             }
         }
         fault

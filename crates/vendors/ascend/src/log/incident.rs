@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use wavetrap_debuginfo::kernel;
 use wavetrap_model::{
-    Argument, Event, Fields, Frame, Kernel, Kind, ProcessId, Sample, Value, Witness,
+    Argument, Event, Fields, Frame, Kernel, Kind, ProcessId, Sample, Value, Witness, note,
 };
 
 use super::codes::ReturnCode;
@@ -167,7 +167,8 @@ impl Incident {
         }
         if self.timed_out || code.is_some_and(|code| code.kind == Kind::Hang) {
             event.kind = Kind::Hang;
-            event.predicate = Some("ran until the device's time limit".to_owned());
+            event.headline =
+                Some(note!("ascend.timeout", "{who} ran until the device's time limit"));
             event.detail = Some(code.map_or("AI core timeout".to_owned(), ReturnCode::name));
         } else if let Some(code) = code {
             event.kind = Kind::Trap;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use wavetrap_model::{Event, Fields, Kind, Signal, Value, Witness, counted, thousands};
+use wavetrap_model::{
+    Event, Fields, Kind, Note, Part, Signal, Value, Witness, counted, note, thousands,
+};
 
 use super::{Beside, pes_value, unit};
 use crate::Problem;
@@ -21,59 +23,78 @@ pub fn event(
     problems: &mut Vec<Problem>,
 ) -> Option<Event> {
     let line = run.stop.as_ref().map_or(run.first_line, |stop| stop.line);
-    let new = |kind, witness, sentence: String| Event {
-        predicate: Some(sentence),
+    let new = |kind, witness, sentence: Note| Event {
+        headline: Some(sentence),
         ..super::event(kind, witness, path, line)
     };
     let Some(stop) = &run.stop else {
-        let sentence = "The simulator's log has no ending: it was killed, or is still running";
-        let mut event = new(Kind::Notice, Witness::Killed, sentence.into());
+        let sentence = note!(
+            "wse.no-ending",
+            "The simulator's log has no ending: it was killed, or is still running"
+        );
+        let mut event = new(Kind::Notice, Witness::Killed, sentence);
         add_stops(&mut event, beside, problems);
         return run.has_start.then_some(event);
     };
-    let at = format!("at cycle {}", stop.cycle);
+    let cycle = stop.cycle;
     let counts = run.stall_records.zip(run.dispatches);
     let stalls = counts.filter(|(stalls, dispatches)| *stalls / STALLED_RATIO > *dispatches);
     let mut event = match stop.ending {
         Ending::Idle => {
-            let sentence =
-                format!("The simulation went idle {at} with no error, which is its normal end");
+            let sentence = note!(
+                "wse.idle",
+                "The simulation went idle at cycle {cycle} with no error, which is its normal end",
+                cycle = own(cycle)
+            );
             new(Kind::Notice, Witness::Remark, sentence)
         }
         Ending::Host => new(
             Kind::Notice,
             Witness::Remark,
-            format!("The host stopped the simulation {at}, with no error"),
+            note!(
+                "wse.host-stopped",
+                "The host stopped the simulation at cycle {cycle}, with no error",
+                cycle = own(cycle)
+            ),
         ),
         Ending::Signal(number) => {
             let signal = Signal(number);
-            let sentence = format!(
-                "The simulator was stopped by signal {number} ({signal}) {at}, with no error"
+            let sentence = note!(
+                "wse.signal",
+                "The simulator was stopped by signal {number} ({signal}) at cycle {cycle}, with no error",
+                number = own(number),
+                signal = own(signal),
+                cycle = own(cycle)
             );
             Event { signal: Some(signal), ..new(Kind::Killed, Witness::Killed, sentence) }
         }
         Ending::Fatal(_) if stalls.is_some() => {
-            let sentence =
-                format!("The simulation probably stalled: it was stopped {at} with no message");
+            let sentence = note!(
+                "wse.stalled",
+                "The simulation probably stalled: it was stopped at cycle {cycle} with no message",
+                cycle = own(cycle)
+            );
             Event { inferred: vec!["kind"], ..new(Kind::Hang, Witness::Fault, sentence) }
         }
         Ending::Fatal(_) => {
-            let sentence =
-                format!("The simulator stopped {at} with a fatal error, and gave no message");
+            let sentence = note!(
+                "wse.fatal",
+                "The simulator stopped at cycle {cycle} with a fatal error, and gave no message",
+                cycle = own(cycle)
+            );
             new(Kind::DeviceException, Witness::Fault, sentence)
         }
     };
     if let Some((stalls, dispatches)) = stalls {
-        event.note(format!(
-            "It traced {} stall records against {}.",
-            thousands(stalls),
-            counted(dispatches, "instruction")
+        event.note(note!(
+            "wse.stall-records",
+            "It traced {stalls} stall records against {instructions}.",
+            stalls = own(thousands(stalls)),
+            instructions = own(counted(dispatches, "instruction"))
         ));
     }
     if let Some((instruction, wavelet)) = run.quiet_cycles.filter(|_| stop.ending != Ending::Idle) {
-        event.note(format!(
-            "No instruction had run for {instruction} cycles, and no wavelet had landed for {wavelet}."
-        ));
+        event.note(note!("wse.quiet", "No instruction had run for {instruction} cycles, and no wavelet had landed for {wavelet}.", instruction = own(instruction), wavelet = own(wavelet)));
     }
     if event.witness != Witness::Remark {
         add_stops(&mut event, beside, problems);
@@ -84,15 +105,20 @@ pub fn event(
         let count: usize = waiting.filter(|_| stops.is_whole).map(|group| group.stops.len()).sum();
         if count > 0 {
             let pes = counted(count as u64, "PE");
-            event.predicate = Some(format!(
-                "The simulation may have stalled: it ended {at} with {pes} inside a task"
+            event.headline = Some(note!(
+                "wse.maybe-stalled",
+                "The simulation may have stalled: it ended at cycle {cycle} with {pes} inside a task",
+                cycle = own(cycle),
+                pes = own(pes)
             ));
             event.kind = Kind::Hang;
             event.infer("kind");
             describe_stops(&mut event, &stops, beside);
         } else {
             let step = beside.command("stops", "");
-            event.next_steps.extend(step.map(|step| format!("if results are missing: {step}")));
+            event.next_steps.extend(step.map(|step| {
+                note!("wse.if-missing", "if results are missing: {step}", step = note(step))
+            }));
         }
         problems.extend(stops.problems);
     } else if stop.ending == Ending::Idle {
@@ -135,19 +161,25 @@ fn describe_stops(event: &mut Event, stops: &Stops, beside: Beside<'_>) {
     if !event.frames.is_empty() {
         event.infer("source");
     }
-    let mut notes: Vec<String> =
-        stops.groups.iter().take(MOST_GROUPS).map(|it| stops.sentence(it)).collect();
+    let stop = |it| note!("wse.stop", "{stop}", stop = name(stops.sentence(it)));
+    let mut notes: Vec<Note> = stops.groups.iter().take(MOST_GROUPS).map(stop).collect();
     let rest: usize = stops.groups.iter().skip(MOST_GROUPS).map(|group| group.stops.len()).sum();
-    let caveats = [
+    let caveats: [Option<String>; 4] = [
         Some("Inferred from the end of the trace: a PE that stopped may only be waiting for another.".into()),
         (!stops.is_whole).then(|| "The trace is incomplete, so they may have got further.".into()),
         (rest > 0).then(|| format!("{} stopped elsewhere.", counted(rest as u64, "more PE"))),
         stops.absence_sentence(),
     ];
-    notes.push(caveats.into_iter().flatten().collect::<Vec<String>>().join(" "));
+    notes.push(note!(
+        "wse.caveats",
+        "{all}",
+        all = list(caveats.into_iter().flatten().map(Part::own), " ")
+    ));
     event.notes.splice(..0, notes);
     let offset = beside.layout.and_then(|layout| layout.offset_note(Some(first.pe)));
-    event.notes.extend(offset.map(|note| format!("These {note}.")));
+    event
+        .notes
+        .extend(offset.map(|note| note!("wse.offset", "These {offset}.", offset = own(note))));
     event.details.set("stops", stops.groups.iter().take(64).map(details).collect::<Vec<_>>());
     event.next_steps.splice(..0, beside.command("stops", ""));
 }

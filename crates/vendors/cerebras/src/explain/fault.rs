@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use wavetrap_logs::{number, pattern};
-use wavetrap_model::{Event, Fields, Frame, Kind, RelatedStack, Value, Witness, counted};
+use wavetrap_model::{
+    Event, Fields, Frame, Kind, Part, RelatedStack, Value, Witness, counted, note,
+};
 
 use super::{Beside, event, pes_value, unit};
 use crate::fabric::{Pe, Rect, Side, describe, listed};
@@ -32,10 +34,7 @@ pub fn first(run: &Run, faults: &Faults, path: &Arc<str>, beside: Beside<'_>) ->
     if let Some(stop) =
         run.stop.as_ref().filter(|it| matches!(it.ending, Ending::Idle | Ending::Host))
     {
-        event.note(format!(
-            "The simulation went on to cycle {}, but after this error its results cannot be trusted.",
-            stop.cycle
-        ));
+        event.note(note!("wse.went-on", "The simulation went on to cycle {cycle}, but after this error its results cannot be trusted.", cycle = own(stop.cycle)));
     }
     let is_echo = |later: &&&Group| {
         group.collision.is_some() && later.first().1.message.contains(AFTER_COLLISION)
@@ -46,15 +45,16 @@ pub fn first(run: &Run, faults: &Faults, path: &Arc<str>, beside: Beside<'_>) ->
     }
     for other in later.iter().take(3) {
         let site = other.first().1;
-        event.note(format!(
-            "Later, at cycle {}, {}: {}",
-            site.cycle,
-            who(other, run),
-            site.message
+        event.note(note!(
+            "wse.later",
+            "Later, at cycle {cycle}, {pes}: {words}",
+            cycle = own(site.cycle),
+            pes = own(who(other, run)),
+            words = quote(&site.message)
         ));
     }
     beside.layout.and_then(|layout| layout.offset_note(pe)).into_iter().for_each(|note| {
-        event.note(format!("These {note}."));
+        event.note(note!("wse.offset", "These {offset}.", offset = own(note)));
     });
     Some(event)
 }
@@ -89,10 +89,12 @@ fn collision(
     beside: Beside<'_>,
 ) {
     event.kind = Kind::FabricCollision;
-    event.predicate = Some(format!(
-        "Two wavelets of color {color} collided on {} {}",
-        who(group, run),
-        when(group)
+    event.headline = Some(note!(
+        "wse.collision",
+        "Two wavelets of color {color} collided on {pes} {when}",
+        color = own(color),
+        pes = own(who(group, run)),
+        when = own(when(group))
     ));
     let sender = |at: Pe, arrival: &Arrival| match arrival.side {
         Side::Ramp => Some(at),
@@ -116,7 +118,7 @@ fn collision(
             let senders = site.arrivals.iter().filter_map(|arrival| sender(next, arrival));
             sentence += &format!(" On {next} the senders were {}.", describe(senders));
         }
-        event.note(sentence);
+        event.note(note!("wse.arrivals", "{arrivals}", arrivals = own(sentence)));
     }
     let describe_site = |&(at, site): &(Pe, &Site)| {
         let wavelet = |arrival: &Arrival| {
@@ -138,10 +140,16 @@ fn collision(
         let way = |arrival: &Arrival| {
             let sender = sender(pe, arrival).filter(|_| arrival.side != Side::Ramp)?;
             Some(match routing::way(layout, color, sender, pe, arrival.side) {
-                Some(way) => format!("Routes at load: {}.", routing::way_text(layout, color, &way)),
-                None => format!(
-                    "No route at load leads from {sender} to {pe}: the program changed its routes, \
-                     or the ELF files are of another run."
+                Some(way) => note!(
+                    "wse.routes",
+                    "Routes at load: {way}.",
+                    way = own(routing::way_text(layout, color, &way))
+                ),
+                None => note!(
+                    "wse.no-route",
+                    "No route at load leads from {sender} to {pe}: the program changed its routes, or the ELF files are of another run.",
+                    sender = own(sender),
+                    pe = own(pe)
                 ),
             })
         };
@@ -216,11 +224,13 @@ fn addresses<const N: usize>(
 fn instruction(event: &mut Event, run: &Run, group: &Group, beside: Beside<'_>) {
     let (pe, site) = group.first();
     let (words, holder) = in_plain_words(site).unzip();
+    let words = words.map(|words| note!("wse.plain-words", ": {words}", words = own(words)));
     let failed = match pe {
-        Some(_) => format!("A fault on {} {}", who(group, run), when(group)),
-        None => format!("The simulator reported an error {}", when(group)),
+        Some(_) => note!("wse.fault", "A fault on {pes} {when}{words}", pes = own(who(group, run))),
+        None => note!("wse.error", "The simulator reported an error {when}{words}"),
     };
-    event.predicate = Some(words.map_or(failed.clone(), |words| format!("{failed}: {words}")));
+    event.headline =
+        Some(failed.with("when", Part::own(when(group))).with("words", Part::note(words)));
     event.message = Some(site.message.clone());
     if site.message.contains("halt and catch fire") {
         event.kind = Kind::Trap;
@@ -255,17 +265,24 @@ fn instruction(event: &mut Event, run: &Run, group: &Group, beside: Beside<'_>) 
         |(place, pes): &(String, Vec<Pe>)| format!("{} at {place}", describe(pes.iter().copied()));
     match (&places[..], site.instruction) {
         ([(place, _)], Some(uid)) if group.sites.len() == 1 => {
-            event.note(format!("It is the PE's instruction {uid}, at {place}."));
+            event.note(note!(
+                "wse.instruction",
+                "It is the PE's instruction {uid}, at {place}.",
+                uid = own(uid),
+                place = name(place)
+            ));
         }
         ([], _) => {}
-        _ => {
-            event.note(format!("{}.", places.iter().take(6).map(at).collect::<Vec<_>>().join("; ")))
-        }
+        _ => event.note(note!(
+            "wse.places",
+            "{places}.",
+            places = list(places.iter().take(6).map(at).map(Part::name), "; ")
+        )),
     }
     event.next_steps.extend(match (pc, beside.layout) {
-        (Some(_), None) => Some("give the ELF files of this run too, for the source line".to_owned()),
+        (Some(_), None) => Some("give the ELF files of this run too, for the source line".into()),
         (None, _) if site.instruction.is_some() => Some(
-            "the log gives no address: keep the run's simfab_traces and ELF files beside it, for the source line".to_owned(),
+            "the log gives no address: keep the run's simfab_traces and ELF files beside it, for the source line".into(),
         ),
         _ => beside
             .simulation

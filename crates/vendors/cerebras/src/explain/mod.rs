@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use wavetrap_logs::Line;
 use wavetrap_model::{
-    Event, Evidence, Facts, Fields, Input, Kind, Value, Witness, counted, shell_word,
+    Event, Evidence, Facts, Fields, Input, Kind, Note, Value, Witness, counted, note, shell_word,
 };
 use wavetrap_vendor::Context;
 
@@ -33,9 +33,16 @@ struct Beside<'a> {
 
 impl Beside<'_> {
     /// A command line for a next step.
-    fn command(&self, command: &str, rest: &str) -> Option<String> {
+    fn command(&self, command: &str, rest: &str) -> Option<Note> {
         let folder = shell_word(&self.simulation?.folder.to_string_lossy());
-        Some(format!("wavetrap wse {command} --artifact_dir {folder} {rest}").trim_end().to_owned())
+        let rest = format!(" {rest}");
+        Some(note!(
+            "wse.command",
+            "wavetrap wse {command} --artifact_dir {folder}{rest}",
+            command = own(command),
+            folder = path(folder),
+            rest = own(rest.trim_end())
+        ))
     }
 }
 
@@ -80,12 +87,7 @@ fn of_run(
         let place = if event.witness == Witness::Remark { 0 } else { event.notes.len() };
         event.notes.insert(
             place,
-            format!(
-                "This is the log's last run, from line {}. Left aside: {}, {} with errors.",
-                run.first_line,
-                counted(run.earlier_runs, "earlier run"),
-                run.earlier_runs_with_errors
-            ),
+            note!("wse.last-run", "This is the log's last run, from line {line}. Left aside: {runs}, {failed} with errors.", line = own(run.first_line), runs = own(counted(run.earlier_runs, "earlier run")), failed = own(run.earlier_runs_with_errors)),
         );
     }
     Some(event)
@@ -95,7 +97,10 @@ fn of_run(
 pub fn host_stall(line: &Line<'_>) -> Event {
     let start = line.text.find("the received length").unwrap_or(0);
     let mut event = Event {
-        predicate: Some("The host got less data than it waited for: probably a stall".into()),
+        headline: Some(note!(
+            "wse.host-stall",
+            "The host got less data than it waited for: probably a stall"
+        )),
         message: Some(line.text[start..].trim().to_owned()),
         detail: Some(HOST_STALL.into()),
         inferred: vec!["kind"],
@@ -119,7 +124,11 @@ pub fn host_fault(line: &Line<'_>, quoted: &str) -> Option<Event> {
     let groups = faults.groups();
     let (pe, site) = groups.first()?.first();
     let mut event = Event {
-        predicate: Some(format!("The simulator stopped with a fatal error on {}", pe?)),
+        headline: Some(note!(
+            "wse.host-fault",
+            "The simulator stopped with a fatal error on {pe}",
+            pe = own(pe?)
+        )),
         message: Some(site.message.clone()),
         next_steps: vec![
             "give sim.log too: its first error is the cause, and this may be a later one".into(),

@@ -2,7 +2,9 @@
 
 use wavetrap_debuginfo::process::is_main;
 use wavetrap_debuginfo::unwind::{End, Memory, StackFrame};
-use wavetrap_model::{Access, Event, Fault, Kind, Signal, Target, Thread, Witness, base_name};
+use wavetrap_model::{
+    Access, Event, Fault, Kind, Signal, Target, Thread, Witness, base_name, note,
+};
 
 use super::Core;
 use super::cause::{Cause, SI_KERNEL, SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGQUIT, SIGSEGV};
@@ -15,7 +17,7 @@ const BUS_ADRALN: i32 = 1;
 const BUS_MCEERR_AR: i32 = 4;
 const BUS_MCEERR_AO: i32 = 5;
 const LONGEST_MESSAGE: usize = 4096;
-const OVERFLOWED: &str = "overflowed its stack";
+const OVERFLOWED: &str = "core.stack-overflow";
 
 /// Signal, `si_code`, its name, and what it says beyond the signal.
 const CODES: [(u32, i32, &str, &str); 22] = [
@@ -89,15 +91,26 @@ impl Core {
     fn describe_delivery(&self, event: &mut Event, cause: &Cause) {
         let signal = Signal(cause.signal);
         match cause.sender {
-            Some(0) => event.note(format!("{signal} came from outside its pid namespace.")),
+            Some(0) => event.note(note!(
+                "core.outside-namespace",
+                "{signal} came from outside its pid namespace.",
+                signal = own(signal)
+            )),
             Some(sender) => {
                 event.details.set("sender_pid", sender);
-                event.note(format!("Process {sender} sent it {signal}."));
+                event.note(note!(
+                    "core.sender",
+                    "Process {sender} sent it {signal}.",
+                    sender = own(sender),
+                    signal = own(signal)
+                ));
             }
             None if cause.was_passed_on => {
                 event.infer("kind");
-                event.note(format!(
-                    "A handler passed on a {signal} that this thread had not raised."
+                event.note(note!(
+                    "core.passed-on",
+                    "A handler passed on a {signal} that this thread had not raised.",
+                    signal = own(signal)
                 ));
             }
             None => {}
@@ -108,11 +121,16 @@ impl Core {
         match self.last_signal().map(|last| Signal(last.signal)) {
             _ if !cause.was_handled => {}
             Some(last) if last == signal => {}
-            Some(last) => {
-                event.note(format!("A handler caught the {signal}; {last} then ended the process."))
-            }
-            None => event.note(format!(
-                "Its handler for {signal} was still running when the core was taken."
+            Some(last) => event.note(note!(
+                "core.handled",
+                "A handler caught the {signal}; {last} then ended the process.",
+                signal = own(signal),
+                last = own(last)
+            )),
+            None => event.note(note!(
+                "core.in-handler",
+                "Its handler for {signal} was still running when the core was taken.",
+                signal = own(signal)
             )),
         }
     }
@@ -121,12 +139,16 @@ impl Core {
         let is_wild = cause.code != Some(SI_KERNEL) && !self.space.is_code(top.pc, &self.memory);
         if cause.address == Some(top.pc) || (cause.address.is_none() && is_wild) {
             (event.address, event.access) = (None, Some(Access::Execute));
-            event.predicate = Some(match top.pc {
-                0 => "jumped through a null pointer".to_owned(),
-                pc => format!("jumped to {pc:#x}, where there is no code"),
-            });
+            event.headline = match top.pc {
+                0 => Some(note!("core.null-jump", "{who} jumped through a null pointer")),
+                pc => Some(note!(
+                    "core.wild-jump",
+                    "{who} jumped to {pc}, where there is no code",
+                    pc = hex(pc)
+                )),
+            };
         } else if self.is_stack_overflow(cause, top) {
-            event.predicate = Some(OVERFLOWED.to_owned());
+            event.headline = Some(note!(OVERFLOWED, "{who} overflowed its stack"));
         } else if cause.code == Some(SEGV_ACCERR)
             && event.access.is_none()
             && cause.address.is_some_and(|address| self.is_readable(address))
@@ -160,12 +182,15 @@ impl Core {
         if omitted > 0 {
             let depth = omitted + stack.len() as u64;
             event.details.set("stack_depth", depth);
-            event.note(format!("The stack is {depth} calls deep; its middle is left out."));
-        } else if event.predicate.as_deref() == Some(OVERFLOWED) {
+            event.note(note!(
+                "core.deep-stack",
+                "The stack is {depth} calls deep; its middle is left out.",
+                depth = own(depth)
+            ));
+        } else if event.headline.as_ref().is_some_and(|it| it.is(OVERFLOWED)) {
             event.next_steps.push(
                 "raise the stack limit (`ulimit -s`, or OMP_STACKSIZE for OpenMP threads), or move \
-                 large local arrays to the heap"
-                    .to_owned(),
+                 large local arrays to the heap".into(),
             );
         }
         let reaches_main = event.frames.last().is_some_and(is_main);
@@ -177,7 +202,11 @@ impl Core {
             End::Corrupt => Some("the rest of it is overwritten"),
         };
         if let Some(reason) = reason {
-            event.note(format!("The stack is incomplete: {reason}."));
+            event.note(note!(
+                "core.incomplete-stack",
+                "The stack is incomplete: {reason}.",
+                reason = own(reason)
+            ));
         }
     }
 
@@ -187,11 +216,7 @@ impl Core {
         let located = own.and_then(|frame| self.space.locate(frame.pc?));
         if let Some((binary, _)) = located.filter(|(binary, _)| !binary.object().has_lines()) {
             let path = binary.path.to_string_lossy();
-            event.next_steps.push(format!(
-                "for source lines, build {} with -g (optimisation can stay on), or give its debug \
-                 file as an input",
-                base_name(&path)
-            ));
+            event.next_steps.push(note!("core.no-lines", "for source lines, build {file} with -g (optimisation can stay on), or give its debug file as an input", file = path(base_name(&path))));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use wavetrap_debuginfo::frame_of_symbol;
 use wavetrap_logs::{Block, Grammar, Line, MOST_FRAMES, Records, Step, hex, number, pattern};
-use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Signal, Witness};
+use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Signal, Witness, note};
 
 use super::signalled;
 
@@ -85,7 +85,11 @@ fn opening(line: &Line<'_>) -> Option<Event> {
     if let Some(stop) = pattern!(r"^ERROR STOP(?: (.*))?$").captures(line.text) {
         let event = runtime_error(line, "ERROR STOP", "");
         let message = stop.get(1).map(|_| line.text.to_owned());
-        return Some(Event { predicate: Some("reached an ERROR STOP".into()), message, ..event });
+        return Some(Event {
+            headline: Some(note!("fortran.error-stop", "{who} reached an ERROR STOP")),
+            message,
+            ..event
+        });
     }
     let allocation = pattern!(
         r"^In file '(.*)', around line ([0-9]+): (Error allocating .*)|^Operating system error: (Cannot allocate memory)"

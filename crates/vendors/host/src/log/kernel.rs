@@ -1,7 +1,7 @@
 //! The kernel's reports of processes that it ended.
 
 use wavetrap_logs::{Line, Rule, hex, number, pattern, text_of};
-use wavetrap_model::{Access, Event, Facts, Fields, HOST, Kind, Signal, Witness};
+use wavetrap_model::{Access, Event, Facts, Fields, HOST, Kind, Signal, Witness, note};
 
 use super::signalled;
 
@@ -77,7 +77,10 @@ fn memory_error(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     facts.add(Event {
         kind: Kind::EccUncorrectable,
         hardware: true,
-        predicate: Some("was killed for an uncorrectable error in host memory".into()),
+        headline: Some(note!(
+            "linux.memory-error",
+            "{who} was killed for an uncorrectable error in host memory"
+        )),
         ..of_thread(line, Signal(7), &found[1], &found[2])
     });
     Some(())

@@ -1,7 +1,7 @@
 //! One-line reports of the shell, and of the C and C++ libraries.
 
 use wavetrap_logs::{Block, Line, Rule, Step, gdb, number, pattern, text_of};
-use wavetrap_model::{Event, Facts, Frame, Kind, Signal, Witness};
+use wavetrap_model::{Event, Facts, Frame, Kind, Signal, Witness, note};
 
 use super::signalled;
 
@@ -65,7 +65,11 @@ fn heap_corruption(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
         ),
     };
     event.note(note);
-    event.next_steps.push(format!("build with -g -fsanitize=address to {aim}"));
+    event.next_steps.push(note!(
+        "host.try-asan",
+        "build with -g -fsanitize=address to {aim}",
+        aim = own(aim)
+    ));
     facts.add(event);
     Some(())
 }

@@ -14,7 +14,7 @@ mod transcript;
 
 use wavetrap_debuginfo::frame_of_symbol;
 use wavetrap_logs::{Block, Grammar, Line, Rules, hex, pattern};
-use wavetrap_model::{Event, Frame, HOST, Kind, Signal, Witness};
+use wavetrap_model::{Event, Frame, HOST, Kind, Note, Signal, Witness};
 use wavetrap_vendor::Vendor;
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
@@ -39,7 +39,7 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
     ]
 }
 
-pub fn advice(event: &Event) -> Vec<String> {
+pub fn advice(event: &Event) -> Vec<Note> {
     let has_line = event
         .frames
         .iter()
@@ -57,7 +57,7 @@ pub fn advice(event: &Event) -> Vec<String> {
             "build with -g, set `ulimit -c unlimited`, and add the core file to get the source line"
         }
     };
-    vec![step.to_owned()]
+    vec![step.into()]
 }
 
 /// A process's own report of a signal.

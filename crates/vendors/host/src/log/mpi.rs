@@ -1,7 +1,7 @@
 //! Aborts and fatal errors in MPI libraries.
 
 use wavetrap_logs::{Block, Line, Rule, Step, number, pattern, text_of};
-use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Witness};
+use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Note, Witness, note};
 
 pub const RULES: &[Rule] = &[
     ("() function was called ", outside_mpi),
@@ -19,11 +19,11 @@ fn aborted(line: &Line<'_>, rank: Option<u32>) -> Event {
 }
 
 /// A call failed, and the library ended the job: the program did not ask for that.
-fn fatal(event: Event, function: Option<&str>, next_step: &str) -> Event {
+fn fatal(event: Event, function: Option<&str>, next_step: Note) -> Event {
     Event {
-        predicate: Some("had a fatal MPI error".into()),
+        headline: Some(note!("mpi.fatal-error", "{who} had a fatal MPI error")),
         frames: function.map(Frame::named).into_iter().collect(),
-        next_steps: vec![next_step.to_owned()],
+        next_steps: vec![next_step],
         ..event
     }
 }
@@ -45,7 +45,7 @@ fn outside_mpi(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     );
     let message = Some(said.find(line.text)?.as_str().to_owned());
     let step = "call MPI only between MPI_Init and MPI_Finalize, and check with `ldd` that only one MPI library is loaded";
-    facts.add(Event { message, ..fatal(aborted(line, None), None, step) });
+    facts.add(Event { message, ..fatal(aborted(line, None), None, step.into()) });
     Some(())
 }
 
@@ -81,7 +81,11 @@ impl Block for Mpich {
                     "set MPIR_CVAR_COREDUMP_ON_ABORT=1 and `ulimit -c unlimited`, for a core that shows the caller"
                 }
             };
-            event = fatal(event, Some(&error[1].replace("internal_", "MPI_")), step);
+            event = fatal(
+                event,
+                Some(&error[1].replace("internal_", "MPI_")),
+                Note::new(Event::SEE_CALLER, step),
+            );
             event.message = Some(error[2].to_owned());
             interpret(&mut event, words);
         } else {
@@ -95,7 +99,7 @@ impl Block for Mpich {
 
     fn extend(&mut self, line: &Line<'_>) -> Step {
         let level = pattern!(r"^\w+\([0-9]+\)\.*:(?: (.*))?$").captures(line.text);
-        let is_open = self.event.predicate.is_some() && self.reasons.len() < 64;
+        let is_open = self.event.headline.is_some() && self.reasons.len() < 64;
         let Some(level) = level.filter(|_| is_open) else { return Step::Foreign };
         self.reasons.extend(text_of(&level, 1).map(|words| words.chars().take(300).collect()));
         Step::Taken
@@ -109,7 +113,10 @@ impl Block for Mpich {
         // The class is often just "Other MPI error": the innermost level has the reason.
         if let Some(reason) = self.reasons.iter().rfind(|words| !is_call(words)) {
             self.event.details.set("reason", reason.as_str());
-            self.event.notes.insert(0, format!("The library's reason: {reason}"));
+            self.event.notes.insert(
+                0,
+                note!("mpi.reason", "The library's reason: {reason}", reason = quote(reason)),
+            );
             interpret(&mut self.event, reason);
         }
         facts.add(self.event);
@@ -166,8 +173,11 @@ impl Block for OpenMpiError {
         let step = match function[1].contains("_Init") {
             true => {
                 "MPI could not start: check that the launcher is of the same MPI as the program"
+                    .into()
             }
-            false => "set OMPI_MCA_opal_abort_print_stack=1 to see the caller",
+            false => {
+                note!(Event::SEE_CALLER, "set OMPI_MCA_opal_abort_print_stack=1 to see the caller")
+            }
         };
         Some(Self(fatal(aborted(line, None), Some(&function[1]), step)))
     }

@@ -59,7 +59,9 @@ impl Errors {
             // The class of the error, then its particulars.
             match &event.message {
                 None => event.message = Some(text.to_owned()),
-                Some(_) if event.notes.is_empty() && frames.is_empty() => event.note(text),
+                Some(_) if event.notes.is_empty() && frames.is_empty() => {
+                    event.note(text.to_owned())
+                }
                 Some(_) => {}
             }
         }

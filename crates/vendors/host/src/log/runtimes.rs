@@ -1,7 +1,7 @@
 //! The last words of language runtimes, logging libraries and the dynamic loader.
 
 use wavetrap_logs::{Block, Line, Rule, Step, hex, number, pattern, text_of};
-use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Signal, Witness};
+use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Signal, Witness, note};
 
 use super::signalled;
 
@@ -109,7 +109,7 @@ impl Block for Panic {
         let found = pattern!(r"thread '(.*)'(?: \([0-9]+\))? panicked at (\S+):([0-9]+):[0-9]+:$")
             .captures(line.text)?;
         Some(Self(Event {
-            predicate: Some("panicked".into()),
+            headline: Some(note!("rust.panic", "{who} panicked")),
             frames: [Frame::at(None, &found[2], number(&found, 3)?)].into(),
             // Only the main thread's panic ends the process.
             went_on: &found[1] != "main",
@@ -140,11 +140,16 @@ impl Block for NotLoaded {
             pattern!(r"(\S+): ((?:error while loading shared libraries|symbol lookup error): .*)");
         let found = said.captures(line.text)?;
         Some(Self(Event {
-            predicate: Some(format!("could not load {}", &found[1])),
+            headline: Some(note!(
+                "loader.missing-library",
+                "{who} could not load {library}",
+                library = path(&found[1])
+            )),
             message: Some(found[2].to_owned()),
-            next_steps: vec![format!(
-                "run `ldd -r {}` on a node, with the job's modules",
-                &found[1]
+            next_steps: vec![note!(
+                "loader.try-ldd",
+                "run `ldd -r {program}` on a node, with the job's modules",
+                program = path(&found[1])
             )],
             ..line.event(Kind::ExitStatus, Witness::Fault, Some(HOST))
         }))

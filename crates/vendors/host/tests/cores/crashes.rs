@@ -25,7 +25,7 @@ fn a_segfault_has_its_thread_address_and_line() {
         assert_eq!(target.unit_count(), 4);
         let thread = event.units[0].get("thread").unwrap().number();
         assert!(thread > target.process().pid.map(u64::from));
-        assert_eq!(event.notes, [""; 0]);
+        assert_eq!(event.notes, []);
     }
 }
 
@@ -75,7 +75,10 @@ fn fortran_is_seen_through_its_runtime_s_handler() {
 #[test]
 fn cpp_names_are_qualified() {
     let Some(program) = Program::build("g++", "crash.cpp", "-g -O2") else { return };
-    assert_eq!(event(&program, "throw").notes, ["It threw a C++ exception that nothing caught."]);
+    assert_eq!(
+        event(&program, "throw").notes,
+        ["It threw a C++ exception that nothing caught.".into()]
+    );
     let event = event(&program, "");
     let names = names(&event.frames);
     assert!(names.contains(&"mesh::Grid<int>::sum::{lambda(int)#1}::operator()"), "{names:?}");
@@ -113,8 +116,8 @@ fn a_stack_overflow_is_short_and_says_so() {
     for how in ["overflow", "overflow-handled"] {
         let event = event(&program, how);
         assert_eq!(
-            (event.signal, event.predicate.as_deref()),
-            (SEGV, Some("overflowed its stack"))
+            (event.signal, event.headline.as_ref().map(|it| it.id())),
+            (SEGV, Some("core.stack-overflow"))
         );
         let mut names = names(&event.frames);
         assert!(names.len() < 30);
@@ -144,7 +147,7 @@ fn an_overwritten_stack_says_so() {
     let Some(program) = Program::c("-g -O0") else { return };
     let event = event(&program, "smash");
     assert_eq!(names(&event.frames), ["smash", "??"]);
-    assert!(event.notes.last().unwrap().ends_with("the rest of it is overwritten."));
+    assert!(event.notes.last().unwrap().to_string().ends_with("the rest of it is overwritten."));
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn a_cut_core_gives_its_top_frame_and_says_what_is_lost() {
     let target = half.unwrap();
     let event = fault(&*target);
     assert_eq!((event.address, event.frames[0].line), (Some(0x1230), line("store")));
-    assert!(event.notes[0].starts_with("The stack is incomplete"));
+    assert!(event.notes[0].to_string().starts_with("The stack is incomplete"));
     assert!(target.problems()[0].starts_with("the core is cut off, at"));
 }
 

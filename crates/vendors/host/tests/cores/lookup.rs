@@ -83,7 +83,7 @@ fn a_debug_file_is_found_by_build_id() {
     let Some(program) = Program::c(ID) else { return };
     program.shell(SPLIT);
     let (core, folder) = (program.crash(""), program.folder.path());
-    assert!(fault(&*open(&core)).next_steps[0].contains("build crash with -g"));
+    assert!(fault(&*open(&core)).next_steps[0].to_string().contains("build crash with -g"));
     assert_resolved(&core, &given(&folder.join("crash.debug")));
     program.shell("mkdir -p d/.build-id/ab; mv crash.debug d/.build-id/ab/cdef0123456789.debug");
     assert_resolved(&core, &searching(&folder.join("d")));

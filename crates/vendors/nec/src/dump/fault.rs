@@ -2,7 +2,7 @@
 //!
 //! A VE runs on after an exception, so IC is late. The hardware keeps the instruction in ICE.
 
-use wavetrap_model::{Event, Fields, Kind, Signal, Target, Thread, Value, Witness};
+use wavetrap_model::{Event, Fields, Kind, Signal, Target, Thread, Value, Witness, note};
 
 use super::Core;
 use super::notes::Registers;
@@ -74,7 +74,11 @@ impl Core {
             && let Some(divisor) = instruction.divisor()
             && value(divisor) == Some(0)
         {
-            event.note(format!("The divisor, s{divisor}, is 0."));
+            event.note(note!(
+                "nec.zero-divisor",
+                "The divisor, s{divisor}, is 0.",
+                divisor = own(divisor)
+            ));
         }
         if !matches!(event.kind, Kind::IllegalAddress | Kind::MisalignedAddress) {
             return;
@@ -89,7 +93,12 @@ impl Core {
             let names: Vec<_> = used.iter().map(|register| format!("s{register}")).collect();
             let source =
                 if used.is_empty() { "the instruction".into() } else { names.join(" and ") };
-            event.note(format!("The address, {address:#x}, is inferred from {source}."));
+            event.note(note!(
+                "nec.address",
+                "The address, {address}, is inferred from {source}.",
+                address = hex(address),
+                source = own(source)
+            ));
         }
     }
 

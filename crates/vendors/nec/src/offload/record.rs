@@ -88,7 +88,7 @@ impl Block for Record {
             self.event.infer("source");
             self.event.note("A VE runs on after a fault, so the line may be a later one.");
             let step = "for the exact line, use `wavetrap run --precise`, or set VE_ADVANCEOFF=YES";
-            self.event.next_steps.push(step.to_owned());
+            self.event.next_steps.push(step.into());
         }
         facts.add(Event { frames: self.frames.into(), ..self.event });
     }

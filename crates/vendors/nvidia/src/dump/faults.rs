@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use wavetrap_model::{
-    Event, Fault, Fields, Frame, Kind, RankSet, RelatedStack, Thread, Value, Witness,
+    Event, Fault, Fields, Frame, Kind, RankSet, RelatedStack, Thread, Value, Witness, note,
 };
 
 use super::Dump;
@@ -125,7 +125,11 @@ impl Dump {
         event.message = sm.exception_text.and_then(|offset| self.tables.string(offset));
         event.details.complete(&self.dump_details(sm.device));
         if let Some(block) = sm.target_block {
-            event.note(format!("The access was aimed at block {}.", Value::from(block)));
+            event.note(note!(
+                "nvidia.target-block",
+                "The access was aimed at block {block}.",
+                block = own(Value::from(block))
+            ));
         }
         let grid = stop.warp.and_then(|(warp, _)| self.tables.grid_of(warp));
         if let Some(grid) = grid {

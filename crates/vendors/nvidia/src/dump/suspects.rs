@@ -3,7 +3,7 @@
 //! The hardware marks every active lane, and records no data address. The instruction's address
 //! registers remain, unless something overwrote them before the warp stopped, so this is a guess.
 
-use wavetrap_model::{Event, Fields, Kind, RankSet, Value};
+use wavetrap_model::{Event, Fields, Kind, RankSet, Value, note};
 
 use super::Dump;
 use super::rows::{Lane, kind};
@@ -48,11 +48,7 @@ impl Dump {
             1 => String::new(),
             count => format!(", the first of {count} such lanes,"),
         };
-        event.note(format!(
-            "Inferred from {registers}: thread {thread} in lane {}{others} used address \
-             {address:#x}, {reason}.",
-            first.id
-        ));
+        event.note(note!(Event::GUESSED_POINTER, "Inferred from {registers}: thread {thread} in lane {lane}{others} used address {address}, {reason}.", registers = own(&registers), thread = own(&thread), lane = own(first.id), others = own(others), address = hex(address), reason = own(reason)));
         let suspect = Fields::new()
             .with("lanes", ids.to_string())
             .with("thread", thread)

@@ -7,7 +7,7 @@ mod transcript;
 mod xid;
 
 use wavetrap_logs::{Block, Grammar, Rules};
-use wavetrap_model::{Event, Kind};
+use wavetrap_model::{Event, Kind, Note, note};
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
     vec![
@@ -21,19 +21,25 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
     ]
 }
 
-pub fn advice(event: &Event) -> Vec<String> {
+pub fn advice(event: &Event) -> Vec<Note> {
     let has_line = event.frames.iter().any(|frame| frame.line.is_some());
     let has_dump = event.evidence.iter().any(|evidence| evidence.line.is_none());
     let written = event.details.get("dump").filter(|_| !has_dump);
     let lines = "build the kernel with -lineinfo to get source lines; optimisation can stay on";
-    let steps: &[&str] = match event.kind {
+    let steps: &[&'static str] = match event.kind {
         _ if event.hardware => &["run nvidia-bug-report.sh on that node before it is reset"],
         Kind::OutOfMemory => &[
             "in PyTorch, PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True helps where much is reserved but unallocated",
         ],
         _ if written.is_some() => {
             return written
-                .map(|path| format!("add the dump that this run wrote: {path}"))
+                .map(|path| {
+                    note!(
+                        "nvidia.add-dump",
+                        "add the dump that this run wrote: {dump}",
+                        dump = path(path)
+                    )
+                })
                 .into_iter()
                 .collect();
         }
@@ -50,5 +56,5 @@ pub fn advice(event: &Event) -> Vec<String> {
             lines,
         ],
     };
-    steps.iter().map(|step| (*step).to_owned()).collect()
+    steps.iter().map(|step| (*step).into()).collect()
 }

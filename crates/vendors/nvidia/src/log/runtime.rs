@@ -1,7 +1,7 @@
 //! The errors that CUDA calls return, and device asserts.
 
 use wavetrap_logs::{Block, Line, Rule, Step, gdb, job_rank, number, pattern, text_of, triple};
-use wavetrap_model::{Event, Facts, Fields, Frame, Kernel, Kind, Witness};
+use wavetrap_model::{Event, Facts, Fields, Frame, Kernel, Kind, Witness, note};
 
 use crate::VENDOR;
 
@@ -281,9 +281,9 @@ fn failed_launch(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
         _ => "build for this GPU's architecture, with a toolkit that its driver supports",
     };
     facts.add(Event {
-        predicate: Some("could not launch a kernel".into()),
+        headline: Some(note!("nvidia.launch-failed", "{who} could not launch a kernel")),
         message: Some(found[1].to_owned()),
-        next_steps: vec![step.to_owned()],
+        next_steps: vec![step.into()],
         went_on: line.is_warning,
         ..line.event(Kind::Exception, Witness::Fault, Some(VENDOR))
     });

@@ -1,6 +1,6 @@
 //! A job of 100,000 ranks.
 
-use wavetrap_model::{Facts, Frame, HOST, JobNode, ProcessId, RankSet, Sample};
+use wavetrap_model::{Facts, Frame, HOST, JobNode, Note, ProcessId, RankSet, Sample};
 use wavetrap_testkit::Browser;
 
 use super::page_of;
@@ -18,7 +18,7 @@ impl wavetrap_analysis::Knowledge for NoVendors {
         Some(wavetrap_model::Wait { awaited: wavetrap_model::Awaited::Ranks, ..wait })
     }
 
-    fn advice(&self, _: &wavetrap_model::Event) -> Vec<String> {
+    fn advice(&self, _: &wavetrap_model::Event) -> Vec<Note> {
         Vec::new()
     }
 }

@@ -148,7 +148,7 @@ impl Grammar for Sanitizer {
         let ended = self.open.end(&writer);
         self.close(ended, true, facts);
         if let Some((_, why, fix)) = FAILURES.iter().find(|(words, ..)| text.contains(words)) {
-            let earlier = self.failure.replace(unchecked(line, VENDOR, TOOL, why, fix));
+            let earlier = self.failure.replace(unchecked(line, VENDOR, TOOL, why, *fix));
             let earlier =
                 earlier.filter(|it| it.process != *line.speaker || !text.starts_with("No "));
             earlier.into_iter().for_each(|event| facts.add(event));
@@ -178,9 +178,7 @@ impl Grammar for Sanitizer {
                 if self.printed == 0 {
                     event.witness = Witness::Fault;
                 }
-                event
-                    .next_steps
-                    .push("run with --print-limit 0, and give the whole log".to_owned());
+                event.next_steps.push("run with --print-limit 0, and give the whole log".into());
                 let (total, printed) = (counted(total, "error"), thousands(self.printed));
                 format!("{TOOL} counted {total}, of which the log shows {printed}")
             }

@@ -5,7 +5,7 @@
 
 use wavetrap_logs::sanitizers::unchecked;
 use wavetrap_logs::{Grammar, Line, MOST_FRAMES, hex, pattern};
-use wavetrap_model::{Event, Facts, Kind, Witness, base_name};
+use wavetrap_model::{Event, Facts, Kind, Witness, base_name, note};
 
 use super::TOOL;
 use super::record::Record;
@@ -96,8 +96,12 @@ impl Grammar for Xml {
             }
             _ => return,
         };
-        let fix = format!("give the text that {TOOL} printed too");
-        facts.add(unchecked(&self.place(&remark), VENDOR, TOOL, why, &fix));
+        let fix = note!(
+            "nvidia.add-sanitizer-text",
+            "give the text that {tool} printed too",
+            tool = own(TOOL)
+        );
+        facts.add(unchecked(&self.place(&remark), VENDOR, TOOL, why, fix));
     }
 }
 
