@@ -51,7 +51,10 @@ impl Jobs {
     /// Each is in a group of its own, which neither Ctrl-C nor our death reaches but through its input.
     fn start_agents(&mut self, job: usize, routes: &[Route], agent: &Agent) -> Result<(), String> {
         let words = self.jobs[job].gdb.command("agent", agent);
-        let mut commands: Vec<_> = routes.iter().map(|route| route.conversation(&words)).collect();
+        let is_for_device = self.jobs[job].gdb.engine.is_some();
+        let routes = routes.iter().cloned();
+        let routes = routes.map(|route| if is_for_device { route.with_devices() } else { route });
+        let mut commands: Vec<_> = routes.map(|route| route.conversation(&words)).collect();
         if commands.is_empty() {
             commands.push(Route::Prefix("exec".to_owned()).conversation(&words));
         }

@@ -18,7 +18,11 @@ pub enum Route {
     /// Once on each of a job's nodes, as a step that shares the job's resources.
     Slurm {
         job: u32,
+        /// Which of a heterogeneous job's parts. `job` is then its leader.
+        part: Option<u32>,
         nodes: usize,
+        /// A step without the job's GPUs may be denied their device files.
+        needs_devices: bool,
     },
     Flux(u64),
     /// Shell text, to which the command is appended.
@@ -49,9 +53,23 @@ impl Route {
         self.with_input("all", words)
     }
 
+    /// For a command that opens the job's devices.
+    #[must_use]
+    pub fn with_devices(mut self) -> Self {
+        if let Self::Slurm { needs_devices, .. } = &mut self {
+            *needs_devices = true;
+        }
+        self
+    }
+
     fn with_input(&self, input: &str, words: &[String]) -> (String, Command) {
         let (name, mut command) = match self {
-            Self::Slurm { job, nodes } => ("srun".to_owned(), slurm::srun(*job, *nodes, input)),
+            Self::Slurm { job, part, nodes, needs_devices } => {
+                let mut srun = slurm::srun(*job, *nodes, input);
+                srun.args(part.map(|part| format!("--het-group={part}")));
+                srun.args((!needs_devices).then_some("--gres=none"));
+                ("srun".to_owned(), srun)
+            }
             Self::Flux(job) => ("flux exec".to_owned(), flux::exec(*job)),
             Self::Prefix(prefix) => {
                 let mut shell = Command::new("/bin/sh");

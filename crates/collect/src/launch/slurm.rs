@@ -1,5 +1,6 @@
 //! Slurm's jobs and steps.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use crate::process::Process;
 use crate::{Options, Selection, Step, bounded};
 
 const STEP_NAME: &str = "wavetrap";
+const PARTS: &str = "--format=%A|%T|%N|%i";
 /// These say how to reach the cluster. Any other would size our step like the job's own.
 const KEPT_SETTINGS: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"];
 
@@ -24,7 +26,7 @@ pub fn srun(job: u32, nodes: usize, input: &str) -> Command {
     srun.args([format!("--jobid={job}"), format!("--nodes={nodes}"), format!("--ntasks={nodes}")]);
     srun.arg(format!("--job-name={STEP_NAME}"));
     // Without these a step waits for what the job holds.
-    srun.args(["--ntasks-per-node=1", "--overlap", "--gres=none", "--mem=0", "--cpu-bind=none"]);
+    srun.args(["--ntasks-per-node=1", "--overlap", "--mem=0", "--cpu-bind=none"]);
     // One node's failure must not end the others.
     srun.args(["--kill-on-bad-exit=0", "--wait=0", "--no-kill"]);
     srun.args([
@@ -37,7 +39,8 @@ pub fn srun(job: u32, nodes: usize, input: &str) -> Command {
     srun
 }
 
-/// `id` is `JOB` or `JOB.STEP`, where the job may be an array's element.
+/// `id` is `JOB` or `JOB.STEP`, where the job may be an array's element. Any part of a
+/// heterogeneous job stands for the whole, since their tasks are ranks of one program.
 pub fn job(id: &str, timeout: Duration) -> Result<Job, String> {
     let failure = |cause: &str| format!("Slurm job {id}: {cause}");
     let (name, step) = id.split_once('.').map_or((id, None), |(job, step)| (job, Some(step)));
@@ -46,7 +49,7 @@ pub fn job(id: &str, timeout: Duration) -> Result<Job, String> {
     let (Ok(step), true) = (step, is_id) else {
         return Err(failure("not a job id; give JOB or JOB.STEP, as `squeue -s` lists them"));
     };
-    let squeue = |more: &[&str]| {
+    let squeue = |name: &str, more: &[&str]| {
         let lines = ask("squeue", &[&["--noheader", "--jobs", name], more].concat(), timeout);
         let lines =
             lines.map_err(|why| failure(&format!("{why}; `squeue --me` lists your jobs")))?;
@@ -55,26 +58,50 @@ pub fn job(id: &str, timeout: Duration) -> Result<Job, String> {
             rows.map(|row| row.splitn(4, '|').map(str::to_owned).collect()).collect(),
         )
     };
-    let jobs = squeue(&["--format=%A|%T|%N"])?;
-    let (job, node_list) = match &jobs[..] {
-        [] => return Err(failure("it has ended; `wavetrap explain` reads its log")),
-        [row] => match &row[..] {
-            [job, state, nodes] if ["RUNNING", "COMPLETING"].contains(&&**state) => (job, nodes),
-            row => return Err(failure(&format!("it is {}, not running", row[1].to_lowercase()))),
-        },
-        _ => return Err(failure("it has several parts; name one, as `squeue` lists them")),
+    // A part's `%i` is `LEADER+PART`.
+    let part_of = |row: &[String]| {
+        let (leader, part) = row.get(3)?.split_once('+')?;
+        Some((leader.to_owned(), part.parse::<u32>().ok()?))
+    };
+    let mut parts = squeue(name, &[PARTS])?;
+    let leader = parts.first().and_then(|row| part_of(row)).map(|(leader, _)| leader);
+    if let Some(leader) = &leader {
+        parts = squeue(leader, &[PARTS])?;
+    }
+    let job = match (&parts[..], &leader) {
+        ([], _) => return Err(failure("it has ended; `wavetrap explain` reads its log")),
+        (_, Some(leader)) => leader,
+        ([row], None) => &row[0],
+        _ => return Err(failure("it is an array; name one element, as `squeue` lists them")),
     };
     let job = job.parse().map_err(|_| failure("squeue's answer was not understood"))?;
-    let nodes =
-        ask("scontrol", &["show", "hostnames", node_list], timeout).map_err(|why| failure(&why))?;
-    let nodes: Vec<String> =
-        nodes.into_iter().filter(|it| !it.is_empty() && !it.contains(' ')).collect();
+    let is_running = |row: &&Vec<String>| ["RUNNING", "COMPLETING"].contains(&&*row[1]);
+    let (mut routes, mut nodes) = (Vec::new(), Vec::<String>::new());
+    for row in parts.iter().filter(is_running) {
+        let list = row.get(2).map_or("", String::as_str);
+        let own = ask("scontrol", &["show", "hostnames", list], timeout);
+        let mut own = own.map_err(|why| failure(&why))?;
+        own.retain(|name| !name.is_empty() && !name.contains(' '));
+        let part = part_of(row).map(|(_, part)| part);
+        routes.push(Route::Slurm { job, part, nodes: own.len(), needs_devices: false });
+        own.retain(|name| part.is_none() || !nodes.contains(name));
+        nodes.extend(own);
+    }
+    if routes.is_empty() {
+        return Err(failure(&format!("it is {}, not running", parts[0][1].to_lowercase())));
+    }
 
-    // Each with its number of tasks. The batch script's step has a name for a number.
-    let running: Vec<(u32, u32)> = (squeue(&["--steps", "--format=%i|%A|%j"])?.iter())
-        .filter(|row| row.get(2).is_some_and(|name| name != STEP_NAME))
-        .filter_map(|row| Some((row[1].parse().ok()?, row[0].rsplit_once('.')?.1.parse().ok()?)))
-        .collect();
+    // The batch script's step has a name for a number.
+    let ids: Vec<&str> = parts.iter().map(|row| row[0].as_str()).collect();
+    let ids = if leader.is_some() { ids.join(",") } else { name.to_owned() };
+    let mut tasks = BTreeMap::<u32, u32>::new();
+    for row in squeue(&ids, &["--steps", "--format=%i|%A|%j"])? {
+        let number = row[0].rsplit_once('.').and_then(|(_, number)| number.parse().ok());
+        if let Some(number) = number.filter(|_| row.get(2).is_some_and(|it| it != STEP_NAME)) {
+            *tasks.entry(number).or_default() += row[1].parse().unwrap_or(0);
+        }
+    }
+    let running: Vec<(u32, u32)> = tasks.into_iter().map(|(step, tasks)| (tasks, step)).collect();
     let mut remarks = Vec::new();
     let step = match (step, running.iter().max()) {
         (Some(step), _) if running.iter().any(|(_, number)| *number == step) => Step::Only(step),
@@ -89,7 +116,6 @@ pub fn job(id: &str, timeout: Duration) -> Result<Job, String> {
         }
         (None, _) => Step::Any,
     };
-    let routes = vec![Route::Slurm { job, nodes: nodes.len() }];
     let selection = Selection::Slurm { job, step };
     Ok(Job { name: format!("Slurm job {id}"), selection, routes, nodes, remarks })
 }
@@ -115,4 +141,17 @@ pub fn of_launcher(pid: u32, options: &Options) -> Option<Result<Job, String>> {
         Ok((id, _)) => job(&id, options.timeout),
         Err(why) => Err(format!("the srun of pid {pid}: {why}; or name the job with --job")),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_that_opens_the_devices_keeps_the_jobs() {
+        let route = Route::Slurm { job: 7, part: None, nodes: 1, needs_devices: false };
+        let gives_up =
+            |route: &Route| route.command(&[]).1.get_args().any(|it| it == "--gres=none");
+        assert!(gives_up(&route) && !gives_up(&route.with_devices()));
+    }
 }

@@ -87,6 +87,7 @@ impl Debuginfod {
         // slowest part of every user's build.
         #[allow(deprecated)]
         let tls = ureq::tls::TlsConfig::builder()
+            .root_certs(ureq::tls::RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
         let settings = ureq::Agent::config_builder()
             .tls_config(tls.build())

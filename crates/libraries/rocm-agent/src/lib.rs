@@ -56,7 +56,7 @@ extern "C" fn destroy(executable: u64) -> u32 {
     status
 }
 
-fn load() -> Result<bool, String> {
+fn load() -> Result<(), String> {
     let text = std::env::var_os("ROCM_DEBUG_AGENT_OPTIONS").unwrap_or_default();
     let options = Options::parse(&text.to_string_lossy()).unwrap_or_else(|mistake| {
         output::say(&format!("ROCM_DEBUG_AGENT_OPTIONS is ignored: {mistake}; try --help"));
@@ -73,13 +73,13 @@ fn load() -> Result<bool, String> {
     let runtime = Library::loaded("libhsa-runtime64.so.1".as_ref());
     let debug_info = runtime.and_then(|it| it.symbol("_amdgpu_r_debug")).map_or(0, |it| it as u64);
     let has_signals = !options.no_signals;
-    let is_watching = worker::start(api, options, debug_info)?;
-    if is_watching && has_signals {
+    worker::start(api, options, debug_info)?;
+    if has_signals {
         system::on_quit(worker::look);
     }
     // Few programs shut the runtime down, and the library's statics must outlast the thread.
     atexit(OnUnload);
-    Ok(is_watching)
+    Ok(())
 }
 
 /// # Safety
@@ -92,7 +92,7 @@ pub unsafe extern "C" fn OnLoad(
     _: *const c_void,
 ) -> bool {
     let outcome = catch_unwind(|| load().inspect_err(|why| worker::give_up(why)));
-    if !matches!(outcome, Ok(Ok(true))) {
+    if !matches!(outcome, Ok(Ok(()))) {
         return false;
     }
     let hooks = [

@@ -132,7 +132,7 @@ pub fn named_pipe(name: &str) -> std::io::Result<File> {
     open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&nameless)).as_ref())
 }
 
-/// A thread that `start` makes takes none of the job's signals.
+/// The job's signals do not interrupt `start`, nor reach a thread that it makes.
 pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     let (mut all, mut old) = ([u64::MAX; 16], [0; 16]);
     all[0] &= !FAULTS;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -16,19 +16,20 @@ use crate::{output, system};
 /// What is written to the pipe. `wavetrap run` writes the first too.
 const LOOK: u8 = b'p';
 const WAKE: u8 = b'w';
-/// The job waits no longer than this for the thread, whatever has become of it.
+/// The job waits no longer than this for the session, whatever has become of it.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// One thread at a time works with the session. The job's threads do their own errands, since they
+/// may hold the loader's lock, and a new thread cannot start until that is free.
 struct State {
-    is_running: bool,
-    must_end: bool,
-    /// Counts of requests. The first is to attach, and each later one tells of code objects.
-    asked: u64,
-    answered: u64,
+    /// Absent while it is lent.
+    session: Option<Session>,
+    is_attached: bool,
+    /// Counts the sessions, so that an earlier one's thread leaves a later one alone.
+    number: u64,
 }
 
-static STATE: Mutex<State> =
-    Mutex::new(State { is_running: false, must_end: false, asked: 0, answered: 0 });
+static STATE: Mutex<State> = Mutex::new(State { session: None, is_attached: false, number: 0 });
 static CHANGED: Condvar = Condvar::new();
 /// With the process that made it: a forked child has the pipe, but no thread.
 static PIPE: OnceLock<(u32, File)> = OnceLock::new();
@@ -50,69 +51,88 @@ pub fn look() {
     send(LOOK);
 }
 
-/// Returns whether the thread still runs.
-fn ask(must_end: bool) -> bool {
-    if pipe().is_none() {
-        return false;
+/// Lends the session to `work`, and detaches unless that returns `Ok(true)`. The agent's thread
+/// gives its session's number. Returns whether that session lasts.
+fn with_session(
+    number: Option<u64>,
+    work: impl FnOnce(&mut Session) -> Result<bool, String>,
+) -> bool {
+    let is_meant = |state: &State| state.is_attached && number.is_none_or(|it| it == state.number);
+    let is_lent = |state: &mut State| is_meant(state) && state.session.is_none();
+    let waited = CHANGED.wait_timeout_while(state(), PATIENCE, is_lent);
+    let mut held = waited.unwrap_or_else(PoisonError::into_inner).0;
+    let is_wanted = is_meant(&held);
+    let Some(mut session) = held.session.take_if(|_| is_wanted) else { return is_wanted };
+    drop(held);
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut session)));
+    let outcome = outcome.unwrap_or_else(|_| Err("it failed inside".into()));
+    let lasts = outcome.inspect_err(|why| give_up(why)).unwrap_or(false);
+    let session = Some(session).filter(|_| lasts);
+    let mut held = state();
+    (held.session, held.is_attached) = (session, lasts);
+    CHANGED.notify_all();
+    lasts
+}
+
+/// On a thread of the job's. The agent's thread then sees to what has changed.
+fn errand(work: impl FnOnce(&mut Session) -> bool) {
+    if pipe().is_some() {
+        system::without_signals(|| with_session(None, |session| Ok(work(session))));
+        send(WAKE);
     }
-    let mut state = state();
-    state.asked += 1;
-    state.must_end |= must_end;
-    let own = state.asked;
-    send(WAKE);
-    let is_pending = |state: &mut State| state.is_running && (must_end || state.answered < own);
-    CHANGED.wait_timeout_while(state, PATIENCE, is_pending).is_ok_and(|it| it.0.is_running)
 }
 
 pub fn code_objects_changed() {
-    ask(false);
+    errand(|session| {
+        session.code_objects_changed();
+        true
+    });
 }
 
 pub fn stop() {
-    ask(true);
+    errand(|session| {
+        // A wave that has just faulted is still reported.
+        session.attend(Need::Nothing).map_err(|why| give_up(&why)).ok();
+        false
+    });
 }
 
-/// Returns whether it is watching. If not, why has been said.
-pub fn start(api: Api, options: Options, debug_info: u64) -> Result<bool, String> {
+/// Attaches on the caller's thread, and does not wait for the agent's.
+pub fn start(api: Api, options: Options, debug_info: u64) -> Result<(), String> {
     let pid = std::process::id();
     if PIPE.get().is_none() {
         let pipe = system::named_pipe(&format!("wavetrap-agent.{pid}"));
         PIPE.set((pid, pipe.map_err(|error| format!("no pipe could be made: {error}"))?)).ok();
     }
     let pipe = pipe().ok_or("this process was forked from one that had used the GPU")?;
-    let work = move || {
-        let work = || serve(Session::start(api, options, debug_info)?, pipe);
-        let outcome = catch_unwind(AssertUnwindSafe(work));
-        if let Err(why) = outcome.unwrap_or_else(|_| Err("it failed inside".into())) {
-            give_up(&why);
-        }
-        state().is_running = false;
-        CHANGED.notify_all();
-    };
-    {
-        let mut state = state();
-        if state.is_running {
-            return Ok(true);
-        }
-        let thread = std::thread::Builder::new().name("wavetrap-agent".into()).stack_size(8 << 20);
-        system::without_signals(|| thread.spawn(work)).map_err(|error| error.to_string())?;
-        (state.is_running, state.must_end) = (true, false);
+    let mut state = state();
+    if state.is_attached {
+        return Ok(());
     }
-    Ok(ask(false))
+    system::without_signals(|| {
+        let mut session = Session::start(api, options, debug_info)?;
+        session.code_objects_changed();
+        let (number, notifier) = (state.number + 1, session.process.notifier()?);
+        let thread = std::thread::Builder::new().name("wavetrap-agent".into()).stack_size(8 << 20);
+        thread.spawn(move || serve(number, pipe, notifier)).map_err(|error| error.to_string())?;
+        *state = State { session: Some(session), is_attached: true, number };
+        Ok(())
+    })
 }
 
 pub fn give_up(why: &str) {
     output::log(Level::Error, &format!("the job goes on without the agent: {why}"));
 }
 
-fn serve(mut session: Session, mut pipe: &File) -> Result<(), String> {
-    // SAFETY: the library keeps the descriptor open until we detach, and this never closes it.
-    let mut notifier = ManuallyDrop::new(unsafe { File::from_raw_fd(session.process.notifier()?) });
-    loop {
-        let [has_request, has_event] =
-            system::readable([pipe.as_raw_fd(), notifier.as_raw_fd()], None);
+fn serve(number: u64, mut pipe: &File, notifier: RawFd) {
+    let requests = pipe.as_raw_fd();
+    // SAFETY: it is read only while we are attached, and the library keeps it open for that long.
+    let mut events = ManuallyDrop::new(unsafe { File::from_raw_fd(notifier) });
+    let mut attend = |session: &mut Session| {
+        // Again, since a thread of the job's may have had the session meanwhile.
+        let [has_request, has_event] = system::readable([requests, notifier], Some(Duration::ZERO));
         let mut bytes = [0; 256];
-        if has_event && !matches!(notifier.read(&mut bytes), Ok(1..)) {
+        if has_event && !matches!(events.read(&mut bytes), Ok(1..)) {
             return Err("amd-dbgapi's descriptor was closed".into());
         }
         let size = match has_request.then(|| pipe.read(&mut bytes)) {
@@ -120,18 +140,10 @@ fn serve(mut session: Session, mut pipe: &File) -> Result<(), String> {
             Some(_) => return Err("its pipe was closed".into()),
             None => 0,
         };
-        let (asked, answered, must_end) = {
-            let state = state();
-            (state.asked, state.answered, state.must_end)
-        };
-        if asked > answered && !must_end {
-            session.code_objects_changed();
-            state().answered = asked;
-            CHANGED.notify_all();
-        }
-        session.attend(if bytes[..size].contains(&LOOK) { Need::Look } else { Need::Nothing })?;
-        if must_end {
-            return Ok(());
-        }
+        let need = if bytes[..size].contains(&LOOK) { Need::Look } else { Need::Nothing };
+        session.attend(need).map(|()| true)
+    };
+    while with_session(Some(number), &mut attend) {
+        system::readable([requests, notifier], None);
     }
 }

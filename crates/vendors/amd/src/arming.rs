@@ -3,29 +3,42 @@
 use std::path::{Path, PathBuf};
 
 use wavetrap_binary::{Bytes, Elf};
-use wavetrap_vendor::{Arming, Capture, Merge};
+use wavetrap_vendor::check::Node;
+use wavetrap_vendor::{Arming, Capture, CoreNeed, Merge};
 
 pub const DEVICE_VARIABLES: &[&str] =
     &["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+const PATTERN: &str = "HSA_COREDUMP_PATTERN";
+const LIGHTWEIGHT: &str = "HSA_ENABLE_LIGHTWEIGHT_COREDUMP";
 
-pub fn arm(capture: &Capture, arming: &mut Arming) {
+/// A runtime without lightweight cores writes all of the GPU's memory into the working directory,
+/// in every rank at once. So does a newer one that is told to, and no cap reaches the user's own
+/// pattern. Those stay at the user's core limit.
+fn core_need(node: &Node, capture: &Capture) -> Option<CoreNeed> {
     // A login node may have the software and no device.
-    if ["/dev/kfd", "/opt/rocm"].iter().any(|path| Path::new(path).exists())
-        || std::env::var_os("ROCM_PATH").is_some()
-    {
-        arming.needs_cores = Some("ROCm writes no GPU core without it");
-    }
-    let pattern = capture.path(Capture::DUMPS, "gpucore.%h.%p");
-    arming.set("HSA_COREDUMP_PATTERN", pattern, "where GPU cores go");
+    let has_rocm = ["/dev/kfd", "/opt/rocm"].iter().any(|path| node.path(path).exists())
+        || node.variable("ROCM_PATH").is_some();
+    let is_contained =
+        node.variable(PATTERN).is_none() && node.variable(LIGHTWEIGHT).is_none_or(|it| it == "1");
+    (has_rocm && (is_contained || capture.full_dumps)).then(|| CoreNeed {
+        reason: "ROCm writes no GPU core without it",
+        library: "libhsa-runtime64.so",
+        marker: (!capture.full_dumps).then_some(LIGHTWEIGHT),
+    })
+}
+
+pub fn arm(node: &Node, capture: &Capture, arming: &mut Arming) {
+    arming.needs_cores = core_need(node, capture);
+    arming.set(PATTERN, capture.path(Capture::DUMPS, "gpucore.%h.%p"), "where GPU cores go");
     if !capture.full_dumps {
-        arming.set(
-            "HSA_ENABLE_LIGHTWEIGHT_COREDUMP",
-            "1",
-            "GPU cores without the device's buffers",
-        );
+        arming.set(LIGHTWEIGHT, "1", "GPU cores without the device's buffers");
     }
     if capture.precise {
         arming.set("HSA_ENABLE_DEBUG", "1", "every wave knows its work-group and dispatch");
+        if !capture.full_dumps {
+            let reason = "kernels' arguments are in host memory, which a small core keeps";
+            arming.set("HIP_FORCE_DEV_KERNARG", "0", reason);
+        }
         let reason = "a debug agent stops a wave at the very access that faulted";
         arming.set("ROCM_DEBUG_AGENT_OPTIONS", "--precise-memory", reason).merge =
             Merge::Before(' ');
@@ -48,8 +61,47 @@ fn has_gpu_asan(program: &Path) -> bool {
     needs(b"__asan_init") && (needs(b"libamdhip64") || elf.section_by_name(".hip_fatbin").is_some())
 }
 
+/// A GPU core, or a snapshot of our agent's.
+pub fn is_dump(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b"gpucore.") || name.starts_with(b"gpusnap.")
+}
+
 /// Older runtimes take no pattern, and write into the working directory.
-pub fn device_half(pid: u32, host: &str, dumps: &Path) -> Option<PathBuf> {
-    let stray = PathBuf::from(format!("/proc/{pid}/cwd/gpucore.{pid}"));
+pub fn device_half(node: &Node, pid: u32, dumps: &Path) -> Option<PathBuf> {
+    // ROCm's `%h` is the kernel's name for the node, which need not be the scheduler's.
+    let host = node.text("/proc/sys/kernel/hostname").unwrap_or_default();
+    let stray = node.path(&format!("/proc/{pid}/cwd/gpucore.{pid}"));
     [dumps.join(format!("gpucore.{host}.{pid}")), stray].into_iter().find(|path| path.is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cores_are_allowed_only_where_they_are_small_or_asked_for() {
+        let root = wavetrap_testkit::tempdir().unwrap();
+        let marker = |full_dumps, variables: &[(&str, &str)]| {
+            let capture = Capture { full_dumps, ..Capture::default() };
+            core_need(&Node::under(root.path(), variables), &capture).map(|need| need.marker)
+        };
+        let rocm = ("ROCM_PATH", "/rocm");
+        assert_eq!(marker(true, &[]), None);
+        assert_eq!(marker(false, &[rocm]), Some(Some(LIGHTWEIGHT)));
+        assert_eq!(marker(false, &[rocm, (LIGHTWEIGHT, "0")]), None);
+        assert_eq!(marker(false, &[rocm, (PATTERN, "/home/me/core")]), None);
+        assert_eq!(marker(true, &[rocm, (LIGHTWEIGHT, "0")]), Some(None));
+    }
+
+    #[test]
+    fn a_gpu_core_is_found_by_the_kernels_name_for_the_node() {
+        let root = wavetrap_testkit::tempdir().unwrap();
+        let node = Node::under(root.path(), &[("SLURMD_NODENAME", "n1")]);
+        std::fs::create_dir_all(node.path("/proc/sys/kernel")).unwrap();
+        std::fs::write(node.path("/proc/sys/kernel/hostname"), "n1.example.org\n").unwrap();
+        let half = root.path().join("gpucore.n1.example.org.7");
+        std::fs::write(&half, "").unwrap();
+        assert_eq!(device_half(&node, 7, root.path()), Some(half));
+    }
 }

@@ -85,8 +85,16 @@ impl Vendor for Amd {
         log::advice(event)
     }
 
+    fn armed_names(&self) -> &'static [&'static str] {
+        &[VENDOR]
+    }
+
+    fn is_dump(&self, path: &Path) -> bool {
+        arming::is_dump(path)
+    }
+
     fn arm(&self, capture: &Capture, arming: &mut Arming) {
-        arming::arm(capture, arming);
+        arming::arm(&Node::this(), capture, arming);
     }
 
     fn trigger_dump(&self, pid: u32) -> bool {
@@ -97,8 +105,8 @@ impl Vendor for Amd {
         arming::DEVICE_VARIABLES
     }
 
-    fn device_half(&self, pid: u32, host: &str, dumps: &Path) -> Option<PathBuf> {
-        arming::device_half(pid, host, dumps)
+    fn device_half(&self, pid: u32, dumps: &Path) -> Option<PathBuf> {
+        arming::device_half(&Node::this(), pid, dumps)
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

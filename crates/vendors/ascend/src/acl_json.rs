@@ -8,26 +8,32 @@ use serde_json::{Map, Value};
 use wavetrap_vendor::check::{Check, Node, Status};
 
 const NAME: &str = "acl_json";
-const SCENE: &str = "aic_err_detail_dump";
+pub const SCENE: &str = "aic_err_detail_dump";
 const LARGEST: u64 = 1 << 20;
 /// Each replaces torch_npu's own files, in the releases that read it.
-const VARIABLES: [&str; 2] = ["TORCH_ACL_INIT_CONFIG_PATH", "ACL_CONFIG_JSON_PATH"];
+pub const VARIABLES: [&str; 2] = ["TORCH_ACL_INIT_CONFIG_PATH", "ACL_CONFIG_JSON_PATH"];
 /// torch_npu takes the second where it sets its device lazily.
 const TORCH_FILES: [&str; 2] = ["acl.json", "acl_default.json"];
 /// Prints the package's folder without importing it, which would take a device.
 const FIND_TORCH_NPU: &str = "import importlib.util as u, sys; del sys.path[0]; \
     s = u.find_spec('torch_npu'); print(s.submodule_search_locations[0] if s else '')";
 
+/// The files that the user made for a job started here.
+pub fn of_user(node: &Node) -> Vec<PathBuf> {
+    let named = VARIABLES.iter().filter_map(|name| node.variable(name));
+    let here = Some(node.folder.join("acl.json")).filter(|path| path.is_file());
+    named.map(|path| node.folder.join(path)).chain(here).collect()
+}
+
 /// The files that a job started here would use: its own, and torch_npu's.
 pub fn find(node: &Node) -> Vec<PathBuf> {
-    let named = VARIABLES.iter().filter_map(|name| node.variable(name));
-    let mut paths: Vec<PathBuf> = named.map(|path| node.folder.join(path)).collect();
+    let mut paths = Vec::new();
     if node.variable(VARIABLES[0]).is_none() {
         let package = torch_npu(node);
         let files = package.iter().flat_map(|package| TORCH_FILES.map(|name| package.join(name)));
         paths.extend(files.filter(|path| path.is_file()));
     }
-    paths.extend(Some(node.folder.join("acl.json")).filter(|path| path.is_file()));
+    paths.extend(of_user(node));
     let mut seen = std::collections::HashSet::new();
     paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
     paths
@@ -65,6 +71,20 @@ fn dump_setting<'a>(settings: &'a Map<String, Value>, key: &str) -> Option<&'a s
     settings.get("dump")?.get(key)?.as_str()
 }
 
+pub fn dump_setting_in(path: &Path, key: &str) -> Option<String> {
+    dump_setting(&read(path).ok()?.1, key).map(str::to_owned)
+}
+
+/// The file's text with exception dumps on, into `folder` unless it names one.
+pub fn with_dumps(path: &Path, folder: &Path) -> Option<String> {
+    let (_, mut settings) = read(path).ok()?;
+    let folder = dump_setting(&settings, "dump_path").or(folder.to_str())?.to_owned();
+    let dump = settings.entry("dump").or_insert_with(|| Map::new().into());
+    dump["dump_scene"] = SCENE.into();
+    dump["dump_path"] = folder.into();
+    Some(format!("{:#}\n", Value::Object(settings)))
+}
+
 pub fn check(path: &Path) -> Check {
     let shown = path.display();
     let check = match read(path) {
@@ -76,7 +96,7 @@ pub fn check(path: &Path) -> Check {
         Ok(_) => Check::note(
             NAME,
             format!("{shown} asks for no exception dump, and an older CANN ignores our variables"),
-            "if `wavetrap run` leaves no dump: wavetrap doctor --enable-acl-dump DIR",
+            "if `wavetrap run --invasive-dumps` leaves no dump: wavetrap doctor --enable-acl-dump DIR",
         ),
     };
     check.of_file(path)

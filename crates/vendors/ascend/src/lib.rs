@@ -10,11 +10,12 @@ mod log;
 mod object;
 mod sanitizer;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::{Block, Grammar};
 use wavetrap_model::{Event, Frame, Kind, Note, Value, Wait, Witness, base_name, note};
+use wavetrap_vendor::check::Node;
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
 const VENDOR: &str = "ascend";
@@ -36,8 +37,16 @@ impl Vendor for Ascend {
         vec![Box::<log::RuntimeLog>::default(), sanitizer::Report::grammar()]
     }
 
+    fn armed_names(&self) -> &'static [&'static str] {
+        &[VENDOR]
+    }
+
+    fn is_dump(&self, path: &Path) -> bool {
+        arming::is_dump(path)
+    }
+
     fn arm(&self, capture: &Capture, arming: &mut Arming) {
-        arming::arm(capture, arming);
+        arming::arm(&Node::this(), capture, arming);
     }
 
     fn device_variables(&self) -> &'static [&'static str] {
@@ -110,8 +119,8 @@ impl Vendor for Ascend {
         }
         if !from_dump && event.kind != Kind::DeviceAssert {
             steps.push(
-                "for a dump of the cores, rerun with ASCEND_DUMP_SCENE=aic_err_detail_dump \
-                 ASCEND_DUMP_PATH=DIR"
+                "for a dump of the cores, use `wavetrap run --invasive-dumps`; the dump ends the \
+                 job, and may disturb the device's other processes"
                     .into(),
             );
         }

@@ -8,13 +8,7 @@ const SANITIZERS: [&str; 5] =
     ["ASAN_OPTIONS", "LSAN_OPTIONS", "MSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"];
 
 pub fn arm(capture: &Capture, arming: &mut Arming) {
-    // The older names are not set, since PyTorch warns of them.
-    arming.set("TORCH_FR_BUFFER_SIZE", "2000", "PyTorch records its last collectives").synonyms =
-        &["TORCH_NCCL_TRACE_BUFFER_SIZE"];
-    arming.set("TORCH_NCCL_DUMP_ON_TIMEOUT", "1", "and writes them when one times out");
-    let traces = capture.folder.join("collectives_");
-    arming.set("TORCH_FR_DUMP_TEMP_FILE", traces, "where it writes them").synonyms =
-        &["TORCH_NCCL_DEBUG_INFO_TEMP_FILE"];
+    crate::torch::arm(capture, arming);
 
     let reason = "gcc's ASan would refuse to start after a preloaded library";
     arming.set("ASAN_OPTIONS", "verify_asan_link_order=0", reason).merge = Merge::Before(':');

@@ -8,6 +8,7 @@ mod locate;
 mod log;
 mod runtime;
 mod saved;
+mod torch;
 mod wait;
 
 use std::path::PathBuf;
@@ -39,6 +40,10 @@ impl Vendor for Host {
 
     fn advice(&self, event: &Event) -> Vec<Note> {
         log::advice(event)
+    }
+
+    fn armed_names(&self) -> &'static [&'static str] {
+        &[torch::NAME]
     }
 
     fn arm(&self, capture: &Capture, arming: &mut Arming) {

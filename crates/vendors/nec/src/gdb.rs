@@ -20,7 +20,13 @@ impl Engine for VeGdb {
 
     fn offload_variables(&self, wrapper: &[String]) -> Result<Vec<String>, String> {
         let node = Node::this();
-        let name = offload::wrapper_variable(&node, wrapper)?;
+        if let Some(word) = wrapper.iter().find(|word| word.contains(' ')) {
+            return Err(format!("libveo cannot start {word}; move it to a path without a space"));
+        }
+        if node.variables.contains_key("VEO_DEBUG") {
+            return Err("VEO_DEBUG starts a gdb of its own, so ours is left out; unset it".into());
+        }
+        let name = offload::wrapper_variable(&node);
         Ok(vec![format!(
             "{name}={} -- {}",
             wrapper.join(" "),

@@ -42,6 +42,10 @@ impl Vendor for Nec {
         log::advice(event)
     }
 
+    fn armed_names(&self) -> &'static [&'static str] {
+        &[VENDOR]
+    }
+
     fn arm(&self, capture: &Capture, arming: &mut Arming) {
         if capture.precise {
             arming.set("VE_ADVANCEOFF", "YES", "a VE runs its instructions in order");

@@ -2,7 +2,7 @@
 
 use wavetrap_vendor::check::{Check, Node};
 
-const ENABLE: &str = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION";
+use crate::arming::{ENABLE, has_mps};
 
 pub fn node(node: &Node) -> Vec<Check> {
     if !node.path("/dev/nvidiactl").exists() {
@@ -16,10 +16,9 @@ pub fn node(node: &Node) -> Vec<Check> {
     } else {
         Check::ok("gpu_dump", "no setting keeps `wavetrap run` from turning dumps on")
     };
-    let pipes = node.variable("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps");
-    let shared = node.path(pipes).join("control").exists().then(|| {
-        let summary = "MPS seems to be running, and under it one dump faults every other client";
-        Check::note("mps", summary, "debug on a GPU that no other job shares")
+    let shared = has_mps(node).then(|| {
+        let summary = "MPS seems to be running, so `wavetrap run` leaves dumps off";
+        Check::note("mps", summary, "--invasive-dumps takes one, which faults every other client")
     });
     [dump].into_iter().chain(shared).collect()
 }

@@ -11,7 +11,7 @@ mod log;
 mod objects;
 mod sass;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
@@ -81,8 +81,16 @@ impl Vendor for Nvidia {
         log::advice(event)
     }
 
+    fn armed_names(&self) -> &'static [&'static str] {
+        &[VENDOR]
+    }
+
+    fn is_dump(&self, path: &Path) -> bool {
+        arming::is_dump(path)
+    }
+
     fn arm(&self, capture: &Capture, arming: &mut Arming) {
-        arming::arm(capture, arming);
+        arming::arm(&Node::this(), capture, arming);
     }
 
     fn device_variables(&self) -> &'static [&'static str] {

@@ -109,6 +109,19 @@ fn a_slurm_job_on_four_nodes_one_of_which_falls_silent() {
 }
 
 #[test]
+fn every_part_of_a_heterogeneous_job_is_reached() {
+    let Some(cluster) = with_ring(Cluster::slurm()) else { return };
+    let part = format!("--mpi=pmix {NAPPING} ./ring");
+    let job = cluster.launch(&format!("srun -N 1 -n 4 {part} : -N 2 -n 4 {part}"));
+    job.ready(8);
+    for named in ["--job 1", "--job 1+1", "--job 2", "--job 1.0", &job.pid.to_string()] {
+        let report = settled(&cluster, named, ring_is_stuck);
+        assert_eq!(causes(&report)[0]["waiting_ranks"], "0,2-7", "{named}");
+        assert_eq!(problems(&report), "");
+    }
+}
+
+#[test]
 fn a_flux_job_through_a_stand_in() {
     let Some(cluster) = with_subject() else { return };
     let rank = |path: &str, rank: u32, name: &str| {

@@ -1,6 +1,7 @@
 //! The program as users run it.
 
 mod amd;
+mod arming;
 mod ascend;
 mod corpus_logs;
 mod damage;

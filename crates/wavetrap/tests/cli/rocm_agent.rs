@@ -112,6 +112,20 @@ fn assert_has(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "no `{part}` in:\n{text}"));
 }
 
+#[test]
+fn the_runtime_may_start_inside_dlopen() {
+    let Some(gpu) = Gpu::new("dbgapi.c") else { return };
+    let code = "void from_constructor(void);
+        __attribute__((constructor)) static void start(void) { from_constructor(); }";
+    let (source, library) = (gpu.0.write("lib/early.c", code.as_bytes()), gpu.path("lib/early.so"));
+    run(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source));
+    gpu.load(FAULT);
+    let ran = gpu.obey(gpu.alone("--log-level=info", "").env("CONSTRUCTOR", library), "");
+    // The stand-in's own lines would come first if the runtime had gone on unattached.
+    assert_eq!(ran.calls, gpu.play(FAULT, "", "").calls);
+    assert_has(&ran.report, &["watching"]);
+}
+
 const WITHOUT_WAVETRAP: &str = "WAVETRAP_PROGRAM=/absent;";
 
 #[test]

@@ -187,3 +187,16 @@ fn a_chosen_process_gets_an_xterm() {
     let seen = std::fs::read_to_string(offload.job.path().join("seen"));
     assert!(seen.is_ok_and(|it| it.starts_with("/dev/pts/")));
 }
+
+#[test]
+fn a_space_in_our_path_and_veo_debug_do_not_keep_gdb_out() {
+    let Some(offload) = Offload::new() else { return };
+    let program = offload.job.path().join("my tools/wavetrap");
+    std::fs::create_dir(offload.job.path().join("my tools")).unwrap();
+    run(Command::new("cp").arg(wavetrap().get_program()).arg(&program));
+    let mut command = Command::new(program);
+    command.current_dir(offload.job.path()).env("WAVETRAP_VE_GDB", "gdb");
+    command.env("VEORUN_BIN", "./aveorun 0").env("VEO_DEBUG", "console");
+    command.args(["run", "--ve-gdb", "--", "./host"]).arg(&offload.libveo).arg("1");
+    assert_eq!(outcome(&mut command), (Some(0), "debugged\n".to_owned(), String::new()));
+}

@@ -28,6 +28,9 @@ pub fn advice(event: &Event) -> Vec<Note> {
     let written = event.details.get("dump").filter(|_| !has_dump);
     let lines = "build the kernel with -g to get source lines; optimisation can stay on";
     let steps: &[&'static str] = match event.kind {
+        _ if has_line && event.arguments.iter().any(|argument| argument.bytes.is_err()) => &[
+            "a lightweight core lacks arguments that are in the GPU's memory: set HIP_FORCE_DEV_KERNARG=0, or use `wavetrap run --rocm-agent`",
+        ],
         _ if event.hardware || has_line => &[],
         Kind::OutOfMemory | Kind::Notice => &[],
         _ if written.is_some() => {
@@ -47,7 +50,7 @@ pub fn advice(event: &Event) -> Vec<Note> {
         _ if has_dump && event.frames.is_empty() => &[],
         _ if !event.frames.is_empty() => &[lines],
         _ => &[
-            "set `ulimit -c unlimited` and HSA_ENABLE_DEBUG=1, and keep both the GPU core and the host core: they name the kernel and wave",
+            "for a GPU core that names the kernel and wave, use `wavetrap run --precise`; a ROCm from before 2026 needs --rocm-agent or --full-dumps too",
             lines,
         ],
     };

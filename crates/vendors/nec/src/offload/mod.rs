@@ -20,6 +20,7 @@ pub use terminal::{Terminal, enter_pane};
 /// Paths travel in variables, because libveo splits the command at every space.
 pub const GDB_VARIABLE: &str = "WAVETRAP_VE_GDB";
 pub const SCRIPT_VARIABLE: &str = "WAVETRAP_VE_SCRIPT";
+const PROGRAM_VARIABLE: &str = "WAVETRAP_VE_PROGRAM";
 const EVIDENCE_VARIABLE: &str = "WAVETRAP_VE_EVIDENCE";
 pub(crate) const GDBS: [&str; 2] = ["/opt/nec/ve/bin/ve-gdb", "/opt/nec/ve/bin/gdb"];
 
@@ -163,25 +164,23 @@ fn is_awaited() -> bool {
     rows.any(|row| matches!(row[..], [_, id, _, _, _, _, "1", ..] if id == segment))
 }
 
-/// The variable that `wrapper` is to be put at the front of, or why it cannot be.
-pub(crate) fn wrapper_variable(node: &Node, wrapper: &[String]) -> Result<&'static str, String> {
-    if let Some(word) = wrapper.iter().find(|word| word.contains(' ')) {
-        return Err(format!("libveo cannot start {word}; move it to a path without a space"));
-    }
-    if node.variables.contains_key("VEO_DEBUG") {
-        return Err("VEO_DEBUG starts a gdb of its own, so ours is left out; unset it".to_owned());
-    }
-    Ok(if node.variable("URPC_VE_BIN").is_some() { "URPC_VE_BIN" } else { "VEORUN_BIN" })
+/// The variable that names the VE process's command.
+pub(crate) fn wrapper_variable(node: &Node) -> &'static str {
+    if node.variable("URPC_VE_BIN").is_some() { "URPC_VE_BIN" } else { "VEORUN_BIN" }
 }
 
 /// `wrapper` is the command that calls [`wrap`], and the user's own `aveorun` follows it.
 pub fn arm(wrapper: &[String], capture: &Capture, arming: &mut Arming) {
-    let name = match wrapper_variable(&Node::this(), wrapper) {
-        Ok(name) => name,
-        Err(problem) => return arming.problems.push(problem),
-    };
+    let (node, mut words) = (Node::this(), wrapper.to_vec());
+    if let Some(program) = words.first_mut().filter(|program| program.contains(' ')) {
+        arming.set(PROGRAM_VARIABLE, &*program, "libveo would split this path at its spaces");
+        *program = format!(r#"/bin/sh -c exec${{IFS}}"${PROGRAM_VARIABLE}"${{IFS}}"$@" sh"#);
+    }
+    if node.variables.contains_key("VEO_DEBUG") {
+        arming.set("VEO_DEBUG", "", "its gdb would keep ours out").merge = Merge::Remove;
+    }
     let reason = "the chosen VE processes run under gdb";
-    arming.set(name, wrapper.join(" ") + " --", reason).merge = Merge::Before(' ');
+    arming.set(wrapper_variable(&node), words.join(" ") + " --", reason).merge = Merge::Before(' ');
     arming.set(EVIDENCE_VARIABLE, capture.path(Capture::SANITIZERS, ""), "where their faults go");
 }
 
@@ -197,7 +196,8 @@ pub(crate) fn check_node(node: &Node) -> Vec<Check> {
         }
     };
     let rival = node.variables.contains_key("VEO_DEBUG").then(|| {
-        Check::note("veo_debug", "VEO_DEBUG starts a gdb that keeps ours out", "unset VEO_DEBUG")
+        let summary = "VEO_DEBUG starts a gdb that keeps ours out, except under `run --ve-gdb`";
+        Check::note("veo_debug", summary, "unset VEO_DEBUG")
     });
     [gdb].into_iter().chain(rival).collect()
 }

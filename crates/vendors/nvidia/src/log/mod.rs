@@ -52,7 +52,7 @@ pub fn advice(event: &Event) -> Vec<Note> {
         _ if has_line || matches!(event.kind, Kind::Notice | Kind::Exception) => &[],
         _ if event.kernel.is_some() => &[lines],
         _ => &[
-            "set CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 CUDA_COREDUMP_GENERATION_FLAGS=skip_global_memory,skip_nonrelocated_elf_images to get a small dump that names the kernel",
+            "for a small dump that names the kernel, use `wavetrap run`; under MPS it needs --invasive-dumps, which faults the GPU's other clients",
             lines,
         ],
     };

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::PossibleValuesParser;
 use wavetrap_libraries::{CRASH_HANDLER, Library};
 use wavetrap_vendor::{Arming, Capture};
 
@@ -40,6 +41,14 @@ pub struct Arguments {
     #[arg(long)]
     pub full_dumps: bool,
 
+    /// Also take dumps that end the program or may fault others on its device: Ascend's, and CUDA's under MPS
+    #[arg(long)]
+    invasive_dumps: bool,
+
+    /// Set nothing for these vendors or frameworks
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = armed_names())]
+    unarmed: Vec<String>,
+
     /// Keep this many dumps for the job [default: 256, or 4 with --full-dumps]
     #[arg(long, value_name = "N")]
     pub max_dumps: Option<u32>,
@@ -71,10 +80,15 @@ fn size(text: &str) -> Result<u64, String> {
     bytes.ok_or_else(|| "give a size, such as 500M or 2T".to_owned())
 }
 
+fn armed_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(VENDORS.iter().flat_map(|vendor| vendor.armed_names()).copied())
+}
+
 /// What the vendors ask for. This writes nothing.
 pub fn of_vendors(capture: &Capture) -> Arming {
     let mut arming = Arming::default();
-    VENDORS.iter().for_each(|vendor| vendor.arm(capture, &mut arming));
+    let armed = VENDORS.iter().filter(|vendor| !capture.is_unarmed(vendor.name()));
+    armed.for_each(|vendor| vendor.arm(capture, &mut arming));
     arming
 }
 
@@ -90,12 +104,21 @@ impl Arguments {
             task,
             precise: self.precise,
             full_dumps: self.full_dumps,
+            invasive_dumps: self.invasive_dumps,
+            dumps_on_hang: self.dumps_on_hang(),
+            unarmed: self.unarmed.clone(),
             device_sanitizer: self.compute_sanitizer.clone(),
         }
     }
 
     pub fn arm(&self, capture: &Capture) -> Arming {
         let mut arming = of_vendors(capture);
+        for (path, text) in arming.files.iter().filter(|_| !self.dry_run) {
+            if let Err(error) = std::fs::write(path, text) {
+                arming.settings.retain(|setting| setting.value != *path);
+                arming.problems.push(format!("{}: cannot be written: {error}", path.display()));
+            }
+        }
         if let Some(handler) = self.unpack(CRASH_HANDLER, capture, &mut arming) {
             arming.preload(&handler, "holds a crashed process while its stacks are read");
             arming.set(super::FOLDER_VARIABLE, &capture.folder, "where it saves them");

@@ -97,7 +97,7 @@ fn save_exit(folder: &Folder, mut exit: Exit, thread: u32) -> Option<()> {
 /// The user had cores off, so one is written only to complete a device's dump.
 fn place_core(folder: &Folder, host: &str, pid: u32, most: u32) -> u8 {
     let all = folder.path(Capture::DUMPS);
-    let Some(half) = VENDORS.iter().find_map(|vendor| vendor.device_half(pid, host, &all)) else {
+    let Some(half) = VENDORS.iter().find_map(|vendor| vendor.device_half(pid, &all)) else {
         return FORBID_CORE;
     };
     let own = all.join(format!("{}{host}.{pid}", dumps::OF_PROCESS));

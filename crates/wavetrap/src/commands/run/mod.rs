@@ -65,7 +65,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     let plan = Plan::new(&arming, &arguments.command);
     core_limit.into_iter().for_each(supervise::set_core_limit);
     let mut command = Command::new(&plan.command[0]);
-    command.args(&plan.command[1..]).envs(plan.variables.iter().map(|it| (it.name, &it.value)));
+    plan.set_environment(command.args(&plan.command[1..]));
     command.envs(
         place.task.map(|task| ("WAVETRAP_RUN_TASK", format!("{} {task}", std::process::id()))),
     );

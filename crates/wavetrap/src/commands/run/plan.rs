@@ -2,8 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
+use std::process::Command;
 
-use wavetrap_vendor::{Arming, Merge, Setting};
+use wavetrap_vendor::{Arming, CoreNeed, Merge, Setting};
 
 pub struct Variable {
     pub name: &'static str,
@@ -14,7 +15,9 @@ pub struct Variable {
 pub struct Plan {
     pub variables: Vec<Variable>,
     pub command: Vec<OsString>,
-    pub needs_cores: Option<&'static str>,
+    pub needs_cores: Option<CoreNeed>,
+    /// The variables that the job does not get, each with the reason.
+    removed: Vec<(&'static str, &'static str)>,
     /// The user's variables that a setting of ours gave way to.
     kept: Vec<&'static str>,
 }
@@ -23,12 +26,16 @@ impl Plan {
     pub fn new(arming: &Arming, command: &[OsString]) -> Self {
         let command = [&arming.prefix, command].concat();
         let needs_cores = arming.needs_cores;
-        let mut plan = Self { variables: Vec::new(), command, needs_cores, kept: Vec::new() };
+        let (variables, removed, kept) = Default::default();
+        let mut plan = Self { variables, command, needs_cores, removed, kept };
         arming.settings.iter().for_each(|setting| plan.add(setting));
         plan
     }
 
     fn add(&mut self, Setting { name, value, reason, merge, synonyms }: &Setting) {
+        if *merge == Merge::Remove {
+            return self.removed.push((name, reason));
+        }
         let users = synonyms.iter().chain([name]).find(|it| std::env::var_os(it).is_some());
         if let (Merge::Yield, Some(users)) = (merge, users) {
             return self.kept.push(users);
@@ -46,11 +53,19 @@ impl Plan {
         };
         variable.value = match merge {
             _ if variable.value.is_empty() => value.clone(),
-            Merge::Yield => return,
+            Merge::Yield | Merge::Remove => return,
+            Merge::Replace => value.clone(),
             Merge::Before(separator) => joined(value, separator, &variable.value),
             Merge::After(separator) => joined(&variable.value, separator, value),
         };
         variable.reasons.push(reason);
+    }
+
+    pub fn set_environment(&self, command: &mut Command) {
+        command.envs(self.variables.iter().map(|it| (it.name, &it.value)));
+        for (name, _) in &self.removed {
+            command.env_remove(name);
+        }
     }
 
     /// As a shell script. `core_limit` is in bytes, if it is raised.
@@ -59,7 +74,10 @@ impl Plan {
         for Variable { name, value, reasons } in &self.variables {
             writeln!(text, "# {}\nexport {name}={}", reasons.join("; "), quoted(value)).ok();
         }
-        if let Some((reason, bytes)) = self.needs_cores.zip(core_limit) {
+        for (name, reason) in &self.removed {
+            writeln!(text, "# {reason}\nunset {name}").ok();
+        }
+        if let Some((CoreNeed { reason, .. }, bytes)) = self.needs_cores.zip(core_limit) {
             writeln!(text, "# {reason}\nulimit -S -c {}", bytes / 1024).ok();
         }
         if !self.kept.is_empty() {

@@ -173,8 +173,7 @@ fn the_users_own_settings_win() {
         text(&within(&job, &format!("{own} $RUN --dry-run --precise -- ./app 'a b'")).stdout);
     assert!(!job.path().join("out").exists());
     for wanted in [
-        "export CUDA_COREDUMP_GENERATION_FLAGS=skip_nonrelocated_elf_images,skip_global_memory\n",
-        "export ASCEND_DUMP_SCENE=aic_err_detail_dump\n",
+        "export CUDA_COREDUMP_GENERATION_FLAGS=skip_nonrelocated_elf_images,skip_global_memory,skip_abort\n",
         "export VE_ADVANCEOFF=YES\n",
         "export UBSAN_OPTIONS=print_stacktrace=1\n",
         "export ASAN_OPTIONS=verify_asan_link_order=0:log_path=x\n",

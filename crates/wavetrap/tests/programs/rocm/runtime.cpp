@@ -8,6 +8,7 @@
 
 #include <cstring>
 #include <fstream>
+#include <functional>
 #include <iostream>
 #include <iterator>
 #include <vector>
@@ -23,6 +24,9 @@ size_t core_note_size;
 }
 
 static void say(const char *line) { std::cout << line << std::endl; }
+
+static std::function<void()> start_runtime;
+extern "C" void from_constructor() { start_runtime(); }
 
 int main() {
     std::ifstream file(getenv("CORE"), std::ios::binary);
@@ -47,9 +51,15 @@ int main() {
     table.core_ = &functions;
     void *tool = dlopen(getenv("HSA_TOOLS_LIB") ?: "none", RTLD_LAZY);
     auto load = tool ? (bool (*)(void *, uint64_t, uint64_t, void *))dlsym(tool, "OnLoad") : nullptr;
-    bool is_loaded = load && load(&table, 1, 0, nullptr);
-    if (tool && !is_loaded) dlclose(tool);
-    if (functions.hsa_executable_freeze_fn({1}, "") != 1 || functions.hsa_executable_destroy_fn({1}) != 2) return 3;
+    static bool is_loaded;
+    start_runtime = [&] {
+        is_loaded = load && load(&table, 1, 0, nullptr);
+        if (tool && !is_loaded) dlclose(tool);
+        if (functions.hsa_executable_freeze_fn({1}, "") != 1 || functions.hsa_executable_destroy_fn({1}) != 2) exit(3);
+    };
+    // A library's constructor runs with the loader's lock held.
+    if (getenv("CONSTRUCTOR")) dlopen(getenv("CONSTRUCTOR"), RTLD_NOW);
+    else start_runtime();
     say(is_loaded ? "launched" : "launched without a tool");
 
     void *dbgapi = dlopen("librocm-dbgapi.so.0", RTLD_LAZY | RTLD_NOLOAD);

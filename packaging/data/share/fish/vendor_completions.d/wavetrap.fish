@@ -54,6 +54,11 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l check -d '
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l out -d 'The evidence folder, which every node must see [default: wavetrap-JOB]' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l hang-after -d 'Report a job with no output, and no change in any rank\'s stacks, for this long' -r
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l unarmed -d 'Set nothing for these vendors or frameworks' -r -f -a "amd\t''
+ascend\t''
+nec\t''
+nvidia\t''
+pytorch\t''"
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l max-dumps -d 'Keep this many dumps for the job [default: 256, or 4 with --full-dumps]' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l max-dump-size -d 'Keep this much of dumps for the job, such as 500M or 2T' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l compute-sanitizer -d 'Run the command under NVIDIA\'s compute-sanitizer' -r -f -a "memcheck\t''
@@ -69,6 +74,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l dump-on-hang -
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l dry-run -d 'Print what the job would be started with, and start nothing'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l precise -d 'Trade speed for an exact PC on the device'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l full-dumps -d 'Dump all of a device\'s memory, not only the state of its kernels'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l invasive-dumps -d 'Also take dumps that end the program or may fault others on its device: Ascend\'s, and CUDA\'s under MPS'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l rocm-agent -d 'Catch AMD GPU faults with our debug agent. It keeps ROCgdb out, and on older runtimes GPU cores'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l check-hip -d 'Report a double hipFree, a hipMemcpy out of bounds, or a mismatched deallocation'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l ve-gdb -d 'Run offloaded NEC VE processes under gdb, for the stack at a fault. Any --ve option implies it'
