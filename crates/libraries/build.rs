@@ -3,6 +3,9 @@
 //! The compilers are run directly. A nested cargo would need a lock, a registry and a target
 //! folder of its own, so a library has no dependency but the standard library.
 
+#[path = "old-glibc/link.rs"]
+mod old_glibc;
+
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -31,6 +34,10 @@ fn main() {
         println!("cargo::rerun-if-changed={}", source.parent().unwrap_or(source).display());
         let is_c = source.extension().is_some_and(|ending| ending == "c");
         let mut compiler = if is_c { c_compiler(source) } else { rust_compiler(source, &name) };
+        // The crash handler calls nothing new, and every process pays for what it links.
+        if *constant != "CRASH_HANDLER" {
+            compiler.args(old_glibc::arguments(&out, is_c));
+        }
         let status = compiler.arg("-o").arg(&built).status();
         assert!(status.as_ref().is_ok_and(|it| it.success()), "{compiler:?}: {status:?}");
         let mut hasher = DefaultHasher::new();

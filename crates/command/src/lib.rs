@@ -1,5 +1,6 @@
 //! What subcommands share, those of vendors too.
 
+pub mod files;
 pub mod output;
 pub mod page;
 mod source_files;

@@ -55,12 +55,15 @@ static void print_stack(FILE *out, const char *heading, const struct stack *stac
     }
 }
 
+/* The headers of glibc 2.38 would call a function that no earlier one has. */
+long plain_strtol(const char *, char **, int) __asm__("strtol");
+
 /* The innermost launcher first. -1 if there is none. */
 static long own_rank(void) {
     const char *names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "FLUX_TASK_RANK", "PMIX_RANK", "SLURM_PROCID"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         char *end, *value = getenv(names[i]);
-        long rank = value ? strtol(value, &end, 10) : -1;
+        long rank = value ? plain_strtol(value, &end, 10) : -1;
         if (rank >= 0 && end != value && !*end) return rank;
     }
     return -1;

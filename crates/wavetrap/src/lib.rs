@@ -1,6 +1,7 @@
 //! The command line.
 
 mod accepted;
+mod check;
 mod commands;
 mod evidence;
 mod input;

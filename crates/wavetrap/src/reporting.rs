@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use wavetrap_command::output::{colour, print, protect, save};
+use wavetrap_command::files::{GRAPH, PAGE, SARIF};
+use wavetrap_command::output::{colour, print};
 use wavetrap_command::page::own_names;
 use wavetrap_command::{Failure, SourceMap};
 use wavetrap_model::Report;
@@ -42,7 +43,7 @@ pub struct ReportOptions {
     #[arg(long, value_name = "FILE")]
     pub sarif: Option<PathBuf>,
 
-    /// Exit with status 1 if a failure was found
+    /// Exit with status 1 if a failure was found, or else with 2 if some evidence could not be read
     #[arg(long)]
     pub check: bool,
 
@@ -63,11 +64,11 @@ impl ReportOptions {
     pub fn write(&self, report: &Report, evidence: &[PathBuf]) -> Result<ExitCode, Failure> {
         let sources = Sources::new(&self.source_map, evidence, &self.search_path);
         let mut report = report.clone();
-        let read = report.inputs.iter().map(|it| it.path.clone().into());
-        let inputs: Vec<PathBuf> = read.chain(evidence.iter().cloned()).collect();
-        let mut files = [&self.html, &self.dot, &self.sarif].into_iter().flatten();
-        files.try_for_each(|path| protect(path, self.accepted.files().chain(&inputs)))?;
+        for (kind, path) in [(PAGE, &self.html), (GRAPH, &self.dot), (SARIF, &self.sarif)] {
+            path.iter().try_for_each(|path| kind.check(path))?;
+        }
         self.accepted.apply(&mut report)?;
+        let unread = crate::check::unread(&report);
         let advice = report.findings.first().and_then(|finding| {
             let written = |path: &str| std::fs::metadata(path).ok()?.modified().ok();
             let failed_at = finding.event.evidence.first().and_then(|place| written(&place.path));
@@ -82,14 +83,14 @@ impl ReportOptions {
         let by = if self.by == "function" { MergeBy::Function } else { MergeBy::Line };
         let style = Style { colour: colour(), full: self.full, by };
         if let Some(path) = &self.html {
-            save(path, &wavetrap_report::html(&report, style, around), &inputs)?;
+            PAGE.save(path, &wavetrap_report::html(&report, style, around))?;
         }
         if let Some(path) = &self.dot {
-            save(path, &wavetrap_report::dot(&report, style), &inputs)?;
+            GRAPH.save(path, &wavetrap_report::dot(&report, style))?;
         }
         if let Some(path) = &self.sarif {
             let root = std::env::current_dir().unwrap_or_default();
-            save(path, &format!("{:#}\n", wavetrap_report::sarif(&report, &root)), &inputs)?;
+            SARIF.save(path, &format!("{:#}\n", wavetrap_report::sarif(&report, &root)))?;
         }
         let text = if self.json {
             format!("{:#}\n", wavetrap_report::json(&report, style, around))
@@ -97,6 +98,9 @@ impl ReportOptions {
             wavetrap_report::text(&report, style, around)
         };
         print(&text)?;
-        Ok(ExitCode::from(u8::from(self.check && report.found_failure())))
+        match self.check {
+            true => crate::check::status(&report, &unread),
+            false => Ok(ExitCode::SUCCESS),
+        }
     }
 }

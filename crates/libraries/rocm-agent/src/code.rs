@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::Write;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -11,6 +12,7 @@ use crate::options::{Level, Options};
 use crate::output;
 use crate::system::{Memory, field, read_part};
 
+const EM_AMDGPU: u64 = 224;
 pub const ENTRY_SIZE: u64 = 40;
 const MOST_OBJECTS: usize = 30_000;
 
@@ -121,7 +123,10 @@ impl Copies {
     pub fn save(&self, object: &Loaded, memory: &Memory, folder: &Path) {
         let path = folder.join(OsStr::from_bytes(&object.file_name()));
         let file = self.file(object, memory).ok_or(std::io::Error::other("it cannot be read"));
-        if let Err(error) = file.and_then(|file| std::fs::write(&path, file)) {
+        let is_code =
+            |head: &[u8]| head.starts_with(b"\x7fELF") && field::<2>(head, 18) == EM_AMDGPU;
+        let write = |file: Vec<u8>| output::claim(&path, is_code)?.write_all(&file);
+        if let Err(error) = file.and_then(write) {
             output::log(Level::Warning, &format!("{} was not saved: {error}", path.display()));
         }
     }

@@ -264,17 +264,4 @@ impl Simulation {
     pub fn layout(&self) -> Option<&Layout> {
         self.layout.as_ref().filter(|_| !self.is_other_build)
     }
-
-    /// Whether writing to `path` would change the evidence.
-    pub fn is_input(&self, path: &Path) -> bool {
-        let Ok(target) = path.canonicalize() else { return false };
-        let statistics = self.places().into_iter().map(|place| child(&place, "sim_stats.json"));
-        let others = self.log.iter().map(|log| log.path.clone()).chain(statistics);
-        let traces = self.streams.iter().flat_map(Streams::files);
-        let programs = self.build.iter().flat_map(|build| build.files.iter().cloned());
-        others
-            .chain(traces)
-            .chain(programs)
-            .any(|it| it.canonicalize().is_ok_and(|it| it == target))
-    }
 }

@@ -23,10 +23,6 @@ pub struct AcceptedOptions {
 }
 
 impl AcceptedOptions {
-    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.suppressions.iter().chain(&self.baseline)
-    }
-
     /// Turns the accepted causes into notes.
     pub fn apply(&self, report: &mut Report) -> Result<(), Failure> {
         let (mut rules, mut known) = (Vec::new(), std::collections::HashSet::new());

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use wavetrap_command::SourceMap;
+use wavetrap_command::files::PAGE;
 use wavetrap_command::page::own_names;
 use wavetrap_command::{Failure, output};
 use wavetrap_debugger::Debugger;
@@ -133,12 +134,7 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<ExitCode
             .map(ExitCode::from)
             .map_err(Failure);
     }
-    if let Some(page) = &arguments.html {
-        let below = paths.iter().flat_map(|folder| crate::run_folder::files_below(folder));
-        let evidence: Vec<_> =
-            below.filter(|it| it.extension().is_none_or(|it| it != "html")).collect();
-        output::protect(page, evidence.iter().chain(&paths).chain(&arguments.scripts))?;
-    }
+    arguments.html.iter().try_for_each(|page| PAGE.check(page))?;
     let commands = commands(arguments, matches)?;
     let mut prompt =
         Prompt::new(open(&paths, &arguments.source_map, &arguments.search_path)?, arguments.json)?;
@@ -176,7 +172,7 @@ fn finish(
         let mut report = report.clone();
         let redacted = arguments.redact.then(|| own_names(inputs).redact(&mut report, &sources));
         let around: &dyn Surroundings = redacted.as_ref().map_or(&sources, |it| it);
-        output::save(path, &wavetrap_report::html(&report, style, around), inputs)?;
+        PAGE.save(path, &wavetrap_report::html(&report, style, around))?;
     }
     if let Some(commands) = prompt.transcript.take() {
         let comparisons =

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use wavetrap_command::Failure;
+use wavetrap_command::files::Kind;
 
 use crate::Cli;
 
@@ -48,9 +49,23 @@ pub fn completions(arguments: &Completions) -> Result<ExitCode, Failure> {
     wavetrap_command::output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
 }
 
+const MAN_PAGE: Kind = Kind { name: "man page", is_ours: |head| head.contains(".THwavetrap") };
+
+/// Each with its file's name.
+fn pages(command: &Command) -> Vec<(String, String)> {
+    let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    page.render(&mut text).expect("a vector takes any text");
+    let below = command.get_subcommands().filter(|it| !it.is_hide_set()).flat_map(pages);
+    below.chain([(page.get_filename(), String::from_utf8_lossy(&text).into_owned())]).collect()
+}
+
 pub fn man_pages(ManPages { folder }: &ManPages) -> Result<ExitCode, Failure> {
     std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
-        .map(|()| ExitCode::SUCCESS)
-        .map_err(|error| Failure(format!("{}: {error}; name another folder", folder.display())))
+        .map_err(|error| Failure(format!("{}: {error}; name another folder", folder.display())))?;
+    let mut whole = Cli::command().disable_help_subcommand(true);
+    whole.build();
+    let pages = pages(&whole);
+    pages.iter().try_for_each(|(name, _)| MAN_PAGE.check(&folder.join(name)))?;
+    pages.iter().try_for_each(|(name, text)| MAN_PAGE.save(&folder.join(name), text))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -10,7 +10,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use wavetrap_command::Failure;
-use wavetrap_command::output::{self, is_heard, print, save};
+use wavetrap_command::files::PAGE;
+use wavetrap_command::output::{self, is_heard, print};
 use wavetrap_command::page::{PageOptions, render};
 use wavetrap_model::{Frame, base_name};
 use wavetrap_report::{Block, Listing, frame_json, printable};
@@ -94,11 +95,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
             ..Listing::default()
         };
         page.cut(left_out);
-        save(
-            file,
-            &render(page, arguments.page.redact, crate::vendors::is_runtime_frame),
-            std::slice::from_ref(&arguments.object),
-        )?;
+        PAGE.save(file, &render(page, arguments.page.redact, crate::vendors::is_runtime_frame))?;
     }
     Ok(ExitCode::from(if all_understood { 0 } else { 2 }))
 }

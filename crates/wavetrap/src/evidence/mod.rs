@@ -18,6 +18,7 @@ use wavetrap_vendor::{Context, Inspect};
 
 use crate::vendors::{AllVendors, VENDORS, pictures};
 use sniff::Stream;
+pub use sniff::is_named_like_a_dump;
 
 pub const STDIN: &str = "-";
 const MOST_ILLUSTRATED: usize = 4;

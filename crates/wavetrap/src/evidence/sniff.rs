@@ -1,6 +1,7 @@
 //! Tells what a stream holds from its first bytes, looking through compression.
 
 use std::io::{self, BufReader, Cursor, Read};
+use std::path::Path;
 
 use wavetrap_binary::Compression;
 use wavetrap_binary::elf::{ET_CORE, Header};
@@ -17,6 +18,23 @@ pub enum Content {
     Code,
     Document,
     Unknown,
+}
+
+/// A full disk leaves a dump that is empty, or too short to be told by its content.
+pub fn is_named_like_a_dump(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    wavetrap_logs::pattern!(r"^core(?:\.(?:.+\.)?[0-9]+)?(?:\.gpu)?(?:\.gz|\.zst|\.xz|\.lz4)?$")
+        .is_match(&name)
+        || VENDORS.iter().any(|vendor| vendor.is_dump(path))
+}
+
+/// Whether a file in a folder must be accounted for, though its content is of no known kind.
+pub fn is_missed(path: &Path, content: Content) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let log = wavetrap_logs::pattern!(
+        r"\.(?:log|err)(?:\.[0-9]+)?(?:\.(?:gz|zst|xz|bz2|lz4))?$|^slurm-.*\.out"
+    );
+    is_named_like_a_dump(path) || (content == Content::Unknown && log.is_match(&name))
 }
 
 /// A stream whose start has been looked at, but not used up.
@@ -55,6 +73,10 @@ impl<'a> Stream<'a> {
             _ if self.head.is_empty() => Content::Empty,
             Some(header) if header.file_type == ET_CORE => Content::Core,
             Some(_) => Content::Code,
+            // Cut inside its header.
+            None if self.head.iter().zip(b"\x7fELF").all(|(one, other)| one == other) => {
+                Content::Unknown
+            }
             None if VENDORS.iter().any(|vendor| vendor.is_container(&self.head)) => Content::Code,
             None if VENDORS.iter().any(|vendor| vendor.is_document(&self.head)) => {
                 Content::Document

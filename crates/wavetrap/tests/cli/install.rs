@@ -131,3 +131,20 @@ fn cargo_and_pip_install_from_a_git_url() {
     use_installed(scratch.path());
     use_installed(prefix.path());
 }
+
+#[test]
+fn the_libraries_that_a_job_loads_need_only_glibc_2_17() {
+    let Some(objdump) = wavetrap_testkit::tool("objdump") else { return };
+    let folder = wavetrap_testkit::tempdir().unwrap();
+    for library in [wavetrap_libraries::HIP_CHECK, wavetrap_libraries::ROCM_AGENT] {
+        let mut command = std::process::Command::new(&objdump);
+        let symbols =
+            wavetrap_testkit::run(command.arg("-T").arg(library.unpack_in(folder.path()).unwrap()));
+        let newer = wavetrap_logs::pattern!(r"GLIBC_2\.(?:1[89]|[2-9][0-9]).*");
+        let newer: Vec<&str> = newer.find_iter(&symbols).map(|found| found.as_str()).collect();
+        assert!(
+            symbols.contains("GLIBC_2.") && newer.is_empty(),
+            "add to old-glibc/link.rs: {newer:?}"
+        );
+    }
+}

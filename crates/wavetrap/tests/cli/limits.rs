@@ -186,7 +186,7 @@ fn an_input_is_not_overwritten_under_any_name() {
         r"odd=$(printf 'caf\351'); cp job.log $odd; $W explain $odd --sarif $odd".to_owned(),
         format!("cp $ROOT/{CORE} core; $W debug --batch . --html core"),
     ] {
-        assert_ends(&job, &line, 2, "one of the inputs");
+        assert_ends(&job, &line, 2, "left alone");
     }
 }
 

@@ -23,6 +23,7 @@ mod manual;
 mod messages;
 mod nec;
 mod nvidia;
+mod outputs;
 mod promises;
 mod rocm_agent;
 mod run;

@@ -5,19 +5,23 @@ use std::path::PathBuf;
 
 use serde_json::{Value as Json, json};
 use wavetrap_command::Failure;
-use wavetrap_command::output::abandon;
+use wavetrap_command::files::Kind;
 use wavetrap_model::{Picture, counted};
 use wavetrap_report::Block;
 
 use super::page::{Page, pe_json};
 use super::selection::{Selection, color_parser, failure};
 use super::symbols::route_json;
-use super::timeline::create;
 use crate::fabric::{Pe, Rect, describe};
 use crate::layout::Layout;
 use crate::map;
 use crate::route::Route;
 use crate::routing::loose_ends;
+
+const PICTURE: Kind = Kind {
+    name: "picture",
+    is_ours: |head| head.starts_with("<svg") && head.contains(r#"role="img"><title>Routesofcolor"#),
+};
 
 /// The columns and rows that are drawn unless a rectangle is asked for.
 const ON_A_TERMINAL: (u32, u32) = (36, 24);
@@ -73,8 +77,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     if let (Some(path), [(color, extent)]) = (&arguments.svg, &maps[..]) {
         let shown = part(*extent, picture_size(*extent, IN_A_PICTURE), "the picture");
         let picture = map::svg(layout, *color, shown, &[]);
-        std::io::Write::write_all(&mut create(path, &simulation)?, picture.as_bytes())
-            .map_err(|error| abandon(path, &error))?;
+        PICTURE.save(path, &picture)?;
     }
     let mut page = selection.page(&simulation, "Routes");
     page.field("fabric", &json!([layout.fabric.width, layout.fabric.height]));

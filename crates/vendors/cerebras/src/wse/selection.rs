@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use wavetrap_command::Failure;
-use wavetrap_command::output::is_an_input;
+use wavetrap_command::files::PAGE;
 use wavetrap_command::page::PageOptions;
 
 use super::page::Page;
@@ -76,11 +76,8 @@ pub fn failure(simulation: &Simulation, cause: impl ToString) -> Failure {
 
 impl Selection {
     pub fn open(&self) -> Result<Simulation, Failure> {
-        let simulation = Simulation::open(&self.artifact_dir)?;
-        match &self.page.html {
-            Some(file) if simulation.is_input(file) => Err(is_an_input(file)),
-            _ => Ok(simulation),
-        }
+        self.page.html.iter().try_for_each(|file| PAGE.check(file))?;
+        Ok(Simulation::open(&self.artifact_dir)?)
     }
 
     pub fn page(&self, simulation: &Simulation, title: &str) -> Page {

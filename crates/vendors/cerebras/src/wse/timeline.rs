@@ -1,15 +1,14 @@
 //! `wse perfetto`
 
-use std::fs::File;
 use std::io::BufWriter;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use wavetrap_command::Failure;
-use wavetrap_command::output::{abandon, cannot_write, is_an_input};
+use wavetrap_command::files::{Kind, cannot_write};
+use wavetrap_logs::pattern;
 use wavetrap_model::counted;
 
 use super::selection::{TraceSelection, untraced};
-use crate::Simulation;
 use crate::trace::{Record, Wanted, perfetto, steps};
 
 /// Export tasks, source lines, microthreads and wavelets as a timeline for Perfetto
@@ -23,12 +22,16 @@ pub struct Arguments {
     output: PathBuf,
 }
 
-pub fn create(path: &Path, simulation: &Simulation) -> Result<File, Failure> {
-    if simulation.is_input(path) {
-        return Err(is_an_input(path));
-    }
-    File::create(path).map_err(|error| cannot_write(path, &error))
-}
+/// Many tools write this format. Ours starts by naming a PE.
+const TIMELINE: Kind = Kind {
+    name: "timeline",
+    is_ours: |head| {
+        let events = head.strip_prefix(r#"{"traceEvents":["#).unwrap_or_default();
+        events == "]}"
+            || pattern!(r#"^\{"ph":"M","name":"process_name",[^{]*\{"name":"P[0-9]+\.[0-9]+"\}"#)
+                .is_match(events)
+    },
+};
 
 pub fn run(Arguments { selection, output }: &Arguments) -> Result<(), Failure> {
     let simulation = selection.pes.open()?;
@@ -38,8 +41,12 @@ pub fn run(Arguments { selection, output }: &Arguments) -> Result<(), Failure> {
         (Err(failure), Err(_)) => return Err(failure),
         (instructions, wavelets) => (instructions.ok(), wavelets.ok()),
     };
-    let file = BufWriter::new(create(output, &simulation)?);
-    let mut writer = perfetto::Writer::new(file, simulation.known_fabric()?, simulation.layout());
+    let mut file = TIMELINE.create(output)?;
+    let mut writer = perfetto::Writer::new(
+        BufWriter::new(&mut file),
+        simulation.known_fabric()?,
+        simulation.layout(),
+    );
     let mut lost = Vec::new();
     if let Some(trace) = &instructions {
         lost.extend(steps::read(trace, |step| writer.step(&step)));
@@ -51,7 +58,8 @@ pub fn run(Arguments { selection, output }: &Arguments) -> Result<(), Failure> {
             }
         }));
     }
-    let count = writer.finish().map_err(|error| abandon(output, &error))?;
+    let count = writer.finish().map_err(|error| cannot_write(output, &error))?;
+    file.finish()?;
     let mut page = selection.pes.page(&simulation, "Timeline");
     page.problems.extend(lost);
     page.notes

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use wavetrap_command::Failure;
-use wavetrap_command::output::save;
+use wavetrap_command::files::PAGE;
 use wavetrap_command::page::{PageOptions, render};
 use wavetrap_report::{Block, Listing};
 
@@ -67,6 +67,6 @@ impl WebPage {
         self.listing.notes = notes.to_vec();
         self.listing.problems = problems.iter().map(Problem::to_string).collect();
         self.listing.cut(self.left_out);
-        save(&self.file, &render(self.listing, self.redact, is_sdk_frame), &[])
+        PAGE.save(&self.file, &render(self.listing, self.redact, is_sdk_frame))
     }
 }

@@ -10,6 +10,7 @@ use serde_json::json;
 use wavetrap_ascend::{Ascend, acl_json};
 use wavetrap_binary::Bytes;
 use wavetrap_binary::elf::{ET_CORE, Header};
+use wavetrap_command::files::PAGE;
 use wavetrap_command::page::{PageOptions, render};
 use wavetrap_command::{Failure, output};
 use wavetrap_model::{HOST, counted};
@@ -95,15 +96,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         paths => paths.iter().map(|path| of_binary(path, purpose)).collect::<Result<_, _>>()?,
     };
     if let Some(file) = &arguments.page.html {
-        let checks = subjects.iter().flat_map(|subject| &subject.checks);
-        let binaries = subjects.iter().filter_map(|subject| subject.binary.clone());
-        let inputs: Vec<PathBuf> =
-            checks.filter_map(|it| it.1.path.clone()).chain(binaries).collect();
-        output::save(
-            file,
-            &render(as_listing(&subjects), arguments.page.redact, is_runtime_frame),
-            &inputs,
-        )?;
+        PAGE.save(file, &render(as_listing(&subjects), arguments.page.redact, is_runtime_frame))?;
     }
     let style = Style { colour: output::colour(), ..Style::default() };
     output::print(&if arguments.json {

@@ -153,7 +153,7 @@ impl Gathering {
             Content::Core | Content::Document => true,
             // Unpacking a folder's every archive of code would cost more than it could give.
             Content::Code => !stream.is_compressed,
-            Content::Empty | Content::Unknown => false,
+            Content::Empty | Content::Unknown => super::sniff::is_missed(path, content),
         };
         match content {
             _ if !is_wanted => self.pass_over(path),

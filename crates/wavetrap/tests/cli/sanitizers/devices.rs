@@ -209,5 +209,7 @@ fn compute_sanitizers_xml() {
     assert!(of_log(cut).to_string().contains("its XML is cut short"));
     // Suppressions have the same format.
     assert_eq!(bugs(&of_log(&xml.replace("fetch", "fetch.*"))), [""; 0]);
-    assert_eq!(bugs(&Job::with(&[("suppressions.xml", &xml)]).explain()), [""; 0]);
+    assert_eq!(bugs(&Job::with(&[("support-case.xml", &xml)]).explain()), expected);
+    let annotated = xml.replacen("<record>", "<!-- from node 3 --><record>", 1);
+    assert!(bugs(&of_log(&annotated)).iter().any(|bug| bug == expected[1]));
 }

@@ -48,7 +48,7 @@ fn every_subcommand_writes_a_page_beside_its_usual_output() {
         browser.open(&page);
         assert_has(&browser.text(place), words);
     }
-    assert_refused(job.path(), "stops --html sim.log", "one of the inputs");
+    assert_refused(job.path(), "stops --html sim.log", "left alone");
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn the_map_is_drawn_twice() {
     let parse = "import xml.dom.minidom as m; m.parse('map.svg')";
     run(std::process::Command::new("python3").args(["-c", parse]).current_dir(job.path()));
     assert_refused(job.path(), "map --color 6", "choose from [5]");
-    assert_refused(job.path(), "map --color 5 --svg out/bin/out_0_0.elf", "one of the inputs");
+    assert_refused(job.path(), "map --color 5 --svg out/bin/out_0_0.elf", "left alone");
 }
 
 #[test]

@@ -131,7 +131,7 @@ fn the_timeline_has_tasks_microthreads_and_wavelets() {
         ["FMOV32 relay relay.csl:20", 9, 5],
     ]);
     assert_eq!(json!(events), expected);
-    assert_refused(job.path(), "perfetto --output sim.log", "one of the inputs");
+    assert_refused(job.path(), "perfetto --output sim.log", "left alone");
 }
 
 const DEBUG_LINES: &str = "\

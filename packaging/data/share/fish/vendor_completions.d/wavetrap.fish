@@ -50,7 +50,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l search-pat
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l json -d 'Write the report as JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l full -d 'Print every finding, frame and thread group, not only what fits a screen'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l redact -d 'Leave source text, log context, folders, and user and host names out of every output'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l check -d 'Exit with status 1 if a failure was found'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l check -d 'Exit with status 1 if a failure was found, or else with 2 if some evidence could not be read'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l out -d 'The evidence folder, which every node must see [default: wavetrap-JOB]' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l hang-after -d 'Report a job with no output, and no change in any rank\'s stacks, for this long' -r
@@ -99,7 +99,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l gpu -d 'Add
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l json -d 'Write the report as JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l full -d 'Print every finding, frame and thread group, not only what fits a screen'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l redact -d 'Leave source text, log context, folders, and user and host names out of every output'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l check -d 'Exit with status 1 if a failure was found'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l check -d 'Exit with status 1 if a failure was found, or else with 2 if some evidence could not be read'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -s c -l core -d 'A dump or core, as gdb and msDebug take it' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l ex -d 'Run a command; also spelt -ex' -r

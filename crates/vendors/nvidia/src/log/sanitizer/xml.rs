@@ -27,8 +27,10 @@ pub struct Xml {
     remark: Option<Event>,
     records: u64,
     unread: u64,
-    /// Suppressions are kept in the same format.
-    is_suppressions: bool,
+    /// Suppressions are kept in the same format. The tool writes no comments and no patterns.
+    has_comment: bool,
+    has_pattern: bool,
+    suppressions: u64,
 }
 
 #[derive(Default)]
@@ -44,12 +46,10 @@ impl Grammar for Xml {
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
-        // The tool writes no comments.
-        self.is_suppressions |= line.text.contains("<!--");
+        self.has_comment |= line.text.contains("<!--");
         for tag in pattern!(r"<(/?)(\w+)(/?)>([^<]*)").captures_iter(line.text) {
             let name = &tag[2];
             if name == ROOT && self.open.is_empty() && tag[1].is_empty() {
-                self.is_suppressions |= base_name(line.path).to_lowercase().contains("supp");
                 self.remark = Some(line.event(Kind::Notice, Witness::Remark, Some(VENDOR)));
             } else if self.open.is_empty() {
                 continue;
@@ -59,7 +59,7 @@ impl Grammar for Xml {
                     (self.start, self.elements) = (line.number, 0);
                 }
                 let text = unescaped(tag[4].trim());
-                self.is_suppressions |= text.contains(".*");
+                self.has_pattern |= text.contains(".*");
                 self.open.push(Element { name: name.to_owned(), text, children: Vec::new() });
             }
             let closes = !tag[1].is_empty() || !tag[3].is_empty();
@@ -80,12 +80,12 @@ impl Grammar for Xml {
         }
         let Some(mut remark) = self.remark.take() else { return };
         let path = remark.evidence[0].path.clone();
-        let why = match (self.is_suppressions, is_cut, self.unread) {
-            (false, true, _) => "its XML is cut short, so errors may be missing",
-            (false, false, 1..) => "its XML has records of an unknown form",
-            (true, ..) => {
+        let why = match (is_cut, self.unread) {
+            (true, _) => "its XML is cut short, so errors may be missing",
+            (false, 1..) => "its XML has records of an unknown form",
+            _ if self.suppressions > 0 => {
                 remark.message = Some(format!(
-                    "{} is taken for suppressions of {TOOL}, by its name, comments or patterns, and not for its output",
+                    "records in {} are taken for suppressions of {TOOL}, by their comments or patterns",
                     base_name(&path)
                 ));
                 return facts.add(remark);
@@ -112,7 +112,12 @@ impl Xml {
         match &mut self.open[..] {
             // Records of this kind only explain the failed call that comes next.
             [_] if element.value(&["kind"]) == Some("Sanitizer") => {}
-            [_] if element.name == "record" && !self.is_suppressions => {
+            [_] if element.name == "record"
+                && (self.has_pattern || self.has_comment && !element.is_of_a_run()) =>
+            {
+                self.suppressions += 1;
+            }
+            [_] if element.name == "record" => {
                 self.unread += u64::from(self.report(&element, is_whole, facts).is_none());
             }
             [_, .., parent] if self.elements < MOST_ELEMENTS => parent.children.push(element),
@@ -150,6 +155,12 @@ impl Element {
     fn value(&self, path: &[&str]) -> Option<&str> {
         let element = path.iter().try_fold(self, |element, name| element.child(name))?;
         Some(&*element.text).filter(|text| !text.is_empty())
+    }
+
+    /// Whether it says what only one run could: a thread, a PC or an address.
+    fn is_of_a_run(&self) -> bool {
+        ["who", "pc", "address"].contains(&&*self.name)
+            || self.children.iter().any(Self::is_of_a_run)
     }
 
     fn triple(&self, name: &str) -> Option<String> {
