@@ -3,6 +3,7 @@
 //! Readers report [`Facts`] and open [`Target`]s. The analysis turns those into a [`Report`].
 
 mod comparison;
+mod credentials;
 mod ending;
 mod event;
 mod facts;
@@ -20,6 +21,7 @@ mod wait;
 mod words;
 
 pub use comparison::{Comparison, Difference};
+pub use credentials::{MASK, without_credentials};
 pub use ending::{Action, Ending, Stop};
 pub use event::{
     Access, Collective, Event, Evidence, HeldPointer, Kernel, RelatedStack, Signal, Witness,

@@ -19,7 +19,7 @@ use wavetrap_model::Frame;
 pub use dot::dot;
 pub use html::{Block, CheckRow, Listing, html, listing};
 pub use json::{fields_json, frame_json, json};
-pub use redact::{Names, Redacted};
+pub use redact::{Names, Redacted, mask_credentials};
 pub use sarif::sarif;
 pub use style::{Style, printable, printable_json};
 pub use text::text;

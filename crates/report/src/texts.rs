@@ -1,20 +1,29 @@
 //! Visits every text of a report that came from the evidence.
+//!
+//! No pattern here ends in `..`, so a new field does not compile until it is visited, or declared
+//! with `_` to hold none of the evidence's text.
 
 use std::collections::HashMap;
 
 use wavetrap_model::{
-    Event, Fields, Frame, Frames, Kernel, Note, Origin, ProcessId, Report, Value,
+    Argument, Collective, Comparison, Difference, Event, Fields, Finding, Frame, Frames, Group,
+    Input, JobNode, Kernel, LaneClass, MappedUnit, Note, Occurrence, Origin, ProcessId, Report,
+    UnitMap, Value,
 };
 
-use crate::{Block, Listing};
+use crate::{Block, CheckRow, Listing};
 
 pub enum Text<'a> {
     /// A message or sentence, which may mention anything.
     Words(&'a mut String),
     Path(&'a mut String),
+    /// The path of a source file or a binary.
+    Code(&'a mut String),
     Host(&'a mut String),
-    /// Of a function or a process.
+    /// Of a function, variable, type or process, or a line made of such.
     Name(&'a mut String),
+    /// A program with its arguments.
+    Command(&'a mut String),
     Frame(&'a mut Frame),
 }
 
@@ -23,61 +32,90 @@ pub type Visit<'a> = &'a mut dyn FnMut(Text<'_>);
 /// Visits the parts of a frame, and any other text as it is.
 pub fn flatten(text: Text<'_>, visit: Visit<'_>) {
     let Text::Frame(frame) = text else { return visit(text) };
-    frame.function.iter_mut().chain(&mut frame.symbol).for_each(|it| visit(Text::Words(it)));
-    frame.file.iter_mut().chain(&mut frame.module).for_each(|it| visit(Text::Path(it)));
+    let Frame {
+        function,
+        symbol,
+        file,
+        module,
+        line: _,
+        column: _,
+        inlined: _,
+        build_id: _,
+        offset: _,
+        function_offset: _,
+        pc: _,
+        inferred: _,
+    } = frame;
+    function.iter_mut().chain(symbol).for_each(|it| visit(Text::Name(it)));
+    file.iter_mut().chain(module).for_each(|it| visit(Text::Code(it)));
 }
 
-pub fn of_report(report: &mut Report, visit: Visit<'_>) {
-    let mut walk = Walk { visit, stacks: HashMap::new() };
-    for finding in &mut report.findings {
-        walk.notes([&mut finding.summary]);
-        walk.event(&mut finding.event);
-        walk.hosts(&mut finding.hosts);
-        walk.frame(&mut finding.source);
-        for occurrence in &mut finding.occurrences {
-            walk.process(&mut occurrence.process);
-            walk.fields(&mut occurrence.device);
-        }
-    }
-    for group in &mut report.groups {
-        walk.words(group.state.iter_mut().chain(group.wait.as_mut().map(|wait| &mut wait.call)));
-        walk.kernel(&mut group.kernel);
-        walk.fields(&mut group.unit);
-        walk.frames(&mut group.frames);
-        walk.frame(&mut group.source);
-    }
-    for input in &mut report.inputs {
-        (walk.visit)(Text::Path(&mut input.path));
-        walk.words(&mut input.problems);
-    }
-    for comparison in &mut report.comparisons {
-        walk.words([&mut comparison.left, &mut comparison.right]);
-        let rows = comparison.rows.iter_mut();
-        walk.words(rows.flat_map(|row| [&mut row.index, &mut row.left, &mut row.right]));
-    }
-    for map in &mut report.unit_maps {
-        (walk.visit)(Text::Path(&mut map.path));
-        walk.fields(&mut map.device);
-        map.classes.iter_mut().for_each(|class| walk.frame(&mut class.frame));
-    }
-    walk.hosts(report.nodes.iter_mut().map(|node| &mut node.name));
+/// Only the findings and the advice, without their stacks.
+pub fn of_messages(report: &mut Report, visit: Visit<'_>) {
+    let mut walk = Walk { visit, stacks: None };
+    report.findings.iter_mut().for_each(|finding| walk.finding(finding));
     walk.notes(&mut report.next_steps);
 }
 
+pub fn of_report(report: &mut Report, visit: Visit<'_>) {
+    let mut walk = Walk { visit, stacks: Some(HashMap::new()) };
+    let Report {
+        findings,
+        groups,
+        inputs,
+        next_steps,
+        comparisons,
+        nodes,
+        unit_maps,
+        pictures: _,
+        passed_over: _,
+        ranks: _,
+    } = report;
+    findings.iter_mut().for_each(|finding| walk.finding(finding));
+    groups.iter_mut().for_each(|group| walk.group(group));
+    for Input { path, problems, format: _ } in inputs {
+        (walk.visit)(Text::Path(path));
+        walk.words(problems);
+    }
+    for Comparison { left, right, rows, compared: _, different: _, within_tolerance: _ } in
+        comparisons
+    {
+        walk.names([left, right]);
+        for Difference { index, left, right, ranks: _ } in rows {
+            walk.names([index]);
+            walk.values([left, right]);
+        }
+    }
+    for UnitMap { path, device, classes, units, left_out: _ } in unit_maps {
+        (walk.visit)(Text::Path(path));
+        walk.fields(device);
+        for LaneClass { frame, state, has_faulted: _ } in classes {
+            walk.frame(frame);
+            walk.terms(state);
+        }
+        units.iter_mut().for_each(|MappedUnit { place, lanes: _, named: _ }| walk.fields(place));
+    }
+    walk.hosts(nodes.iter_mut().map(|JobNode { name, ranks: _ }| name));
+    walk.notes(next_steps);
+}
+
+/// A listing tells of a binary or a trace, and holds nothing that a job printed.
 pub fn of_listing(listing: &mut Listing, visit: Visit<'_>) {
-    let mut walk = Walk { visit, stacks: HashMap::new() };
-    (walk.visit)(Text::Path(&mut listing.subject));
-    walk.words(listing.notes.iter_mut().chain(&mut listing.problems).chain([&mut listing.title]));
-    for block in &mut listing.blocks {
+    let mut walk = Walk { visit, stacks: None };
+    let Listing { title, subject, blocks, notes, problems } = listing;
+    (walk.visit)(Text::Path(subject));
+    walk.names([title]);
+    walk.words(notes.iter_mut().chain(problems));
+    for block in blocks {
         match block {
-            Block::Heading(text) | Block::Sentence(text) => walk.words([text]),
-            Block::Lines(lines) => walk.words(lines),
-            Block::Table { rows, .. } => walk.words(rows.iter_mut().flatten()),
+            Block::Heading(text) | Block::Sentence(text) => walk.names([text]),
+            Block::Lines(lines) => walk.names(lines),
+            Block::Table { rows, columns: _ } => walk.names(rows.iter_mut().flatten()),
             Block::Frames(frames) => frames.iter_mut().for_each(|it| (walk.visit)(Text::Frame(it))),
             Block::Checks(checks) => {
-                walk.words(
-                    checks.iter_mut().flat_map(|it| it.fix.iter_mut().chain([&mut it.summary])),
-                );
+                for CheckRow { summary, fix, status: _ } in checks {
+                    walk.words(fix.iter_mut().chain([summary]));
+                }
             }
             Block::Picture(_) => {}
         }
@@ -86,8 +124,8 @@ pub fn of_listing(listing: &mut Listing, visit: Visit<'_>) {
 
 struct Walk<'a> {
     visit: Visit<'a>,
-    /// What each stack became, so that shared stacks stay shared.
-    stacks: HashMap<Frames, Frames>,
+    /// What each stack became, so that shared stacks stay shared. Without it, none is visited.
+    stacks: Option<HashMap<Frames, Frames>>,
 }
 
 impl Walk<'_> {
@@ -100,9 +138,28 @@ impl Walk<'_> {
             note.visit(&mut |origin, text| match origin {
                 Origin::Own => {}
                 Origin::Host => (self.visit)(Text::Host(text)),
-                Origin::Quote | Origin::Path | Origin::Name => (self.visit)(Text::Words(text)),
+                Origin::Path => (self.visit)(Text::Path(text)),
+                Origin::Name => (self.visit)(Text::Name(text)),
+                Origin::Quote => (self.visit)(Text::Words(text)),
             });
         }
+    }
+
+    fn names<'a>(&mut self, names: impl IntoIterator<Item = &'a mut String>) {
+        names.into_iter().for_each(|name| (self.visit)(Text::Name(name)));
+    }
+
+    /// Each should be an identifier, but may be whatever stood in its place.
+    fn terms<'a>(&mut self, terms: impl IntoIterator<Item = &'a mut String>) {
+        for term in terms {
+            let is_name = term.chars().all(|it| it.is_ascii_alphanumeric() || "_-.:".contains(it));
+            (self.visit)(if is_name { Text::Name(term) } else { Text::Words(term) });
+        }
+    }
+
+    /// Of variables. A number stays, however long.
+    fn values<'a>(&mut self, values: impl IntoIterator<Item = &'a mut String>) {
+        self.words(values.into_iter().filter(|value| value.parse::<f64>().is_err()));
     }
 
     fn hosts<'a>(&mut self, hosts: impl IntoIterator<Item = &'a mut String>) {
@@ -114,7 +171,8 @@ impl Walk<'_> {
     }
 
     fn frames(&mut self, frames: &mut Frames) {
-        let visited = self.stacks.entry(frames.clone()).or_insert_with(|| {
+        let Some(stacks) = &mut self.stacks else { return };
+        let visited = stacks.entry(frames.clone()).or_insert_with(|| {
             let mut copy = frames.to_vec();
             copy.iter_mut().for_each(|frame| (self.visit)(Text::Frame(frame)));
             copy.into()
@@ -123,12 +181,13 @@ impl Walk<'_> {
     }
 
     fn kernel(&mut self, kernel: &mut Option<Kernel>) {
-        self.words(kernel.iter_mut().flat_map(|it| [&mut it.symbol, &mut it.name]));
+        self.names(kernel.iter_mut().flat_map(|Kernel { symbol, name }| [symbol, name]));
     }
 
     fn process(&mut self, process: &mut ProcessId) {
-        self.hosts(&mut process.host);
-        process.name.iter_mut().for_each(|name| (self.visit)(Text::Name(name)));
+        let ProcessId { host, name, rank: _, local_rank: _, task: _, pid: _ } = process;
+        self.hosts(host);
+        self.terms(name);
     }
 
     fn fields(&mut self, fields: &mut Fields) {
@@ -142,7 +201,9 @@ impl Walk<'_> {
     fn value(&mut self, name: &str, value: &mut Value) {
         match value {
             Value::Text(text) => (self.visit)(match name {
-                "file" | "dump" | "artifact_dir" => Text::Path(text),
+                "file" | "missing_code_object" => Text::Code(text),
+                "dump" | "artifact_dir" => Text::Path(text),
+                "command" => Text::Command(text),
                 _ if name.ends_with("host") => Text::Host(text),
                 _ => Text::Words(text),
             }),
@@ -152,18 +213,130 @@ impl Walk<'_> {
         }
     }
 
+    fn group(&mut self, group: &mut Group) {
+        let Group {
+            state,
+            wait,
+            kernel,
+            unit,
+            frames,
+            source,
+            vendor: _,
+            ranks: _,
+            count: _,
+            rounds: _,
+            is_main: _,
+            is_idle: _,
+        } = group;
+        self.terms(state);
+        self.names(wait.as_mut().map(|wait| &mut wait.call));
+        self.kernel(kernel);
+        self.fields(unit);
+        self.frames(frames);
+        self.frame(source);
+    }
+
+    fn finding(&mut self, finding: &mut Finding) {
+        let Finding {
+            summary,
+            event,
+            hosts,
+            source,
+            occurrences,
+            role: _,
+            ranks: _,
+            waiting_ranks: _,
+            pids: _,
+            occurrence_count: _,
+            signature: _,
+        } = finding;
+        self.notes([summary]);
+        self.event(event);
+        self.hosts(hosts);
+        self.frame(source);
+        for Occurrence { process, device, address: _ } in occurrences {
+            self.process(process);
+            self.fields(device);
+        }
+    }
+
     fn event(&mut self, event: &mut Event) {
-        self.process(&mut event.process);
-        self.kernel(&mut event.kernel);
-        self.words([&mut event.detail, &mut event.message, &mut event.words].into_iter().flatten());
-        self.notes(event.notes.iter_mut().chain(&mut event.next_steps).chain(&mut event.headline));
-        self.words(event.arguments.iter_mut().filter_map(|it| it.value.as_mut().ok()));
-        self.words(event.collective.as_mut().and_then(|it| it.group.as_mut()));
-        let fields = event.units.iter_mut().chain([&mut event.device, &mut event.details]);
-        fields.for_each(|fields| self.fields(fields));
-        self.frames(&mut event.frames);
-        event.related.iter_mut().for_each(|related| self.frames(&mut related.frames));
-        for place in &mut event.evidence {
+        let Event {
+            process,
+            device,
+            units,
+            kernel,
+            arguments,
+            detail,
+            message,
+            words,
+            headline,
+            frames,
+            related,
+            collective,
+            details,
+            notes,
+            next_steps,
+            evidence,
+            // No view shows the processes and registers in these two.
+            tally: _,
+            pointers: _,
+            kind: _,
+            witness: _,
+            vendor: _,
+            unit_count: _,
+            pc: _,
+            address: _,
+            address_is_page: _,
+            access: _,
+            signal: _,
+            ending: _,
+            action: _,
+            hardware: _,
+            went_on: _,
+            is_echo: _,
+            inferred: _,
+            time: _,
+            repeats: _,
+        } = event;
+        self.process(process);
+        self.kernel(kernel);
+        self.terms(detail);
+        self.words(message.iter_mut().chain(words));
+        self.notes(notes.iter_mut().chain(next_steps).chain(headline));
+        for argument in arguments {
+            let Argument {
+                name,
+                type_name,
+                value,
+                position: _,
+                bytes: _,
+                pointer: _,
+                buffer_size: _,
+            } = argument;
+            self.names(name.iter_mut().chain(type_name));
+            self.values(value.as_mut());
+        }
+        if let Some(collective) = collective {
+            let Collective {
+                group,
+                operation,
+                whole_job: _,
+                group_rank: _,
+                sequence: _,
+                last_enqueued: _,
+                last_completed: _,
+                sizes: _,
+                waited_ms: _,
+                absent: _,
+            } = &mut **collective;
+            self.words(group);
+            self.terms(operation);
+        }
+        units.iter_mut().chain([device, details]).for_each(|fields| self.fields(fields));
+        self.frames(frames);
+        related.iter_mut().for_each(|related| self.frames(&mut related.frames));
+        for place in evidence {
             let mut path = place.path.to_string();
             (self.visit)(Text::Path(&mut path));
             place.path = path.into();

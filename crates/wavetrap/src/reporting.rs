@@ -31,7 +31,7 @@ pub struct ReportOptions {
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
 
-    /// Leave source text, log context, folders, and user and host names out of every output
+    /// Make every output safe to publish: no source text, folders, hosts, users or unknown words
     #[arg(long)]
     pub redact: bool,
 

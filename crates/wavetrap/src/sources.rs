@@ -30,7 +30,10 @@ impl Surroundings for Sources {
     }
 
     fn log_excerpt(&self, path: &str, cited: &BTreeSet<u64>) -> Result<Excerpt, String> {
-        crate::evidence::log_excerpt(path, cited)
+        let lines = crate::evidence::log_excerpt(path, cited)?.into_iter();
+        Ok(lines
+            .map(|(number, line)| (number, wavetrap_model::without_credentials(&line).into()))
+            .collect())
     }
 
     fn is_runtime_frame(&self, frame: &Frame) -> bool {

@@ -123,6 +123,7 @@ impl Evidence {
                 self.inputs.iter_mut().find(|input| dump.paths.first() == Some(&input.path));
             input.into_iter().for_each(|input| input.problems.extend(dump.target.problems()));
         }
+        wavetrap_report::mask_credentials(&mut report);
         Report { inputs: self.inputs, passed_over: self.passed_over, ..report }
     }
 

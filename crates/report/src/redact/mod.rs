@@ -1,14 +1,20 @@
-//! Takes folders, and the names of users and hosts, out of a report. Every view then leaves them out.
+//! Makes a report safe to publish, so that every view of it is. Hosts and users that can be told get
+//! aliases, which keep them apart. Of the rest, only what is known to be harmless stays.
 
+mod harmless;
+mod mask;
+
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
-use wavetrap_model::{Frame, Report, base_name};
+use wavetrap_model::{Frame, Report, without_credentials};
 
 use crate::texts::{self, Text, Visit};
 use crate::{Listing, Surroundings};
+use mask::{Keep, Masker, last_part};
 
 /// They pick out nobody, and are words of our own sentences.
 const COMMON: [&str; 9] =
@@ -18,10 +24,6 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a valid pattern")
 }
 
-/// The folders of an absolute path in a sentence.
-static FOLDERS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"(^|[\s"'`=(\[<,:])(?:~[\w.-]*|\.\.?)?/+(?:[^\s/"'`:,()\[\]]+/+)+"#)
-});
 static USER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?:/(?:home[s\d]?|[Uu]sers?|u)/(?:[a-z]/)?|\\Users\\|\buser(?:name)?[=:] ?)(\w[\w.-]*\w)",
@@ -44,6 +46,17 @@ static HOST: LazyLock<Regex> = LazyLock::new(|| {
 static NUMBERED: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"([A-Za-z][A-Za-z\d-]*)(\[\d[\d,-]*\])?((?:\.[A-Za-z][A-Za-z\d-]*){2,})?")
 });
+
+/// For every report: the credentials that a job printed stay out of the findings.
+pub fn mask_credentials(report: &mut Report) {
+    texts::of_messages(report, &mut |text| {
+        if let Text::Words(text) | Text::Name(text) | Text::Path(text) | Text::Command(text) = text
+            && let Cow::Owned(masked) = without_credentials(text)
+        {
+            *text = masked;
+        }
+    });
+}
 
 /// The names to replace. Those that a report states or spells in a known way are found in it.
 #[derive(Default)]
@@ -82,22 +95,32 @@ impl Names {
 
     fn apply(mut self, walk: &mut dyn FnMut(Visit<'_>), around: &dyn Surroundings) -> Redacted {
         walk(&mut |text| texts::flatten(text, &mut |text| self.learn(&text)));
-        let hosts = self.hosts.iter().map(|host| short(host)).chain(["node0", "nid0"]);
+        let hosts = self.hosts.iter().map(|host| short(host)).chain(["node0", "nid0", "host-0"]);
         let shapes: HashSet<String> = hosts.map(shape).collect();
         walk(&mut |text| {
             if let Text::Words(words) = text {
                 self.learn_siblings(words, &shapes);
             }
         });
-        let aliases = Aliases::new(self);
+        let (aliases, mut masker) = (Aliases::new(self), Masker::default());
+        walk(&mut |text| {
+            texts::flatten(text, &mut |text| match text {
+                Text::Name(name) if !name.contains(['/', '\\']) => {
+                    masker.shown.insert(aliases.names_in(name));
+                }
+                Text::Code(path) => drop(masker.shown.insert(aliases.names_in(last_part(path)))),
+                _ => {}
+            });
+        });
+        let mut replace = |text: Text<'_>| replace(text, &aliases, &mut masker);
         let mut runtime_frames = HashSet::new();
         walk(&mut |text| match text {
             Text::Frame(frame) => {
                 let is_runtime = around.is_runtime_frame(frame);
-                texts::flatten(Text::Frame(frame), &mut |text| aliases.replace(text));
+                texts::flatten(Text::Frame(frame), &mut replace);
                 runtime_frames.extend(is_runtime.then(|| frame.clone()));
             }
-            text => aliases.replace(text),
+            text => replace(text),
         });
         Redacted { runtime_frames }
     }
@@ -105,8 +128,8 @@ impl Names {
     fn learn(&mut self, text: &Text<'_>) {
         match text {
             Text::Host(host) => self.hosts.extend([host.to_string()]),
-            Text::Path(path) => self.learn_users(path),
-            Text::Words(words) => {
+            Text::Path(path) | Text::Code(path) | Text::Command(path) => self.learn_users(path),
+            Text::Words(words) | Text::Name(words) => {
                 self.learn_users(words);
                 for found in LOGIN.captures_iter(words).filter(|found| &found[2] != "plt") {
                     self.users.insert(found[1].to_owned());
@@ -116,7 +139,7 @@ impl Names {
                 let hosts = hosts.filter_map(|found| found.iter().skip(1).flatten().next());
                 self.hosts.extend(hosts.map(|host| host.as_str().to_owned()));
             }
-            Text::Frame(_) | Text::Name(_) => {}
+            Text::Frame(_) => {}
         }
     }
 
@@ -132,6 +155,23 @@ impl Names {
                 self.hosts.insert(found[0].to_owned());
             }
         }
+    }
+}
+
+fn replace(text: Text<'_>, aliases: &Aliases, masker: &mut Masker) {
+    // First, since an alias inside a credential could hide its shape.
+    let aliased = |text: &str| aliases.names_in(&without_credentials(text));
+    match text {
+        Text::Words(words) => *words = masker.text(&aliased(words), Keep::HarmlessWords),
+        Text::Name(name) => *name = masker.text(&aliased(name), Keep::Identifiers),
+        Text::Host(host) => *host = masker.text(&aliased(host), Keep::HarmlessWords),
+        Text::Path(path) => *path = masker.path(&aliased(path), false),
+        Text::Code(path) => *path = masker.path(&aliased(path), true),
+        Text::Command(line) => {
+            let program = line.split(' ').next().unwrap_or_default();
+            *line = masker.text(&aliased(program), Keep::HarmlessWords);
+        }
+        Text::Frame(_) => {}
     }
 }
 
@@ -171,17 +211,6 @@ impl Aliases {
         Self { finder, aliases: pairs.into_iter().map(|it| it.1).collect() }
     }
 
-    fn replace(&self, text: Text<'_>) {
-        match text {
-            Text::Path(path) if base_name(path) != path => {
-                *path = format!(".../{}", self.names_in(base_name(path.trim_end_matches('/'))));
-            }
-            Text::Words(words) => *words = self.names_in(&FOLDERS.replace_all(words, "$1.../")),
-            Text::Path(name) | Text::Host(name) | Text::Name(name) => *name = self.names_in(name),
-            Text::Frame(_) => {}
-        }
-    }
-
     /// Only whole words, but `_` parts them, as in `core_node12_4242`.
     fn names_in(&self, text: &str) -> String {
         let mut redacted = String::with_capacity(text.len());
@@ -201,35 +230,73 @@ mod tests {
     use super::*;
 
     fn redacted(sentence: &str) -> String {
-        let mut report =
-            Report { next_steps: vec![sentence.to_owned().into()], ..Report::default() };
+        let next_steps = vec![sentence.to_owned().into()];
+        let mut report = Report { next_steps, ..Report::default() };
         let names = Names { hosts: ["gpu12".to_owned()].into(), ..Names::default() };
         names.redact(&mut report, &Redacted { runtime_frames: HashSet::new() });
         report.next_steps[0].to_string()
     }
 
     #[test]
-    fn names_go_wherever_a_message_has_them() {
+    fn hosts_and_users_get_aliases() {
         for (said, left) in [
-            ("core_17_GPU12_4242 on gpu120x", "core_17_host-1_4242 on gpu120x"),
+            ("core_17_GPU12_4242.core on gpu120x", "core_17_host-1_4242.core on ***"),
             ("gpu12.hpc.example.org lost gpu13", "host-1 lost host-2"),
             ("on gpu[01-04,9]: down", "on host-2: down"),
             ("closed by peer [10.1.2.3]:2950", "closed by peer [host-2]:2950"),
             ("closed by peer [fd00:1::7]:2950", "closed by peer [host-2]:2950"),
             ("closed by remote peer worker-a<4444>", "closed by remote peer host-2<4444>"),
             ("tcp://headnode:2950 refused", "tcp://host-2:2950 refused"),
-            ("cannot open '/lustre/p7/ada/x.pt'", "cannot open '.../x.pt'"),
-            ("in file:///opt/ada/k.so#offset=8", "in file:.../k.so#offset=8"),
             ("login-a.hpc.example.org lost nid0042", "host-2 lost host-3"),
-            ("no layer1.conv.weight", "no layer1.conv.weight"),
-            ("/home/ada is full; tell ada", ".../USER is full; tell USER"),
+            ("/home/ada is full; tell ada", ".../*** is full; tell USER"),
             ("ada@login.example.org: denied", "USER@host-2: denied"),
-            (
-                "1/2 of I/O at 0000:18:00 in Tile<32>::at",
-                "1/2 of I/O at 0000:18:00 in Tile<32>::at",
-            ),
         ] {
             assert_eq!(redacted(said), left);
+        }
+    }
+
+    #[test]
+    fn what_is_not_known_to_be_harmless_is_masked() {
+        for (said, left) in [
+            ("cannot open '/lustre/p7/ada/x.pt'", "cannot open '.../x.pt'"),
+            ("cannot open '/data/My Test Data/Ann Lee.csv'", "cannot open '.../file-1.csv'"),
+            ("cannot open /data/My Test Data/a.dat: denied", "cannot open .../a.dat: denied"),
+            ("in train/data/model.py:12 and ../test/data", "in .../model.py:12 and .../***"),
+            (r"in C:\Users\Ann\train\config.yaml", "in .../config.yaml"),
+            ("GET https://b.example/train?X-Sig=test failed", "GET https://*** failed"),
+            ("from s3://train/data.csv", "from s3://***"),
+            (
+                "no route to master:29500 or server:80 or login-node",
+                "no route to *** or *** or ***",
+            ),
+            (
+                "no route to fe80::1%eth0 or 2001:db8::a or add::bad",
+                "no route to *** or *** or ***",
+            ),
+            ("no route to data.internal or 0a:1b:2c:3d:4e:5f", "no route to *** or ***"),
+            ("the password is memory, pin 4821", "the password is ***, pin ***"),
+            ("invalid value Tr0ub4dor&3 xKdPqLmZ sunflower", "invalid value ***"),
+            ("for Åsa Nyström, 555-867-5309", "for ***, ***"),
+            ("card 4111 1111 1111 1111 or 4111111111111111", "card *** or ***"),
+            ("key 9f86d081884c7d659a2feaa0c55ad015", "key ***"),
+        ] {
+            assert_eq!(redacted(said), left);
+        }
+    }
+
+    #[test]
+    fn common_messages_stay_whole() {
+        for said in [
+            "CUDA out of memory. Tried to allocate 2.50 GiB. GPU 3 has a total capacity of 79.11 GiB",
+            "mat1 and mat2 shapes cannot be multiplied (32x784 and 128x10)",
+            "Expected all tensors to be on the same device, but found cuda:0 and cpu!",
+            "[Errno 28] No space left on device: '/dev/shm'",
+            "cudaErrorIllegalAddress at 0x7ffe40000000; set CUDA_LAUNCH_BLOCKING=1",
+            "'NoneType' object has no attribute 'shape'",
+            "heap-buffer-overflow of 17179869184 bytes in solver.cpp:41, ranks 0-36,38-63",
+            "1/2 of I/O at 0000:18:00 in Tile<32>::at on gfx942 with torch.bfloat16",
+        ] {
+            assert_eq!(redacted(said), said);
         }
     }
 }
