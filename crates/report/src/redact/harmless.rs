@@ -39,7 +39,7 @@ static TERM: LazyLock<Regex> = LazyLock::new(|| {
         r"^(?:(?:torch\.|np\.)?(?:b?float|u?int|complex|[bf]f|fp|utf-?|sha|[fiu])(?:8|16|32|64|128|256)(?:_t)?",
         r"|gfx[0-9a-f]{3,4}|sm_?[0-9]{2,3}a?|(?:[ABHLV]|G[BH]|MI)[0-9]{2,3}[AXS]?|HBM[0-9]e?|x86[-_]64|aarch64",
         r"|[vsxR][0-9]{1,3}|P[0-9]+\.[0-9]+|E[A-Z][0-9]{4}|(?:rank|cuda:|npu:|ze:|mat|dim|arg)[0-9]{1,7}",
-        r"|c10d?|python3(?:\.[0-9]+)?|localhost(?::[0-9]+)?|(?i:i/o|n/a|and/or|read/write)",
+        r"|c10d?|torch\.(?:Size|Tensor)|[0-9]{1,3}-(?:bit|byte)|python3(?:\.[0-9]+)?|localhost(?::[0-9]+)?|(?i:i/o|n/a|and/or|read/write)",
         r"|(?:[a-z_]+\.)*(?:[A-Z][A-Za-z]{1,40})(?:Error|Exception|Warning))$",
     ))
 });

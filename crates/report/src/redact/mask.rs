@@ -45,12 +45,18 @@ pub enum Keep {
 #[derive(Default)]
 pub struct Masker {
     /// The functions, variables and files that the report names anyway.
-    pub shown: HashSet<String>,
+    shown: HashSet<String>,
     /// Files whose names are masked get numbers, so that they stay apart.
     files: HashMap<String, usize>,
 }
 
 impl Masker {
+    /// Lets a message repeat a name that the report shows anyway.
+    pub fn allow(&mut self, name: &str) {
+        let pieces = PIECE.find_iter(name).map(|piece| piece.as_str());
+        self.shown.extend(pieces.filter(|it| !it.contains(['/', '\\'])).map(str::to_owned));
+    }
+
     pub fn text(&mut self, text: &str, keep: Keep) -> String {
         let text = without_credentials(text);
         let mut follows_key = false;
@@ -120,9 +126,9 @@ impl Masker {
     pub fn path(&mut self, path: &str, is_code: bool) -> String {
         let whole = last_part(path);
         // A code object's path is a URI.
-        let name = whole.split(['?', '#']).next().unwrap_or_default();
+        let (name, place) = split_place(whole.split(['?', '#']).next().unwrap_or_default());
         let name = if is_code { self.text(name, Keep::Identifiers) } else { self.file(name) };
-        if whole == path { name } else { format!(".../{name}") }
+        format!("{}{name}{place}", if whole == path { "" } else { ".../" })
     }
 
     fn file(&mut self, name: &str) -> String {

@@ -105,10 +105,8 @@ impl Names {
         let (aliases, mut masker) = (Aliases::new(self), Masker::default());
         walk(&mut |text| {
             texts::flatten(text, &mut |text| match text {
-                Text::Name(name) if !name.contains(['/', '\\']) => {
-                    masker.shown.insert(aliases.names_in(name));
-                }
-                Text::Code(path) => drop(masker.shown.insert(aliases.names_in(last_part(path)))),
+                Text::Name(name) => masker.allow(&aliases.names_in(name)),
+                Text::Code(path) => masker.allow(&aliases.names_in(last_part(path))),
                 _ => {}
             });
         });
