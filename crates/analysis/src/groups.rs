@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use wavetrap_model::{
-    Frame, Frames, Group, HOST, ProcessId, RankSet, Sample, Target, Thread, base_name,
+    Frame, Frames, Granularity, Group, HOST, ProcessId, RankSet, Sample, Target, Thread,
 };
 
 use crate::roster::Roster;
@@ -57,8 +57,9 @@ pub fn merge(samples: &[Sample], vendors: &dyn Knowledge) -> Vec<Group> {
     let mut by_stack = FxHashMap::default();
     for sample in samples {
         let is_host = sample.vendor == Some(HOST);
-        let place = if is_host { host_place } else { device_place };
-        let places: Vec<Place<'_>> = sample.frames.iter().map(place).collect();
+        // Ranks in one line belong together, at whichever of its instructions they stand.
+        let granularity = if is_host { Granularity::Line } else { Granularity::Instruction };
+        let places: Vec<_> = sample.frames.iter().map(|frame| frame.key(granularity)).collect();
         let key = (sample.vendor, &sample.kernel, &sample.state, sample.is_main, places);
         let index = *by_stack.entry(key).or_insert(groups.len());
         if index == groups.len() {
@@ -103,23 +104,6 @@ fn new_group(sample: &Sample, vendors: &dyn Knowledge) -> Group {
         unit: sample.unit.clone(),
         frames: frames.clone(),
     }
-}
-
-/// A frame without what differs between processes: function, file or module, line, offsets.
-pub type Place<'a> = (Option<&'a str>, Option<&'a str>, Option<u32>, [Option<u64>; 2]);
-
-/// Ranks in one line belong together, at whichever of its instructions they stand.
-pub fn host_place(frame: &Frame) -> Place<'_> {
-    let file = frame.file.as_deref().or(frame.module.as_deref()).map(base_name);
-    let offset = frame.offset.filter(|_| frame.function.is_none());
-    (frame.function.as_deref(), file, frame.line, [offset, None])
-}
-
-/// Each process loads code somewhere else, so the PC counts only where nothing else places a frame.
-fn device_place(frame: &Frame) -> Place<'_> {
-    let is_placed = frame.function_offset.is_some() || frame.function.is_some();
-    let offsets = [frame.offset.or(frame.pc.filter(|_| !is_placed)), frame.function_offset];
-    (frame.function.as_deref(), frame.file.as_deref(), frame.line, offsets)
 }
 
 fn of_dump(dump: &Dump, process: &ProcessId) -> Vec<Sample> {

@@ -32,7 +32,44 @@ pub struct Frame {
     pub inferred: bool,
 }
 
+/// How finely two frames are told apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Granularity {
+    Function,
+    Line,
+    Instruction,
+}
+
+/// A frame without what differs between processes, or between the tools that print it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FrameKey<'a> {
+    function: Option<&'a str>,
+    /// Or failing that the module, without the folder.
+    file: Option<&'a str>,
+    line: Option<u32>,
+    offsets: [Option<u64>; 2],
+}
+
 impl Frame {
+    pub fn key(&self, granularity: Granularity) -> FrameKey<'_> {
+        let is_named = self.function.is_some();
+        let offsets = match granularity {
+            Granularity::Function => [None; 2],
+            Granularity::Line => [self.offset.filter(|_| !is_named), None],
+            // Each process loads code somewhere else, so the PC counts only where nothing else does.
+            Granularity::Instruction => {
+                let is_placed = is_named || self.function_offset.is_some();
+                [self.offset.or(self.pc.filter(|_| !is_placed)), self.function_offset]
+            }
+        };
+        FrameKey {
+            function: self.function.as_deref(),
+            file: self.file.as_deref().or(self.module.as_deref()).map(base_name),
+            line: self.line.filter(|_| granularity != Granularity::Function),
+            offsets,
+        }
+    }
+
     pub fn at(function: Option<&str>, file: &str, line: u32) -> Self {
         Self {
             function: function.map(str::to_owned),

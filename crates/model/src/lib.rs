@@ -28,7 +28,7 @@ pub use event::{
 };
 pub use facts::{Facts, Sample};
 pub use fields::{Fields, Value};
-pub use frame::{Frame, Frames, base_name};
+pub use frame::{Frame, FrameKey, Frames, Granularity, base_name};
 pub use kind::Kind;
 pub use maps::{JobNode, LaneClass, MappedUnit, Picture, UnitMap};
 pub use note::{Note, Origin, Part};

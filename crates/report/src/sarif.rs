@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value as Json, json};
 use wavetrap_model::{Finding, Frame, Kind, Nature, Report, Role, Value};
 
@@ -107,10 +108,8 @@ fn location(frame: &Frame, root: &Path) -> Json {
 fn uri(file: &str, root: &Path) -> String {
     let path = Path::new(file);
     let path = path.strip_prefix(root).or(path.strip_prefix(".")).unwrap_or(path).to_string_lossy();
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     let scheme = if path.starts_with('/') { "file://" } else { "" };
-    format!("{scheme}{}", path.bytes().map(escape).collect::<String>())
+    format!("{scheme}{}", utf8_percent_encode(&path, RESERVED))
 }

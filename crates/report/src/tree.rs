@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wavetrap_model::{Frame, Group, HOST, RankSet, base_name, counted};
+use wavetrap_model::{Frame, Granularity, Group, HOST, RankSet, base_name, counted};
 
 /// What makes two frames one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,19 +43,18 @@ impl Tree {
         shown: impl Fn(&'a Group) -> Vec<&'a Frame>,
     ) -> Self {
         let mut tree = Self::default();
-        let mut known: HashMap<(Option<usize>, bool, Frame), usize> = HashMap::new();
+        let (mut known, unknown) = (HashMap::new(), Frame::default());
+        let granularity =
+            if by == MergeBy::Line { Granularity::Line } else { Granularity::Function };
         for group in groups {
             let mut parent = None;
-            let unknown = Frame::default();
+
             let frames = Some(shown(group)).filter(|frames| !frames.is_empty());
             for original in frames.unwrap_or_else(|| vec![&unknown]).into_iter().rev() {
-                let frame = merged(original, by);
-                // Tools differ in how much of a path they print.
-                let file = frame.file.as_deref().map(|file| base_name(file).to_owned());
-                let module = frame.module.clone().filter(|_| file.is_none());
-                let key =
-                    (parent, group.vendor == Some(HOST), Frame { file, module, ..frame.clone() });
-                let index = *known.entry(key).or_insert_with(|| tree.add(parent, frame, original));
+                let key = (parent, group.vendor == Some(HOST), original.key(granularity));
+                let index = *known
+                    .entry(key)
+                    .or_insert_with(|| tree.add(parent, merged(original, by), original));
                 tree.nodes[index].pass(group);
                 parent = Some(index);
             }

@@ -33,7 +33,7 @@ enum Command {
     Debug(commands::debug::Arguments),
     Symbolize(commands::symbolize::Arguments),
     Doctor(commands::doctor::Arguments),
-    Wse(wavetrap_cerebras::wse::Arguments),
+    Wse(wavetrap_wse::Arguments),
     Dap(commands::dap::Arguments),
     Library(wavetrap_amd::library_command::Arguments),
     Veorun(wavetrap_nec::offload::command::Arguments),
@@ -76,7 +76,7 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
         Command::RunHelper(task) => Ok(commands::run::helper::run(task)),
         Command::Stacks(arguments) => commands::stacks::run(&arguments),
         Command::Symbolize(arguments) => commands::symbolize::run(&arguments),
-        Command::Wse(arguments) => wavetrap_cerebras::wse::run(&arguments),
+        Command::Wse(arguments) => wavetrap_wse::run(&arguments),
     };
     outcome.unwrap_or_else(|Failure(message)| {
         message.lines().for_each(output::warn);

@@ -4,12 +4,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetrap_model::{Awaited, Frame, HOST, Note, RankSet, Sample, Wait, note};
+use wavetrap_model::{Awaited, Frame, Granularity::Line, HOST, Note, RankSet, Sample, Wait, note};
 
 use super::members::Members;
 use super::polling::{is_pause_after, is_question};
 use crate::Knowledge;
-use crate::groups::host_place;
 
 /// Each is compared with every other place.
 const MOST_QUESTIONS: usize = 16;
@@ -61,7 +60,7 @@ impl Place<'_> {
     pub fn source_order(&self, other: &Self) -> Option<Ordering> {
         let pairs = self.path.iter().zip(&other.path);
         let (mine, theirs) =
-            pairs.into_iter().find(|(mine, theirs)| host_place(mine) != host_place(theirs))?;
+            pairs.into_iter().find(|(mine, theirs)| mine.key(Line) != theirs.key(Line))?;
         let is_same_function = mine.function == theirs.function && mine.file == theirs.file;
         is_same_function.then_some(mine.line?.cmp(&theirs.line?))
     }
@@ -97,8 +96,8 @@ impl<'a> Places<'a> {
                 .collect();
             // A program that lies wholly in installed packages has no frames of the user's.
             let keys = match &path[..] {
-                [] if wait.is_none() => sample.frames.iter().map(host_place).collect(),
-                path => path.iter().copied().map(host_place).collect::<Vec<_>>(),
+                [] if wait.is_none() => sample.frames.iter().map(|frame| frame.key(Line)).collect(),
+                path => path.iter().copied().map(|frame| frame.key(Line)).collect::<Vec<_>>(),
             };
             let key = (keys, wait.as_ref().map(|wait| wait.call.clone()), &sample.kernel);
             let index = *by_path.entry(key).or_insert(places.len());

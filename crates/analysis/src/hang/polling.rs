@@ -1,9 +1,8 @@
 //! A loop that asks MPI and then sleeps is one wait, whichever half of it a sample catches.
 
-use wavetrap_model::{Frame, Wait};
+use wavetrap_model::{Frame, Granularity::Line, Wait};
 
 use crate::Knowledge;
-use crate::groups::host_place;
 
 /// How far from the question the loop's sleep may be.
 const MOST_LINES: u32 = 3;
@@ -32,5 +31,5 @@ pub fn is_pause_after(frames: &[Frame], question: &[Frame], vendors: &dyn Knowle
     apart.is_some_and(|lines| lines <= MOST_LINES)
         && (&here.function, &here.file) == (&there.function, &there.file)
         && is_pause(frames, vendors)
-        && own.map(host_place).eq(asker.map(host_place))
+        && own.map(|it| it.key(Line)).eq(asker.map(|it| it.key(Line)))
 }

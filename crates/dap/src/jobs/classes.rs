@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use wavetrap_debugger::live::{Live, classes};
 use wavetrap_gdb::{State, Stop, frames};
-use wavetrap_model::{Frame, thousands};
+use wavetrap_model::{Frame, FrameKey, Granularity, thousands};
 use wavetrap_vendor::engine::DeviceThreads;
 
 /// Distinct PCs of one rank. A kernel that runs freely has threads at every instruction.
@@ -68,9 +68,8 @@ fn reason(live: &Live, process: usize) -> Reason {
 }
 
 /// Each rank has its libraries at other addresses.
-fn wherever_loaded(frames: &[Frame]) -> Vec<Frame> {
-    let place = |it: &Frame| Frame { pc: it.pc.filter(|_| !it.is_known()), ..it.clone() };
-    frames.iter().map(place).collect()
+fn wherever_loaded(frames: &[Frame]) -> Vec<FrameKey<'_>> {
+    frames.iter().map(|frame| frame.key(Granularity::Instruction)).collect()
 }
 
 /// Those whose ranks have stopped come first, in the order of their reasons.

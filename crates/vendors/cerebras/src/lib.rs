@@ -12,7 +12,6 @@ pub mod routing;
 mod simlog;
 mod simulation;
 pub mod trace;
-pub mod wse;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -124,7 +124,7 @@ fn msdebugs_procedure_works_command_for_command() {
         "re r -a",
         "x -m UB -f float16[] 0x0 -s 8 -c 2",
         "memory read -m GM -f float16[] 0x12c0c001b000 -s 4 -c 1 -E 8",
-        "ascend aiv 33",
+        "ascend aiv 8",
         "var",
         "p paramIdx",
         "disassemble",

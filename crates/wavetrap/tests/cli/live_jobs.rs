@@ -133,7 +133,7 @@ fn a_flux_job_through_a_stand_in() {
     std::fs::copy(cluster.path().join("subject"), cluster.path().join("flux-broker-0")).unwrap();
     let _broker = rank("/ƒ21A", 0, "flux-broker-0");
     let (first, second) = (rank("/ƒ21A/ƒ9", 0, "subject"), rank("/ƒ21A/ƒ9", 1, "subject"));
-    let _stranger = rank("/ƒ21B", 2, "subject");
+    let _of_another_job = rank("/ƒ21B", 2, "subject");
     let in_flux = |id: &str| {
         let mut command = stacks(&cluster, &format!("--json --job {id}"));
         let path = format!("{}:{}", program("").display(), std::env::var("PATH").unwrap());

@@ -85,13 +85,11 @@ impl Dump {
         lines
     }
 
-    /// Older msDebug numbered the cores as the dump does, so that number serves too.
     fn switch(&self, kind: CoreType, number: &str) -> Result<Answer, String> {
         let of_kind = || self.cores.iter().enumerate().filter(|(_, core)| core.id.kind == kind);
         let wanted = number.parse::<u32>().ok();
-        let by_index =
-            || of_kind().find(|(_, core)| Some(core.id.index(self.contents.chip)) == wanted);
-        let found = of_kind().find(|(_, core)| Some(core.id.number) == wanted).or_else(by_index);
+
+        let found = of_kind().find(|(_, core)| Some(core.id.number) == wanted);
         let (unit, core) = found.ok_or_else(|| {
             let (name, known) =
                 (kind.name(), of_kind().map(|(_, core)| core.id.number).collect::<RankSet>());

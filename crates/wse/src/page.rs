@@ -8,9 +8,9 @@ use serde_json::{Value as Json, json};
 use wavetrap_command::Failure;
 use wavetrap_report::{Block, printable, printable_json};
 
-use super::web_page::WebPage;
-use crate::Problem;
-use crate::fabric::Pe;
+use crate::web_page::WebPage;
+use wavetrap_cerebras::Problem;
+use wavetrap_cerebras::fabric::Pe;
 
 /// The rows that are looked at to set the columns' widths.
 const ROWS_MEASURED: usize = 1000;

@@ -8,8 +8,8 @@ use wavetrap_command::files::{Kind, cannot_write};
 use wavetrap_logs::pattern;
 use wavetrap_model::counted;
 
-use super::selection::{TraceSelection, untraced};
-use crate::trace::{Record, Wanted, perfetto, steps};
+use crate::selection::{TraceSelection, untraced};
+use wavetrap_cerebras::trace::{Record, Wanted, perfetto, steps};
 
 /// Export tasks, source lines, microthreads and wavelets as a timeline for Perfetto
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub fn run(Arguments { selection, output }: &Arguments) -> Result<(), Failure> {
     let mut file = TIMELINE.create(output)?;
     let mut writer = perfetto::Writer::new(
         BufWriter::new(&mut file),
-        simulation.known_fabric()?,
+        simulation.known_fabric().map_err(crate::failure)?,
         simulation.layout(),
     );
     let mut lost = Vec::new();

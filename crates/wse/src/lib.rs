@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use wavetrap_command::Failure;
 
-use crate::Problem;
+use wavetrap_cerebras::Problem;
 
 /// Cerebras traces, routes and symbols; stands in for sdk_debug_shell
 #[derive(clap::Args)]
@@ -51,10 +51,8 @@ enum Command {
     },
 }
 
-impl From<Problem> for Failure {
-    fn from(problem: Problem) -> Self {
-        Self(problem.to_string())
-    }
+fn failure(problem: Problem) -> Failure {
+    Failure(problem.to_string())
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {

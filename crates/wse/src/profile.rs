@@ -7,12 +7,12 @@ use serde_json::json;
 use wavetrap_command::Failure;
 use wavetrap_model::{Frame, counted};
 
-use super::instructions::Filter;
-use super::page::{Column, Table, hex_json, percent};
-use super::selection::{TraceSelection, untraced};
-use crate::fabric::Pe;
-use crate::layout::Places;
-use crate::trace::{Wanted, steps};
+use crate::instructions::Filter;
+use crate::page::{Column, Table, hex_json, percent};
+use crate::selection::{TraceSelection, untraced};
+use wavetrap_cerebras::fabric::Pe;
+use wavetrap_cerebras::layout::Places;
+use wavetrap_cerebras::trace::{Wanted, steps};
 
 /// Count the cycles of each source line
 #[derive(clap::Args)]

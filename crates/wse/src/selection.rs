@@ -7,12 +7,12 @@ use wavetrap_command::Failure;
 use wavetrap_command::files::PAGE;
 use wavetrap_command::page::PageOptions;
 
-use super::page::Page;
-use super::web_page::WebPage;
-use crate::fabric::{Fabric, Pe, Rect, describe};
-use crate::layout::Layout;
-use crate::trace::{Origin, Trace, Wanted};
-use crate::{Problem, Simulation};
+use crate::page::Page;
+use crate::web_page::WebPage;
+use wavetrap_cerebras::fabric::{Fabric, Pe, Rect, describe};
+use wavetrap_cerebras::layout::Layout;
+use wavetrap_cerebras::trace::{Origin, Trace, Wanted};
+use wavetrap_cerebras::{Problem, Simulation};
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -77,7 +77,7 @@ pub fn failure(simulation: &Simulation, cause: impl ToString) -> Failure {
 impl Selection {
     pub fn open(&self) -> Result<Simulation, Failure> {
         self.page.html.iter().try_for_each(|file| PAGE.check(file))?;
-        Ok(Simulation::open(&self.artifact_dir)?)
+        Ok(Simulation::open(&self.artifact_dir).map_err(crate::failure)?)
     }
 
     pub fn page(&self, simulation: &Simulation, title: &str) -> Page {

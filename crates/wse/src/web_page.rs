@@ -7,8 +7,8 @@ use wavetrap_command::files::PAGE;
 use wavetrap_command::page::{PageOptions, render};
 use wavetrap_report::{Block, Listing};
 
-use crate::program::is_sdk_frame;
-use crate::{Problem, Simulation};
+use wavetrap_cerebras::program::is_sdk_frame;
+use wavetrap_cerebras::{Problem, Simulation};
 
 pub struct WebPage {
     file: PathBuf,

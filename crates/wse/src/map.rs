@@ -9,14 +9,14 @@ use wavetrap_command::files::Kind;
 use wavetrap_model::{Picture, counted};
 use wavetrap_report::Block;
 
-use super::page::{Page, pe_json};
-use super::selection::{Selection, color_parser, failure};
-use super::symbols::route_json;
-use crate::fabric::{Pe, Rect, describe};
-use crate::layout::Layout;
-use crate::map;
-use crate::route::Route;
-use crate::routing::loose_ends;
+use crate::page::{Page, pe_json};
+use crate::selection::{Selection, color_parser, failure};
+use crate::symbols::route_json;
+use wavetrap_cerebras::fabric::{Pe, Rect, describe};
+use wavetrap_cerebras::layout::Layout;
+use wavetrap_cerebras::map;
+use wavetrap_cerebras::route::Route;
+use wavetrap_cerebras::routing::loose_ends;
 
 const PICTURE: Kind = Kind {
     name: "picture",

@@ -8,13 +8,13 @@ use serde_json::{Value as Json, json};
 use wavetrap_command::Failure;
 use wavetrap_report::frame_json;
 
-use super::page::{Column, Page, Table, hex_json, percent};
-use super::selection::{TraceSelection, untraced};
-use crate::Simulation;
-use crate::fabric::Rect;
-use crate::layout::Places;
-use crate::trace::steps::{self, Step};
-use crate::trace::{Instruction, Record, Trace, Wanted};
+use crate::page::{Column, Page, Table, hex_json, percent};
+use crate::selection::{TraceSelection, untraced};
+use wavetrap_cerebras::Simulation;
+use wavetrap_cerebras::fabric::Rect;
+use wavetrap_cerebras::layout::Places;
+use wavetrap_cerebras::trace::steps::{self, Step};
+use wavetrap_cerebras::trace::{Instruction, Record, Trace, Wanted};
 
 const OPERANDS: [&str; 4] = ["dest", "src0", "src1", "src2"];
 

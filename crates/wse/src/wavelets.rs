@@ -4,10 +4,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value as Json, json};
 use wavetrap_command::Failure;
 
-use super::page::{Column, Table, hex_json};
-use super::selection::{TraceSelection, color_parser, no_program, untraced};
-use crate::fabric::Side;
-use crate::trace::{Format, LinkCheck, Record, Wanted, Wavelet};
+use crate::page::{Column, Table, hex_json};
+use crate::selection::{TraceSelection, color_parser, no_program, untraced};
+use wavetrap_cerebras::fabric::Side;
+use wavetrap_cerebras::trace::{Format, LinkCheck, Record, Wanted, Wavelet};
 
 /// View the wavelets received at a PE
 #[derive(clap::Args)]

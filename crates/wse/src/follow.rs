@@ -3,15 +3,15 @@
 use serde_json::json;
 use wavetrap_command::Failure;
 
-use super::page::{Column, Table, hex_json, pe_json};
-use super::selection::{TraceSelection, color_parser, failure, untraced};
-use super::symbols::route_json;
-use super::wavelets::{FormatOption, wavelet_json};
-use crate::Simulation;
-use crate::fabric::{Side, describe};
-use crate::layout::Layout;
-use crate::routing::next_hop;
-use crate::trace::{LinkCheck, Record, Trace, Wanted, Wavelet};
+use crate::page::{Column, Table, hex_json, pe_json};
+use crate::selection::{TraceSelection, color_parser, failure, untraced};
+use crate::symbols::route_json;
+use crate::wavelets::{FormatOption, wavelet_json};
+use wavetrap_cerebras::Simulation;
+use wavetrap_cerebras::fabric::{Side, describe};
+use wavetrap_cerebras::layout::Layout;
+use wavetrap_cerebras::routing::next_hop;
+use wavetrap_cerebras::trace::{LinkCheck, Record, Trace, Wanted, Wavelet};
 
 /// A broadcast over a whole wafer has fewer.
 const MOST_HOPS: usize = 1 << 21;

@@ -6,13 +6,13 @@ use serde_json::{Value as Json, json};
 use wavetrap_command::Failure;
 use wavetrap_model::counted;
 
-use super::page::{hex_json, pe_json};
-use super::selection::{Selection, failure, no_program};
-use crate::fabric::{Pe, Sides, describe};
-use crate::layout::Layout;
-use crate::program::Program;
-use crate::route::Route;
-use crate::routing::loose_ends;
+use crate::page::{hex_json, pe_json};
+use crate::selection::{Selection, failure, no_program};
+use wavetrap_cerebras::fabric::{Pe, Sides, describe};
+use wavetrap_cerebras::layout::Layout;
+use wavetrap_cerebras::program::Program;
+use wavetrap_cerebras::route::Route;
+use wavetrap_cerebras::routing::loose_ends;
 
 /// More PEs than this are grouped.
 const MOST_LISTED: usize = 32;

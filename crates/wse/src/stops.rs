@@ -4,11 +4,11 @@ use serde_json::json;
 use wavetrap_command::Failure;
 use wavetrap_report::frame_json;
 
-use super::page::{hex_json, pe_json};
-use super::selection::{TraceSelection, failure};
-use super::wavelets::wavelet_json;
-use crate::program::users_frame;
-use crate::trace::{Format, Wanted, stops};
+use crate::page::{hex_json, pe_json};
+use crate::selection::{TraceSelection, failure};
+use crate::wavelets::wavelet_json;
+use wavetrap_cerebras::program::users_frame;
+use wavetrap_cerebras::trace::{Format, Wanted, stops};
 
 /// Show where each PE stopped, and what it last received
 #[derive(clap::Args)]
