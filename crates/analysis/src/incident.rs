@@ -50,7 +50,10 @@ impl Incident {
         if self.position.0 == other.position.0 && self.dumped.is_none() {
             return self.position.1 > other.position.1;
         }
-        self.event.time.zip(other.event.time).is_some_and(|(mine, theirs)| mine > theirs)
+        self.event
+            .time
+            .zip(other.event.time)
+            .is_some_and(|(mine, theirs)| mine.seconds_after(theirs) > 0)
     }
 
     /// Lower for the better witness, which is the one that absorbs the other.
@@ -66,7 +69,7 @@ impl Incident {
             (Witness::PeerLost, _) => 4,
             (Witness::Killed, _) => 7,
             (Witness::Exit, _) => 8,
-            (Witness::Context, _) => 9,
+            (Witness::Said | Witness::Context, _) => 9,
             (Witness::Remark, _) => 10,
         };
         let vagueness = u8::from(!has_line(&event.frames)) + u8::from(event.frames.is_empty());

@@ -157,7 +157,7 @@ pub fn explains(failure: &Incident, witness: &Incident, same_process: bool) -> b
         return false;
     }
     match new.witness {
-        Witness::Remark => false,
+        Witness::Remark | Witness::Said => false,
         Witness::Context => {
             is_failure
                 && new.collective.is_none()

@@ -87,6 +87,7 @@ pub fn explain(
     dumps: &[Dump],
     vendors: &dyn Knowledge,
 ) -> Report {
+    events.retain(|event| event.witness != Witness::Said);
     let (processes, roster) = identify(&events, facts, dumps);
     let samples = groups::samples(dumps, &processes, &facts.samples, &roster);
     let groups = groups::merge(&samples, vendors);

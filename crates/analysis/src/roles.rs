@@ -1,6 +1,6 @@
 //! Cause before consequence.
 
-use wavetrap_model::{Event, Facts, Finding, Kind, RankSet, Role, Signal, Witness};
+use wavetrap_model::{Event, Facts, Finding, Kind, RankSet, Role, Signal, Stamp, Witness};
 
 use crate::class::Class;
 use crate::collective::Waits;
@@ -101,14 +101,15 @@ pub fn assign(
 }
 
 impl Verdict {
-    fn weigh_faults(&mut self, mut faults: Vec<Class>, stops: &[Class], job_time: Option<i64>) {
+    fn weigh_faults(&mut self, mut faults: Vec<Class>, stops: &[Class], job_time: Option<Stamp>) {
         let all_timed = faults.iter().all(|fault| fault.event().time.is_some());
         faults.sort_by_key(|fault| {
             (likelihood(fault), fault.event().time.filter(|_| all_timed), fault.first().position)
         });
         for mut fault in faults {
-            let is_far =
-                |time: i64| job_time.is_some_and(|end| seconds_apart(time, end) > ANOTHER_RUN);
+            let is_far = |time: Stamp| {
+                job_time.is_some_and(|end| time.seconds_after(end).abs() > ANOTHER_RUN)
+            };
             let is_stale = |member: &Incident| {
                 member.dumped.is_none() && member.event.time.is_some_and(is_far)
             };
@@ -242,13 +243,6 @@ fn likelihood(fault: &Class) -> u8 {
         _ if may_be_a_stranger(fault) => 5,
         _ => 4,
     }
-}
-
-/// Stamps have no year, so the last day of one is next to the first.
-fn seconds_apart(one: i64, other: i64) -> i64 {
-    const YEAR: i64 = 365 * 24 * 3600;
-    let apart = (one - other).abs() % YEAR;
-    apart.min(YEAR - apart)
 }
 
 /// Whether it happened only because the job was already ending.

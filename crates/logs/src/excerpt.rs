@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read};
 
-use crate::{scan, text};
+use crate::{blocks, layout, text};
 
 /// Lines on each side of a cited one.
 const AROUND: u64 = 5;
@@ -11,11 +11,11 @@ const LONGEST: u64 = 1 << 20;
 
 /// What could be read of those lines. Reading ends at the last of them.
 pub fn excerpt(log: impl Read, cited: &BTreeSet<u64>) -> io::Result<Vec<(u64, String)>> {
-    let mut log = text::as_utf8(log)?;
+    let mut log = text::as_utf8(log);
     let mut head = Vec::new();
-    log.by_ref().take(scan::BLOCK as u64).read_to_end(&mut head).ok();
-    let (line_end, is_container) = (scan::line_end(&head), text::is_container_log(&head));
-    let mut log = BufReader::with_capacity(scan::BLOCK, io::Cursor::new(head).chain(log));
+    log.by_ref().take(blocks::BLOCK as u64).read_to_end(&mut head).ok();
+    let (line_end, is_container) = (blocks::line_end(&head), layout::is_container_log(&head));
+    let mut log = BufReader::with_capacity(blocks::BLOCK, io::Cursor::new(head).chain(log));
     let mut lines = Vec::new();
     let mut number = 1;
     for place in cited {
@@ -41,11 +41,11 @@ pub fn excerpt(log: impl Read, cited: &BTreeSet<u64>) -> io::Result<Vec<(u64, St
 
 /// Of a line that a progress bar has redrawn, its last state.
 fn shown(mut line: Vec<u8>, is_container: bool) -> String {
-    if let Some(inner) = is_container.then(|| text::container_text(&line)).flatten() {
+    if let Some(inner) = is_container.then(|| layout::container_text(&line)).flatten() {
         line = inner.into_bytes();
     }
     let length = text::strip_escapes(&mut line);
-    let line = text::decode(&line[..length]);
+    let line = String::from_utf8_lossy(&line[..length]);
     let line = line.trim_start_matches('\u{feff}').trim_end();
     line.rsplit('\r').next().unwrap_or(line).replace('\0', "")
 }
@@ -57,7 +57,8 @@ mod tests {
     #[test]
     fn lines_keep_their_numbers_however_the_log_was_saved() {
         let log: String = (1..=40).map(|n| format!("\x1b[31mline {n}\x1b[0m\n")).collect();
-        let utf16: Vec<u8> = log.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> =
+            format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let ends = ["\n", "\r\n", "\r"].map(|end| log.replace('\n', end).into_bytes());
         let expected: Vec<_> = (1..=9).chain(33..=40).map(|n| (n, format!("line {n}"))).collect();
         for saved in ends.into_iter().chain([utf16]) {

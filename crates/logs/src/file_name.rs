@@ -19,13 +19,17 @@ pub fn speaker(path: &str) -> Speaker {
     Speaker {
         local_rank,
         task: rank.filter(|_| local_rank.is_none()),
-        pid: numbered(pattern!(r"(?:^|/)plog-([0-9]+)_[^/]*$")).or_else(|| {
-            // As `wavetrap run` names them.
-            let name = pattern!(r"(?:^|/)sanitizers/[a-z-]*sanitizer(?:\.rank[0-9]+)?\.([0-9]+)$");
-            number(&name.captures(path)?, 1)
-        }),
+        // As `wavetrap run` names them.
+        pid: pattern!(r"(?:^|/)sanitizers/[a-z-]*sanitizer(?:\.rank[0-9]+)?\.([0-9]+)$")
+            .captures(path)
+            .and_then(|found| number(&found, 1)),
         ..Speaker::default()
     }
+}
+
+/// torchrun keeps each restart's output in a folder of its own.
+pub fn restart(path: &str) -> Option<u32> {
+    number(&pattern!(r"(?:^|/)attempt_([0-9]+)/").captures(path)?, 1)
 }
 
 #[cfg(test)]

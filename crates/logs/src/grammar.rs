@@ -4,10 +4,24 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use wavetrap_model::{Event, Evidence, Facts, Kind, ProcessId, Witness};
+use wavetrap_model::{Event, Evidence, Facts, Kind, ProcessId, Stamp, Witness};
 
 /// Tells apart the writers whose lines interleave. Lines without a prefix share one.
 pub type Speaker = ProcessId;
+
+/// What a logger's prefix says of a line's severity.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Level {
+    #[default]
+    Unmarked,
+    Info,
+    /// Or debugging.
+    Warning,
+    Error,
+    Fatal,
+    /// It is from the kernel or the journal, which tell of the whole node.
+    System,
+}
 
 /// One line, with colour, wrapping and launcher prefixes undone.
 #[derive(Clone, Copy, Debug)]
@@ -16,15 +30,24 @@ pub struct Line<'a> {
     pub text: &'a str,
     /// What the prefixes and the file's name say of the writer.
     pub speaker: &'a Speaker,
-    /// As in [`Event::time`].
-    pub time: Option<i64>,
-    /// A logger's prefix gives it the level of a warning or of debugging.
-    pub is_warning: bool,
+    pub time: Option<Stamp>,
+    pub level: Level,
+    /// The pid in a logger's prefix. torchrun's is not that of any rank.
+    pub logger: Option<u32>,
     pub path: &'a Arc<str>,
     pub number: u64,
 }
 
-impl Line<'_> {
+impl<'a> Line<'a> {
+    /// A line with no prefix but its writer's.
+    pub fn plain(text: &'a str, speaker: &'a Speaker, path: &'a Arc<str>, number: u64) -> Self {
+        Self { text, speaker, time: None, level: Level::Unmarked, logger: None, path, number }
+    }
+
+    pub fn is_warning(&self) -> bool {
+        self.level == Level::Warning
+    }
+
     pub fn evidence(&self) -> Evidence {
         Evidence { path: self.path.clone(), line: Some(self.number) }
     }
@@ -33,7 +56,7 @@ impl Line<'_> {
     pub fn is_handled(&self) -> bool {
         let words =
             crate::pattern!(r"(?i-u)\b(?:retrying|skipping|falling back|reducing|recovered)\b");
-        self.is_warning || words.is_match(self.text)
+        self.is_warning() || words.is_match(self.text)
     }
 
     /// An event with this line's writer, time and place.
@@ -48,7 +71,8 @@ impl Line<'_> {
     }
 }
 
-/// Reads one family of messages. Each file gets a new one.
+/// Reads a family of reports that an entry of the catalogue cannot describe.
+/// Each file gets a new one.
 pub trait Grammar {
     /// Literal texts, one of which is in every line that can start a record. Other lines are
     /// skipped unparsed, so these should be long and absent from healthy logs.
@@ -64,24 +88,6 @@ pub trait Grammar {
 
     /// The file has ended: report what is still open.
     fn finish(&mut self, _facts: &mut Facts) {}
-}
-
-/// A message of one line: its trigger, and what reads it. The reader gives `None` for a line that
-/// only looked like the message.
-pub type Rule = (&'static str, fn(&Line<'_>, &mut Facts) -> Option<()>);
-
-/// A grammar that is a table of one-line messages. The first rule to accept a line has it.
-pub struct Rules(pub &'static [Rule]);
-
-impl Grammar for Rules {
-    fn triggers(&self) -> Vec<&'static str> {
-        self.0.iter().map(|(trigger, _)| *trigger).collect()
-    }
-
-    fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
-        let mut rules = self.0.iter().filter(|(trigger, _)| line.text.contains(trigger));
-        rules.find_map(|(_, read)| read(line, facts));
-    }
 }
 
 /// The records that a grammar has open, one for each writer, since their lines interleave.

@@ -1,14 +1,20 @@
 //! Job logs as a stream of lines, and the grammars that belong to no vendor.
 
 mod block;
+mod blocks;
+mod census;
 mod collectives;
+mod course;
 mod excerpt;
 mod file_name;
 pub mod gdb;
 mod grammar;
 mod launchers;
+mod layout;
 mod margin;
+mod memory;
 mod mention;
+mod messages;
 mod prefix;
 pub mod sanitizers;
 mod saved;
@@ -17,17 +23,20 @@ mod text;
 mod time;
 mod triggers;
 mod wrap;
+mod writers;
 
 pub use block::{Block, Step};
-pub use collectives::{advice as collective_advice, job_rank};
+pub use collectives::advice as collective_advice;
 pub use excerpt::excerpt;
 pub use file_name::speaker as speaker_of_file;
-pub use grammar::{Grammar, Line, Records, Rule, Rules, Speaker};
+pub use grammar::{Grammar, Level, Line, Records, Speaker};
+pub use layout::is_container_log;
+pub use memory::OutOfMemory;
 #[doc(hidden)]
 pub use regex;
 pub use saved::{decoded, lines, unwrapped};
 pub use scan::{LogReader, NewGrammars};
-pub use text::{as_utf8, is_container_log, is_text, strip_escapes};
+pub use text::{as_utf8, is_text, strip_escapes};
 
 /// A regular expression that is compiled when it is first used.
 #[macro_export]
@@ -51,6 +60,14 @@ pub fn hex(text: &str) -> Option<u64> {
 pub fn number<T: std::str::FromStr>(found: &regex::Captures<'_>, group: usize) -> Option<T> {
     found.get(group)?.as_str().trim().parse().ok()
 }
+
+/// The catalogue's files that belong to no vendor.
+pub const MESSAGES: [&str; 4] = [
+    include_str!("collectives/messages.toml"),
+    include_str!("launchers/messages.toml"),
+    include_str!("sanitizers/messages.toml"),
+    include_str!("course/messages.toml"),
+];
 
 /// The grammars of launchers, collective libraries and sanitizers.
 pub fn grammars() -> Vec<Box<dyn Grammar>> {

@@ -3,17 +3,15 @@
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
 
-use crate::{prefix, text};
+use crate::{layout, prefix, text};
 
 const LONGEST_LINE: u64 = 1 << 20;
 
 /// In any encoding and with any line ends, as UTF-8 with `\n`.
 pub fn decoded(bytes: &[u8]) -> Cow<'_, str> {
-    let mut text = match text::utf16_order(bytes) {
-        Some(order) => {
-            io::read_to_string(text::Utf16::new(bytes, order)).unwrap_or_default().into()
-        }
-        None => text::decode(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)),
+    let mut text = match text::is_utf16(bytes) {
+        true => io::read_to_string(text::as_utf8(bytes)).unwrap_or_default().into(),
+        false => String::from_utf8_lossy(bytes),
     };
     if text.starts_with('\u{feff}') || text.contains('\r') {
         text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").into();
@@ -27,11 +25,11 @@ pub fn unwrapped(bytes: &[u8]) -> Cow<'_, str> {
     let text = decoded(bytes);
     let is_fence = |line: &str| line.trim_start().starts_with("```");
     let start = text.trim_start();
-    let is_container = text::is_container_log(start.as_bytes());
+    let is_container = layout::is_container_log(start.as_bytes());
     if !is_container && !is_fence(start) && prefix::unquoted(start).len() == start.len() {
         return text;
     }
-    let inner = |line: &str| match is_container.then(|| text::container_text(line.as_bytes())) {
+    let inner = |line: &str| match is_container.then(|| layout::container_text(line.as_bytes())) {
         Some(Some(inner)) => inner,
         _ => format!("{}\n", Some(prefix::unquoted(line)).filter(|it| !is_fence(it)).unwrap_or("")),
     };
@@ -40,9 +38,10 @@ pub fn unwrapped(bytes: &[u8]) -> Cow<'_, str> {
 
 /// Each line as soon as it has come, so that a program can hold a conversation.
 pub fn lines<'a>(mut stream: impl BufRead + 'a) -> impl Iterator<Item = io::Result<String>> + 'a {
-    let mut stream: Box<dyn BufRead> = match stream.fill_buf().ok().and_then(text::utf16_order) {
-        Some(order) => Box::new(BufReader::new(text::Utf16::new(stream, order))),
-        None => Box::new(stream),
+    // The decoder waits for three bytes, which a short command does not have.
+    let mut stream: Box<dyn BufRead> = match stream.fill_buf().is_ok_and(text::is_utf16) {
+        true => Box::new(BufReader::new(text::as_utf8(stream))),
+        false => Box::new(stream),
     };
     let next = move || {
         let mut line = Vec::new();

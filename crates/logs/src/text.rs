@@ -1,14 +1,15 @@
-//! Text as people save it: encodings, colour codes and container wrappers.
+//! Text as people save it: encodings and colour codes.
 
-use std::io::{self, Read};
+use std::io::Read;
 
-use memchr::{memchr, memmem};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::memchr;
 
 const ESCAPE: u8 = 0x1b;
 
 /// Whether a file that starts with `head` is text.
 pub fn is_text(head: &[u8]) -> bool {
-    if utf16_order(head).is_some() {
+    if is_utf16(head) {
         return true;
     }
     // A crashed writer leaves runs of NUL in a log on a shared file system, so only the number
@@ -22,78 +23,14 @@ pub fn is_text(head: &[u8]) -> bool {
     written > 0 && (controls.count() + nul_runs) * 100 <= written && !is_archive && !is_checkpoint
 }
 
-/// Whether each line is a JSON record of Docker's log driver, or of a collector that reorders
-/// its fields. The first line may have been cut by `tail -c`.
-pub fn is_container_log(head: &[u8]) -> bool {
-    let head = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head);
-    let lines = head[..head.len().min(1 << 16)].split(|byte| *byte == b'\n').take(2);
-    let mut records = lines.filter(|line| line.starts_with(b"{\""));
-    head.starts_with(br#"{"log":"#)
-        || records.any(|line| {
-            memmem::find(line, br#""stream":"#).is_some() && container_text(line).is_some()
-        })
+/// As PowerShell saves it, with a byte-order mark.
+pub fn is_utf16(head: &[u8]) -> bool {
+    head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff")
 }
 
-/// The text inside one such record.
-pub fn container_text(line: &[u8]) -> Option<String> {
-    let mut record: serde_json::Value = serde_json::from_slice(line).ok()?;
-    match record.get_mut("log")?.take() {
-        serde_json::Value::String(text) => Some(text),
-        _ => None,
-    }
-}
-
-type UnitReader = fn([u8; 2]) -> u16;
-
-/// How to read a code unit, if the text is UTF-16, as PowerShell saves it.
-pub fn utf16_order(head: &[u8]) -> Option<UnitReader> {
-    let is_ascii_in = |read: UnitReader| {
-        let mut units = head.as_chunks::<2>().0.iter().take(16).map(|unit| read(*unit));
-        head.len() >= 32 && units.all(|unit| matches!(unit, 9 | 10 | 13 | 0x1b | 0x20..=0x7e))
-    };
-    let orders: [(&[u8], UnitReader); 2] =
-        [(b"\xff\xfe", u16::from_le_bytes), (b"\xfe\xff", u16::from_be_bytes)];
-    let order =
-        orders.into_iter().find(|(mark, read)| head.starts_with(mark) || is_ascii_in(*read));
-    order.map(|(_, read)| read)
-}
-
-/// The stream itself, unless it is UTF-16.
-pub fn as_utf8<'a>(mut log: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut mark = Vec::new();
-    log.by_ref().take(32).read_to_end(&mut mark)?;
-    let order = utf16_order(&mark);
-    let log = io::Cursor::new(mark).chain(log);
-    Ok(match order {
-        Some(order) => Box::new(Utf16::new(log, order)),
-        None => Box::new(log),
-    })
-}
-
-/// Turns a UTF-16 stream into UTF-8.
-pub struct Utf16<R> {
-    source: R,
-    read_unit: UnitReader,
-    ready: io::Cursor<Vec<u8>>,
-}
-
-impl<R: Read> Utf16<R> {
-    pub fn new(source: R, read_unit: UnitReader) -> Self {
-        Self { source, read_unit, ready: io::Cursor::default() }
-    }
-}
-
-impl<R: Read> Read for Utf16<R> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if self.ready.position() == self.ready.get_ref().len() as u64 {
-            let mut block = Vec::new();
-            self.source.by_ref().take(1 << 16).read_to_end(&mut block)?;
-            let units = block.as_chunks::<2>().0.iter().map(|unit| (self.read_unit)(*unit));
-            let text: String = char::decode_utf16(units).map(|c| c.unwrap_or('\u{fffd}')).collect();
-            self.ready = io::Cursor::new(text.into_bytes());
-        }
-        self.ready.read(into)
-    }
+/// A byte-order mark says what the encoding is. Without one the bytes pass as they are.
+pub fn as_utf8(log: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log)
 }
 
 /// Removes terminal escape sequences in place, and returns the new length.
@@ -125,18 +62,6 @@ fn escape_length(text: &[u8]) -> usize {
         Some(0x30..=0x7e) => 2,
         _ => 1,
     }
-}
-
-/// UTF-8 where it is valid, and Latin-1 where it is not.
-pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    if let Ok(text) = str::from_utf8(bytes) {
-        return text.into();
-    }
-    let chunks = bytes.utf8_chunks();
-    let characters = chunks.flat_map(|chunk| {
-        chunk.valid().chars().chain(chunk.invalid().iter().map(|byte| char::from(*byte)))
-    });
-    characters.collect::<String>().into()
 }
 
 #[cfg(test)]

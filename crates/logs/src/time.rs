@@ -1,25 +1,34 @@
-//! Time stamps. Most have no year and none a zone, so a time is seconds into its year.
+//! Reads the parts of a time stamp.
 
-use regex::Captures;
-
-use crate::number;
+use wavetrap_model::Stamp;
 
 const MONTHS: [&str; 12] =
     ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
-const DAYS_BEFORE: [i64; 12] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334];
 
-/// `month` is a number or a name, and `clock` starts with `HH:MM:SS`.
-pub fn seconds(month: &str, day: &str, clock: &str) -> Option<i64> {
-    let by_name = || MONTHS.iter().position(|name| *name == month);
-    let month =
-        month.parse::<usize>().ok().and_then(|month| month.checked_sub(1)).or_else(by_name)?;
-    let day = DAYS_BEFORE.get(month)? + i64::from(day.trim().parse::<u8>().ok()?) - 1;
-    let part = |at: usize| clock.get(at..at + 2)?.parse::<i64>().ok();
-    Some(((day * 24 + part(0)?) * 60 + part(3)?) * 60 + part(6)?)
+/// `month` is a number or a name. `clock` starts with `HH:MM:SS`, which a zone may follow.
+pub fn stamp(year: Option<&str>, month: &str, day: &str, clock: &str) -> Option<Stamp> {
+    let by_name = || MONTHS.iter().position(|name| *name == month).map(|index| index as i8 + 1);
+    let part = |at: usize| clock.get(at..at + 2)?.parse().ok();
+    let (month, day) = (month.parse().ok().or_else(by_name)?, day.trim().parse().ok()?);
+    let year = year.map(str::parse).transpose().ok()?;
+    Some(Stamp::new(year, [month, day, part(0)?, part(3)?, part(6)?])?.in_zone(zone(clock)))
 }
 
-/// From a match whose groups, starting at `first`, are month, day and clock.
-pub fn captured(found: &Captures<'_>, first: usize) -> Option<i64> {
-    number::<u8>(found, first + 1)?;
-    seconds(found.get(first)?.as_str(), &found[first + 1], found.get(first + 2)?.as_str())
+/// From text that starts with `2026-01-02T03:04:05`, or has a space for the `T`.
+pub fn iso(text: &str) -> Option<Stamp> {
+    stamp(text.get(..4), text.get(5..7)?, text.get(8..10)?, text.get(11..)?)
+}
+
+fn zone(clock: &str) -> Option<i32> {
+    let zone =
+        clock.get(8..)?.trim_start_matches(|it: char| it.is_ascii_digit() || ".,".contains(it));
+    let sign = match zone.as_bytes().first()? {
+        b'Z' => return Some(0),
+        b'+' => 1,
+        b'-' => -1,
+        _ => return None,
+    };
+    let hours: i32 = zone.get(1..3)?.parse().ok()?;
+    let minutes = zone[3..].trim_start_matches(':').get(..2).and_then(|it| it.parse().ok());
+    Some(sign * (hours * 60 + minutes.unwrap_or(0)) * 60)
 }

@@ -1,47 +1,89 @@
-//! Finds the few lines of a log that any grammar wants.
+//! Finds the few lines of a log that any entry or grammar wants.
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use std::ops::Range;
 
-/// A set of grammars, by index.
-pub type Wanted = u128;
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 const GRAM: usize = 4;
 const TABLE_BITS: u32 = 16;
+/// The shortest literal sets the sieve's stride, so the few below this are searched for apart.
+const LONG: usize = 9;
 
-pub struct Triggers {
+pub struct Triggers<T> {
     automaton: AhoCorasick,
-    /// For each pattern, the grammar that it is from.
-    owners: Vec<usize>,
+    /// For each pattern, who it is from.
+    owners: Vec<T>,
     longest: usize,
-    sieve: Sieve,
+    long: Sieve,
+    short: AhoCorasick,
 }
 
-impl Triggers {
-    pub fn new(triggers: &[(usize, &'static str)]) -> Self {
+impl<T: Copy + Ord> Triggers<T> {
+    pub fn new(triggers: &[(T, &'static str)]) -> Self {
         let texts = || triggers.iter().map(|(_, text)| *text);
-        let automaton = AhoCorasick::builder()
-            .kind(Some(AhoCorasickKind::ContiguousNFA))
-            .prefilter(false)
-            .build(texts())
-            .expect("a few hundred literals fit");
+        let (long, short): (Vec<_>, Vec<_>) = texts().partition(|text| text.len() >= LONG);
+        let mut all = AhoCorasick::builder();
+        all.kind(Some(AhoCorasickKind::ContiguousNFA)).prefilter(false);
+        let short = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(short);
         Self {
-            automaton,
+            automaton: all.build(texts()).expect("a few thousand literals fit"),
             owners: triggers.iter().map(|(owner, _)| *owner).collect(),
             longest: texts().map(str::len).max().unwrap_or(0),
-            sieve: Sieve::new(&texts().collect::<Vec<_>>()),
+            long: Sieve::new(&long),
+            short: short.expect("a few thousand literals fit"),
         }
     }
 
-    /// The position of some trigger in the first line of `text` that has one.
-    pub fn find(&self, text: &[u8]) -> Option<usize> {
-        self.sieve.find(text)
+    /// The position of some trigger of each length, among the first.
+    fn find(&self, is_long: bool, text: &[u8]) -> Option<usize> {
+        if is_long { self.long.find(text) } else { self.short.find(text).map(|it| it.start()) }
     }
 
-    pub fn wanted_by(&self, line: &str) -> Wanted {
-        let Some(first) = self.find(line.as_bytes()) else { return 0 };
-        let rest = &line.as_bytes()[first.saturating_sub(self.longest)..];
-        let matches = self.automaton.find_overlapping_iter(rest);
-        matches.fold(0, |wanted, found| wanted | 1 << self.owners[found.pattern()])
+    pub fn is_in(&self, text: &str) -> bool {
+        self.automaton.is_match(text)
+    }
+
+    pub fn hits<'a>(&'a self, block: &'a [u8]) -> Hits<'a, T> {
+        let next = [false, true].map(|is_long| self.find(is_long, block).unwrap_or(usize::MAX));
+        Hits { triggers: self, block, next }
+    }
+
+    /// Fills `owners`, in their order.
+    pub fn owners(&self, line: &str, owners: &mut Vec<T>) {
+        owners.clear();
+        let line = line.as_bytes();
+        let Some(first) = [false, true].iter().filter_map(|it| self.find(*it, line)).min() else {
+            return;
+        };
+        let matches =
+            self.automaton.find_overlapping_iter(&line[first.saturating_sub(self.longest)..]);
+        owners.extend(matches.map(|found| self.owners[found.pattern()]));
+        owners.sort_unstable();
+        owners.dedup();
+    }
+}
+
+/// Where in a block the next short trigger is, and the next long one.
+pub struct Hits<'a, T> {
+    triggers: &'a Triggers<T>,
+    block: &'a [u8],
+    next: [usize; 2],
+}
+
+impl<T: Copy + Ord> Hits<'_, T> {
+    /// It must be asked of every line, in order.
+    #[inline]
+    pub fn is_in(&mut self, line: Range<usize>) -> bool {
+        let is_in = self.next[0].min(self.next[1]) < line.end;
+        if is_in {
+            for (next, is_long) in self.next.iter_mut().zip([false, true]) {
+                if *next < line.end {
+                    let found = self.triggers.find(is_long, &self.block[line.end..]);
+                    *next = found.map_or(usize::MAX, |at| line.end + at);
+                }
+            }
+        }
+        is_in
     }
 }
 
@@ -58,8 +100,7 @@ struct Sieve {
 
 impl Sieve {
     fn new(literals: &[&'static str]) -> Self {
-        let shortest = literals.iter().map(|literal| literal.len()).min().unwrap_or(GRAM);
-        assert!(shortest >= GRAM, "a trigger is too short");
+        let shortest = literals.iter().map(|literal| literal.len()).min().unwrap_or(LONG);
         let stride = shortest - GRAM + 1;
         let mut sieve = Self { stride, table: vec![0; 1 << TABLE_BITS], candidates: Vec::new() };
         for literal in literals.iter().map(|literal| literal.as_bytes()) {
@@ -111,12 +152,18 @@ mod tests {
 
     #[test]
     fn a_trigger_is_found_at_every_alignment() {
-        let triggers = Triggers::new(&[(0, "Xid (PCI:"), (3, "Memory access fault by")]);
-        for padding in 0..20 {
-            for (text, wanted) in [("Xid (PCI:", 1), ("Memory access fault by", 8), ("Xid (PC", 0)]
-            {
-                assert_eq!(triggers.wanted_by(&(" ".repeat(padding) + text)), wanted);
-            }
+        let triggers =
+            Triggers::new(&[(0, "Xid (PCI:"), (3, "Memory access fault by"), (4, "EZ99")]);
+        let cases =
+            [("Xid (PCI:", &[0][..]), ("Memory access fault by EZ99", &[3, 4]), ("Xid (PC", &[])];
+        for (padding, (text, wanted)) in (0..20).flat_map(|padding| cases.map(|it| (padding, it))) {
+            let (line, mut owners) = (" ".repeat(padding) + text, Vec::new());
+            triggers.owners(&line, &mut owners);
+            assert_eq!(owners, wanted);
+            let block = format!("first\n{line}\nlast");
+            let mut hits = triggers.hits(block.as_bytes());
+            let lines = [0..5, 6..6 + line.len(), 7 + line.len()..block.len()];
+            assert_eq!(lines.map(|it| hits.is_in(it)), [false, !wanted.is_empty(), false]);
         }
     }
 }

@@ -11,7 +11,7 @@ pub struct Unwrapper {
     trimmed: bool,
     /// Each piece was quoted for Markdown after it had been broken.
     quoted: bool,
-    /// The line so far, its number, and the width of its last piece.
+    /// The line so far, how many pieces it has, and the width of its last piece.
     pending: Option<(String, u64, usize)>,
 }
 
@@ -45,29 +45,29 @@ impl Unwrapper {
     }
 
     /// Takes a piece, and gives back the line before it if that is now known to be whole.
-    pub fn push(&mut self, piece: &str, number: u64) -> Option<(String, u64)> {
+    pub fn push(&mut self, piece: &str) -> Option<(String, u64)> {
         let piece = if self.quoted { unquoted(piece) } else { piece };
         let piece_width = width(piece);
         if piece_width > self.width {
             self.width = usize::MAX;
         }
-        if let Some((line, _, last)) = &mut self.pending {
+        if let Some((line, pieces, last)) = &mut self.pending {
             let lost_space = self.trimmed && *last + 1 == self.width && !is_title(piece);
             if (*last == self.width || lost_space) && line.len() < 1 << 16 && continues(line, piece)
             {
                 line.push_str(if lost_space { " " } else { "" });
                 line.push_str(piece);
-                *last = piece_width;
+                (*pieces, *last) = (*pieces + 1, piece_width);
                 return None;
             }
         }
         let whole = self.finish();
-        self.pending = Some((piece.to_owned(), number, piece_width));
+        self.pending = Some((piece.to_owned(), 1, piece_width));
         whole
     }
 
     pub fn finish(&mut self) -> Option<(String, u64)> {
-        self.pending.take().map(|(line, number, _)| (line, number))
+        self.pending.take().map(|(line, pieces, _)| (line, pieces))
     }
 }
 
@@ -117,9 +117,8 @@ mod tests {
             .map(|piece| str::from_utf8(piece).unwrap())
             .collect();
         let mut unwrapper = Unwrapper::detect(&pieces.join("\n")).unwrap();
-        let mut whole: Vec<_> =
-            pieces.iter().zip(1..).filter_map(|(piece, n)| unwrapper.push(piece, n)).collect();
+        let mut whole: Vec<_> = pieces.iter().filter_map(|piece| unwrapper.push(piece)).collect();
         whole.extend(unwrapper.finish());
-        assert_eq!(whole, [(lines[0].clone(), 1), (lines[1].clone(), 4)]);
+        assert_eq!(whole, [(lines[0].clone(), 3), (lines[1].clone(), 2)]);
     }
 }

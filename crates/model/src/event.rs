@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{
-    Action, Argument, Ending, Fields, Frames, HOST, Kind, Note, ProcessId, RankSet, Tally,
+    Action, Argument, Ending, Fields, Frames, HOST, Kind, Note, ProcessId, RankSet, Stamp, Tally,
 };
 
 /// How the source of an event stood to the failure.
@@ -22,6 +22,8 @@ pub enum Witness {
     Exit,
     /// A launcher or a person ended it.
     Killed,
+    /// It reads like a reason, and explains a failure that something else shows. Alone it is nothing.
+    Said,
     /// It tells more of a failure that is reported elsewhere: an earlier error, a dump's path.
     Context,
     /// No failure: a dump with no fault in it, a warning.
@@ -236,8 +238,15 @@ pub struct Event {
     pub notes: Vec<Note>,
     /// What would make this particular failure clearer.
     pub next_steps: Vec<Note>,
-    /// Seconds into the year, by the local clock: most stamps in logs have no year and no zone.
-    pub time: Option<i64>,
+    pub time: Option<Stamp>,
+    /// The id of the catalogue's entry that read it.
+    pub entry: Option<&'static str>,
+    /// Of two inferred reasons, the heavier is the likelier.
+    pub weight: u8,
+    /// Which of its log's attempts it is in, counted from 0.
+    pub attempt: u32,
+    /// The last line of its last telling. 0 where it is not from a log.
+    pub last_line: u64,
     /// How often it was printed.
     pub repeats: u64,
     pub evidence: Vec<Evidence>,
@@ -286,6 +295,10 @@ impl Event {
             notes: Vec::new(),
             next_steps: Vec::new(),
             time: None,
+            entry: None,
+            weight: 0,
+            attempt: 0,
+            last_line: 0,
             repeats: 1,
             evidence: Vec::new(),
         }

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    CollectiveTrace, Event, Evidence, Fields, Frames, JobNode, Kernel, ProcessId, RankSet, Sighting,
+    Attempt, CollectiveTrace, Ended, Ending, Event, Evidence, Fields, Frames, JobNode, Kernel,
+    ProcessId, RankSet, Sighting, Stream,
 };
 
 /// Some threads, waves or lanes of one process that have the same stack.
@@ -39,6 +40,9 @@ pub struct Facts {
     identities: FxHashSet<(ProcessId, Fields)>,
     /// The size of the largest group of ranks so far, and its members.
     largest_group: (u32, FxHashSet<ProcessId>),
+    reading: Option<Reading>,
+    /// The logs that have been read.
+    pub streams: Vec<Stream>,
     /// Events that did not fit under [`Self::MOST_EVENTS`].
     pub dropped: u64,
     /// How many sanitizer reports were read.
@@ -63,6 +67,15 @@ pub struct Facts {
     pub vendor_hint: Option<&'static str>,
 }
 
+/// The log that is being read.
+#[derive(Debug, Default)]
+struct Reading {
+    first_event: usize,
+    /// The lines at which an attempt may begin. Repeats are not folded across them.
+    cuts: Vec<u64>,
+    endings: Vec<Ended>,
+}
+
 impl Facts {
     /// Keeps memory bounded on a log of endless distinct errors.
     pub const MOST_EVENTS: usize = 100_000;
@@ -77,6 +90,21 @@ impl Facts {
             tally.sight(event.process.clone(), sighting);
             self.identify(&event.process, &Fields::new());
             self.reports += 1;
+        }
+        let line = event.evidence.first().and_then(|place| place.line);
+        let ending = event.ending.or(event.signal.map(Ending::Signal));
+        if let (Some(reading), Some(line), Some(ending)) = (&mut self.reading, line, ending) {
+            reading.endings.push(Ended { line, ending, witness: event.witness, time: event.time });
+        }
+        let lines = event.evidence.iter().filter_map(|place| place.line);
+        event.last_line = lines.fold(event.last_line, u64::max);
+        self.insert(event);
+    }
+
+    fn insert(&mut self, mut event: Event) {
+        if let Some(reading) = &self.reading {
+            let line = event.evidence.first().and_then(|place| place.line).unwrap_or(0);
+            event.attempt = reading.cuts.partition_point(|cut| *cut <= line) as u32;
         }
         let key = Self::key(&event);
         if let Some(&index) = self.event_index.get(&key) {
@@ -93,6 +121,42 @@ impl Facts {
         }
         self.event_index.insert(key, self.events.len());
         self.events.push(event);
+    }
+
+    pub fn open_stream(&mut self) {
+        self.reading = Some(Reading { first_event: self.events.len(), ..Reading::default() });
+    }
+
+    /// The events of the open log so far.
+    pub fn stream_events(&self) -> &[Event] {
+        self.reading.as_ref().map_or(&[], |reading| &self.events[reading.first_event..])
+    }
+
+    /// Those that were added since it was last asked.
+    pub fn take_endings(&mut self) -> Vec<Ended> {
+        self.reading.as_mut().map(|it| std::mem::take(&mut it.endings)).unwrap_or_default()
+    }
+
+    /// Whether an attempt began at this line may show only later.
+    pub fn may_cut_at(&mut self, line: u64) {
+        if let Some(reading) = self.reading.as_mut().filter(|it| it.cuts.last() < Some(&line)) {
+            reading.cuts.push(line);
+        }
+    }
+
+    /// Numbers and folds the open log's events by the attempts that there turned out to be.
+    pub fn settle(&mut self, attempts: &[Attempt]) {
+        let cuts: Vec<u64> = attempts.iter().skip(1).map(|it| it.first_line).collect();
+        let Some(reading) = self.reading.as_mut().filter(|it| it.cuts != cuts) else { return };
+        reading.cuts = cuts;
+        let first = reading.first_event;
+        self.event_index.retain(|_, index| *index < first);
+        self.events.split_off(first).into_iter().for_each(|event| self.insert(event));
+    }
+
+    pub fn close_stream(&mut self, stream: Stream) {
+        self.reading = None;
+        self.streams.push(stream);
     }
 
     /// Records that these names are of one process, and that it uses `device`, if not empty.
@@ -141,12 +205,14 @@ impl Facts {
             let pc = event.pc.map(|pc| pc & 0xfff);
             return HASHER.hash_one((
                 (tally.tool, tally.nature, tally.incomplete, event.vendor, &event.kernel, pc),
+                event.attempt,
                 (&event.detail, &event.headline, event.access, &event.frames, &event.related),
             ));
         }
         let path = event.evidence.first().map(|evidence| &evidence.path);
         HASHER.hash_one((
             (event.kind, event.witness, event.vendor, &event.process, &event.device, path),
+            event.attempt,
             (&event.kernel, event.pc, event.address, event.access, event.signal),
             (&event.detail, &event.message, &event.headline, &event.frames, &event.collective),
         ))
@@ -164,7 +230,9 @@ impl Facts {
             first.unit_count += again.unit_count.saturating_sub(again.units.len() as u64);
             again.units.into_iter().for_each(|unit| first.add_unit(unit));
         }
-        first.went_on &= again.went_on;
+        if again.last_line >= first.last_line {
+            (first.last_line, first.went_on) = (again.last_line, again.went_on);
+        }
         first.is_echo &= again.is_echo;
         first.details.complete(&again.details);
         let room = Self::MOST_EVIDENCE.saturating_sub(first.evidence.len());

@@ -38,6 +38,7 @@ kinds! {
     Abort "abort",
     MpiAbort "mpi_abort",
     Exception "exception",
+    Error "error",
     OutOfMemory "out_of_memory",
     TimeLimit "time_limit",
     Hang "hang",

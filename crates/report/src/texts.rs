@@ -297,6 +297,10 @@ impl Walk<'_> {
             is_echo: _,
             inferred: _,
             time: _,
+            entry: _,
+            weight: _,
+            attempt: _,
+            last_line: _,
             repeats: _,
         } = event;
         self.process(process);

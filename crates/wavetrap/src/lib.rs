@@ -1,6 +1,7 @@
 //! The command line.
 
 mod accepted;
+mod catalogue;
 mod check;
 mod commands;
 mod evidence;
@@ -10,6 +11,7 @@ mod run_folder;
 mod sources;
 mod vendors;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -59,7 +61,10 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
         // A write past `ulimit -f` then fails, as one to a full disk does.
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default()).ok();
     }
-    let outcome = match cli.command {
+    let rules =
+        matches.subcommand().and_then(|(_, it)| it.try_get_many::<PathBuf>("rules").ok()?);
+    let rules = catalogue::add_rules(rules.into_iter().flatten().map(PathBuf::as_path));
+    let outcome = rules.and_then(|()| match cli.command {
         Command::Debug(arguments) => commands::debug::run(
             &arguments,
             matches.subcommand_matches("debug").unwrap_or(&matches),
@@ -77,7 +82,7 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
         Command::Stacks(arguments) => commands::stacks::run(&arguments),
         Command::Symbolize(arguments) => commands::symbolize::run(&arguments),
         Command::Wse(arguments) => wavetrap_wse::run(&arguments),
-    };
+    });
     outcome.unwrap_or_else(|Failure(message)| {
         message.lines().for_each(output::warn);
         ExitCode::from(2)

@@ -50,6 +50,10 @@ pub struct ReportOptions {
     #[command(flatten)]
     pub accepted: AcceptedOptions,
 
+    /// Also know the messages in this file, which come before the built-in ones
+    #[arg(long, value_name = "FILE")]
+    pub rules: Vec<PathBuf>,
+
     /// Read source files that were built under OLD from NEW
     #[arg(long, value_name = "OLD=NEW")]
     pub source_map: Vec<SourceMap>,

@@ -16,10 +16,11 @@ pub const VENDORS: &[&dyn Vendor] = &[
 ];
 
 pub fn log_reader() -> LogReader {
-    LogReader::new(Box::new(|| {
+    let grammars = Box::new(|| {
         let of_vendors = VENDORS.iter().flat_map(|vendor| vendor.grammars());
         of_vendors.chain(wavetrap_logs::grammars()).collect()
-    }))
+    });
+    LogReader::new(grammars, crate::catalogue::entries())
 }
 
 pub fn pictures(event: &Event) -> Vec<Picture> {
@@ -50,21 +51,5 @@ impl Knowledge for AllVendors {
             return Vec::new();
         }
         steps.chain(wavetrap_logs::collective_advice(event)).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The shortest of them sets the stride at which every log is searched.
-    #[test]
-    fn no_further_trigger_is_short() {
-        let grammars = VENDORS.iter().flat_map(|it| it.grammars()).chain(wavetrap_logs::grammars());
-        // These lines have no longer text that is always there.
-        let allowed = ["hipError", ": pc=0x", "EZ9999", "[PID: ", "At line "];
-        let triggers = grammars.flat_map(|it| it.triggers());
-        let short: Vec<_> = triggers.filter(|it| it.len() < 9 && !allowed.contains(it)).collect();
-        assert!(short.is_empty(), "{short:?}");
     }
 }

@@ -171,7 +171,7 @@ impl Waits {
         !self.has_timeouts() && !self.lost_peer.is_empty() && self.lost_peer.iter().all(is_after)
     }
 
-    pub fn time(&self) -> Option<i64> {
+    pub fn time(&self) -> Option<wavetrap_model::Stamp> {
         self.timeouts.iter().find_map(|timeout| timeout.event.time)
     }
 

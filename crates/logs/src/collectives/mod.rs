@@ -1,20 +1,14 @@
 //! Collective libraries: who waited, who lost a peer, and who is in the job.
 
 mod roster;
-mod transport;
 mod watchdog;
 
 use wavetrap_model::{Event, Kind, Note};
 
-use crate::{Grammar, Rules};
-pub use watchdog::job_rank;
+use crate::Grammar;
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
-    vec![
-        Box::new(watchdog::Watchdog::default()),
-        Box::new(Rules(transport::RULES)),
-        Box::new(Rules(roster::RULES)),
-    ]
+    vec![Box::new(watchdog::Watchdog::default()), Box::new(roster::Roster)]
 }
 
 /// What would show, next time, which rank was late or left.
@@ -28,7 +22,7 @@ pub fn advice(event: &Event) -> Vec<Note> {
             "set HCCL_DESYNC_DEBUG=1 to have the late ranks named, and add every node's ~/ascend/log"
         }
         (Kind::CollectiveTimeout | Kind::CollectiveMismatch, "NCCL") => {
-            "set TORCH_NCCL_DUMP_ON_TIMEOUT=1 TORCH_FR_BUFFER_SIZE=2000 TORCH_FR_DUMP_TEMP_FILE=trace_ to record each rank's collectives"
+            "use `wavetrap run`, which turns on PyTorch's flight recorder to record each rank's collectives"
         }
         (Kind::CommunicationError, "NCCL") => {
             "set NCCL_DEBUG=WARN, and add the logs of the other ranks and each node's `dmesg -T`"

@@ -2,15 +2,19 @@
 
 use wavetrap_model::{Facts, Fields, ProcessId, RankSet};
 
-use crate::{Line, Rule, number, pattern};
+use crate::{Grammar, Line, number, pattern};
 
-pub const RULES: &[Rule] = &[
-    ("Init COMPLETE", communicator),
-    ("[Gloo] Rank ", gloo_peers),
-    ("world_size", world_size),
-    ("WORLD_SIZE", world_size),
-    ("world size", world_size),
-];
+pub struct Roster;
+
+impl Grammar for Roster {
+    fn triggers(&self) -> Vec<&'static str> {
+        vec!["Init COMPLETE", "[Gloo] Rank "]
+    }
+
+    fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        communicator(line, facts).or_else(|| gloo_peers(line, facts));
+    }
+}
 
 /// Every group makes a communicator with ranks of its own, so only the largest has global ones.
 fn communicator(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
@@ -34,13 +38,5 @@ fn communicator(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
 fn gloo_peers(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let found = pattern!(r"connected peer ranks is : ([0-9]{1,7})$").captures(line.text)?;
     facts.job_size = facts.job_size.max(Some(number::<u32>(&found, 1)? + 1));
-    Some(())
-}
-
-fn world_size(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let said = pattern!(
-        r#"(?:^|[^A-Za-z_])(?:world[_ ]size|WORLD_SIZE)['"]? ?[=:] ?([0-9]{1,7})(?:[^0-9]|$)"#
-    );
-    facts.job_size = facts.job_size.max(number(&said.captures(line.text)?, 1));
     Some(())
 }

@@ -112,11 +112,6 @@ fn group_of(text: &str) -> Collective {
     }
 }
 
-/// The global rank in a message of PyTorch's, if that is from the group of the whole job.
-pub fn job_rank(text: &str) -> Option<u32> {
-    Some(group_of(text)).filter(|group| group.whole_job)?.group_rank
-}
-
 fn timeout(line: &Line<'_>) -> Option<Timeout> {
     if !line.text.contains("Watchdog caught") {
         return None;

@@ -2,7 +2,7 @@
 
 use wavetrap_model::{Event, Facts, Kind, ProcessId, Signal, Witness, note};
 
-use super::{Status, exit, job_event, task_on};
+use super::{Status, exit, task_on};
 use crate::{Grammar, Line, number, pattern};
 
 /// Their reports are paragraphs, broken wherever the names' lengths put the line ends.
@@ -41,7 +41,9 @@ impl Grammar for Launchers {
         paragraph.text.push_str(line.text.trim());
         paragraph.text.push(' ');
         paragraph.lines_left -= 1;
-        if paragraph.lines_left == 0 {
+        if paragraph.lines_left == 0
+            || (line.text.starts_with("-----") && paragraph.text.contains(" PID "))
+        {
             self.finish(facts);
         }
     }
@@ -55,14 +57,7 @@ impl Grammar for Launchers {
         let Some(evidence) = start.evidence.first() else { return };
         let number = evidence.line.unwrap_or(0);
         let speaker = &start.process;
-        let line = Line {
-            text: &text,
-            speaker,
-            time: start.time,
-            is_warning: false,
-            path: &evidence.path,
-            number,
-        };
+        let line = Line { time: start.time, ..Line::plain(&text, speaker, &evidence.path, number) };
         if let Some(event) =
             lost_daemon(&line).or_else(|| named_rank(&line)).or_else(|| first_status(&line))
         {
@@ -75,13 +70,13 @@ impl Grammar for Launchers {
 
 fn lost_daemon(line: &Line<'_>) -> Option<Event> {
     let found = pattern!(r"Remote daemon: \S+ on node (\S+)").captures(line.text)?;
-    let mut event = job_event(line, Kind::CommunicationError, Witness::Fault, "");
+    let mut event = line.event(Kind::CommunicationError, Witness::Fault, None);
     event.headline = Some(note!(
         "mpi.lost-node",
         "The launcher lost contact with node {node}",
         node = host(&found[1])
     ));
-    (event.message, event.is_echo) = (None, true);
+    event.is_echo = true;
     event.process.host = Some(found[1].to_owned());
     Some(event)
 }

@@ -1,8 +1,8 @@
 //! srun and slurmstepd.
 
-use wavetrap_model::{Event, Facts, HOST, Kind, RankSet, Signal, Witness, note};
+use wavetrap_model::{Ending, Event, Facts, HOST, Kind, RankSet, Signal, Stop, Witness};
 
-use super::{Status, exit, job_event, task_on};
+use super::{Status, exit, stopped, task_on};
 use crate::{Grammar, Line, pattern, time};
 
 #[derive(Default)]
@@ -19,10 +19,6 @@ impl Grammar for Slurm {
             "_step_signal: Terminating",
             "srun: Job step aborted",
             " CANCELLED AT ",
-            "oom-kill event",
-            "oom_kill event",
-            "Exceeded job memory limit",
-            "error: execve(): ",
         ]
     }
 
@@ -32,10 +28,6 @@ impl Grammar for Slurm {
             self.stopping = true;
         } else if let Some(event) = cancellation(line) {
             self.stopping = true;
-            facts.add(event);
-        } else if let Some(event) =
-            out_of_memory(line).or_else(|| node_failure(line)).or_else(|| not_started(line))
-        {
             facts.add(event);
         } else {
             self.tasks_ended(line, facts);
@@ -56,6 +48,7 @@ impl Slurm {
             if what.starts_with("Out Of Memory") {
                 (event.kind, event.witness) = (Kind::OutOfMemory, Witness::Fault);
                 (event.vendor, event.signal) = (Some(HOST), Some(Signal::KILL));
+                event.ending = Some(Ending::Stopped(Stop::MemoryLimit));
             } else if self.stopping && event.signal == Some(Signal::KILL) {
                 event.witness = Witness::Killed;
             }
@@ -67,54 +60,22 @@ impl Slurm {
 
 fn cancellation(line: &Line<'_>) -> Option<Event> {
     let found = pattern!(
-        r"\*\*\* (?:STEP|JOB) \S+ (?:ON \S+ )?CANCELLED AT (?:[0-9]+-([0-9]+)-([0-9]+)T([0-9:]+))?\S*(?: DUE [Tt][Oo] ([^*,]+))?"
+        r"\*\*\* (STEP|JOB) \S+ (?:ON \S+ )?CANCELLED AT (\S*)(?: DUE [Tt][Oo] ([^*,]+))?"
     )
     .captures(line.text)?;
-    let reason = found.get(4).map_or(String::new(), |why| why.as_str().trim().to_lowercase());
-    let mut event = match &*reason {
-        "time limit" => job_event(line, Kind::TimeLimit, Witness::Fault, "Slurm's time limit"),
-        "node failure" => Event {
-            hardware: true,
-            ..job_event(line, Kind::NodeFailure, Witness::Fault, "Slurm reported a node failure")
-        },
-        // srun cancels its own step when a task fails or calls MPI_Abort.
-        "" => Event {
-            is_echo: line.text.contains("*** STEP "),
-            ..job_event(line, Kind::Killed, Witness::Killed, "cancelled in Slurm")
-        },
-        why => {
-            job_event(line, Kind::Killed, Witness::Killed, &format!("cancelled in Slurm: {why}"))
-        }
+    let reason = found.get(3).map_or(String::new(), |why| why.as_str().trim().to_lowercase());
+    let cancelled = match &*reason {
+        "" => "cancelled in Slurm".to_owned(),
+        why => format!("cancelled in Slurm: {why}"),
     };
-    event.time = time::captured(&found, 1);
-    Some(event)
-}
-
-fn out_of_memory(line: &Line<'_>) -> Option<Event> {
-    let said = pattern!(r"Detected [0-9]+ oom[-_]kill event|error: Exceeded job memory limit");
-    said.is_match(line.text).then(|| Event {
-        vendor: Some(HOST),
-        signal: Some(Signal::KILL),
-        detail: Some("oom-kill".into()),
-        ..job_event(line, Kind::OutOfMemory, Witness::Fault, "the job's memory limit in Slurm")
-    })
-}
-
-fn node_failure(line: &Line<'_>) -> Option<Event> {
-    let found = pattern!(r"srun: error: Node failure on (\S+)").captures(line.text)?;
-    let event = job_event(line, Kind::NodeFailure, Witness::Fault, "Slurm reported a node failure");
-    Some(Event { hardware: true, process: task_on(None, Some(&found[1])), ..event })
-}
-
-fn not_started(line: &Line<'_>) -> Option<Event> {
-    let found = pattern!(
-        r"srun: error: (Unable to (?:create step|allocate resources).*)|error: (execve\(\): .*)"
-    )
-    .captures(line.text)?;
-    let why = found.get(1).or(found.get(2))?.as_str();
-    let event = job_event(line, Kind::ExitStatus, Witness::Fault, why);
-    Some(Event {
-        headline: Some(note!("slurm.not-started", "Slurm could not start the program")),
-        ..event
-    })
+    // srun cancels its own step when a task fails or calls MPI_Abort, and says so from 25.05 on.
+    let is_own = reason.is_empty() || reason == "task failure" || reason.starts_with("signal");
+    let event = match &*reason {
+        "time limit" => stopped(line, Stop::TimeLimit, "Slurm's time limit"),
+        "node failure" => stopped(line, Stop::NodeFailure, "Slurm reported a node failure"),
+        "preemption" | "job requeue" => stopped(line, Stop::Preempted, &cancelled),
+        _ if is_own && &found[1] == "STEP" => stopped(line, Stop::TornDown, &cancelled),
+        _ => stopped(line, Stop::Cancelled, &cancelled),
+    };
+    Some(Event { time: time::iso(&found[2]), ..event })
 }

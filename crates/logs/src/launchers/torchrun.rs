@@ -6,6 +6,16 @@ use wavetrap_model::{Evidence, Facts, Fields, ProcessId, RankSet, Signal, Witnes
 use super::{Status, exit};
 use crate::{Grammar, Line, Records, Speaker, number, pattern};
 
+/// It says this once for each round of workers that fails.
+pub fn is_failure_of_workers(text: &str) -> bool {
+    text.contains("failed (exitcode: ")
+}
+
+/// It has no restarts left.
+pub fn is_giving_up(text: &str) -> bool {
+    text.trim_end().ends_with("ChildFailedError:")
+}
+
 pub struct Torchrun {
     /// One table for each node, with the row that is being read.
     tables: Records<ProcessId>,

@@ -4,7 +4,9 @@ mod stamps;
 
 use regex::{Captures, Regex};
 
-use crate::{Speaker, number, pattern};
+use wavetrap_model::Stamp;
+
+use crate::{Level, Speaker, pattern};
 use stamps::{
     bracketed_time, clock_time, iso_time, level_and_time, logger, named_time, pytorch_stamp,
     workflow_step,
@@ -14,17 +16,15 @@ use stamps::{
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub speaker: Speaker,
-    pub time: Option<i64>,
-    pub is_warning: bool,
+    pub time: Option<Stamp>,
+    pub level: Level,
+    pub logger: Option<u32>,
 }
 
 /// Splits a line into the parts of its writers: usually one, but a rank's message can start in
 /// the middle of another's progress bar.
 pub fn split(line: &str, of_file: &Speaker, visit: &mut impl FnMut(&str, &Origin)) {
-    let mut outer = Origin { speaker: of_file.clone(), ..Origin::default() };
-    if let Some(inner) = unwrap_xml(line, &mut outer) {
-        return inner.lines().for_each(|line| split_parts(line, &outer, visit));
-    }
+    let outer = Origin { speaker: of_file.clone(), ..Origin::default() };
     split_parts(line, &outer, visit);
 }
 
@@ -136,11 +136,17 @@ fn after_space(text: &str) -> Option<&str> {
     text.strip_prefix(' ').or(Some(text).filter(|text| text.is_empty()))
 }
 
+/// What torchrun and TorchX call a job's workers.
+const ROLES: [&str; 3] = ["default", "trainer", "worker"];
+
 /// PyTorch's `[rank3]:`, and `[default3]:` from `torchrun --tee`, which is the local rank.
 fn rank_tag<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let (slot, rest) = match text.strip_prefix("[rank") {
         Some(rest) => (&mut origin.speaker.rank, rest),
-        None => (&mut origin.speaker.local_rank, text.strip_prefix("[default")?),
+        None => (
+            &mut origin.speaker.local_rank,
+            ROLES.iter().find_map(|role| text[1..].strip_prefix(role))?,
+        ),
     };
     let (rank, rest) = leading_number(rest)?;
     let rest = rest.strip_prefix("]:")?;
@@ -153,9 +159,9 @@ fn output_tag<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let end = text.bytes().take(80).position(|byte| byte == b']')?;
     let after = text[end..].strip_prefix("]<std")?;
     let rest = ["err>:", "out>:", "diag>:"].iter().find_map(|end| after.strip_prefix(end))?;
-    // SageMaker's is `[1,mpirank:3,algo-1]`.
+    // Horovod's is `[3]`, and SageMaker's `[1,mpirank:3,algo-1]`.
     let tag = &text[1..end];
-    let (job, rank) = tag.split_once(",mpirank:").or_else(|| tag.rsplit_once(','))?;
+    let (job, rank) = tag.split_once(",mpirank:").or(tag.rsplit_once(',')).unwrap_or(("", tag));
     if job.contains('[') {
         return None;
     }
@@ -236,9 +242,25 @@ fn actor<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     speaker.pid = Some(pid);
     speaker.name = Some(name.to_owned()).filter(|name| !name.is_empty());
     speaker.host = address.map(str::to_owned).or(speaker.host.take());
-    let rank = name.split_once("rank=").and_then(|(_, rank)| leading_number(rank));
-    speaker.rank = rank.map(|(rank, _)| rank).or(speaker.rank);
+    let rank = name.split_once("rank=").and_then(|(_, rank)| leading_number(rank)).map(|it| it.0);
+    // SkyPilot's `(worker1, rank=1, pid=7)` counts nodes.
+    let slot = if name.contains(", rank=") { &mut speaker.task } else { &mut speaker.rank };
+    *slot = rank.or_else(|| worker_rank(name.strip_prefix("Worker_")?)).or(*slot);
     Some(rest)
+}
+
+/// From vLLM's `DP0_TP2` and SGLang's `DP5 TP5 EP5`. With several stages or replicas, each has its
+/// own `TP0`, and then only the name picks out the worker.
+fn worker_rank(name: &str) -> Option<u32> {
+    let axis = |axis| name.split([' ', '_']).find_map(|it| it.strip_prefix(axis)?.parse().ok());
+    let (replica, tensor): (u32, Option<u32>) = (axis("DP").unwrap_or(0), axis("TP"));
+    match (axis("PP").unwrap_or(0), tensor) {
+        (stage, None) if replica == 0 => axis("PP").map(|_| stage),
+        (1.., _) => None,
+        // vLLM numbers its experts over all replicas, and SGLang its tensor shards.
+        _ if name.contains('_') && replica > 0 => axis("EP"),
+        _ => tensor.filter(|tensor| *tensor >= replica),
+    }
 }
 
 /// `node1: ` from pdsh. Programs name themselves the same way, so a rank's tag must follow.
@@ -261,26 +283,6 @@ fn is_service(name: &str) -> bool {
 /// `  | ` from CI runners.
 fn gutter(text: &str) -> Option<&str> {
     after_space(text.trim_start_matches(' ').strip_prefix('|')?)
-}
-
-/// `<stderr rank="3">text&#010;</stderr>` from `mpirun --xml`.
-fn unwrap_xml(line: &str, origin: &mut Origin) -> Option<String> {
-    let line = line.ends_with('>').then(|| unquoted(line)).filter(|it| it.starts_with("<std"))?;
-    let found = pattern!(r#"^<std[a-z]+(?: rank="([0-9]+)")?>(.*)</std[a-z]+>$"#).captures(line)?;
-    origin.speaker.task = number(&found, 1);
-    let entity = pattern!(r"&(?:#([0-9]+)|(lt|gt|amp|quot|apos));");
-    let text = entity.replace_all(&found[2], |entity: &Captures<'_>| {
-        let character = match entity.get(2).map(|name| name.as_str()) {
-            Some("lt") => '<',
-            Some("gt") => '>',
-            Some("amp") => '&',
-            Some("quot") => '"',
-            Some(_) => '\'',
-            None => number(entity, 1).and_then(char::from_u32).unwrap_or('?'),
-        };
-        character.to_string()
-    });
-    Some(text.into_owned())
 }
 
 #[cfg(test)]

@@ -1,7 +1,20 @@
 //! The prefixes that tell the time.
 
-use super::{Origin, after_space, leading_number, take};
-use crate::{pattern, time};
+use wavetrap_model::Stamp;
+
+use super::{Origin, after_space, leading_number, take, worker_rank};
+use crate::{Level, pattern, text_of, time};
+
+/// By the first letter of its name.
+fn level(name: &str) -> Level {
+    match name.as_bytes().first() {
+        Some(b'I') => Level::Info,
+        Some(b'W' | b'D' | b'V') => Level::Warning,
+        Some(b'E' | b'C') => Level::Error,
+        Some(b'F') => Level::Fatal,
+        _ => Level::Unmarked,
+    }
+}
 
 /// `[E1023 07:17:14.560383507 File.cpp:616] `. The date is not padded, and old builds have no time.
 pub fn pytorch_stamp<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
@@ -14,8 +27,9 @@ pub fn pytorch_stamp<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> 
         return None;
     }
     if let (Some(clock), Some(month)) = (words.next(), date.len().checked_sub(2)) {
-        origin.time = time::seconds(&date[..month], &date[month..], clock).or(origin.time);
+        origin.time = time::stamp(None, &date[..month], &date[month..], clock).or(origin.time);
     }
+    origin.level = level(&text[1..]);
     Some(rest)
 }
 
@@ -27,12 +41,12 @@ pub fn logger<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let after_clock =
         text.get(19..)?.trim_start_matches(|it: char| it.is_ascii_digit() || ".,".contains(it));
     let rest = after_space(after_clock)?;
-    origin.time = Some(time::seconds(text.get(5..7)?, text.get(8..10)?, text.get(11..19)?)?);
-    let level =
-        pattern!(r"^- (?:[^ ]+ - )?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) -(?: |$)").find(rest);
-    let level = level.map_or("", |level| level.as_str());
-    origin.is_warning = level.contains("- WARNING -") || level.contains("- DEBUG -");
-    Some(&rest[level.len()..])
+    origin.time = Some(time::iso(text)?);
+    let named = pattern!(r"^- (?:[^ ]+ - )?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) -(?: |$)");
+    let named = named.find(rest).map_or("", |it| it.as_str());
+    origin.level =
+        named.trim_end_matches([' ', '-']).rsplit(' ').next().map_or(origin.level, level);
+    Some(&rest[named.len()..])
 }
 
 /// dmesg's two stamps, UCX's, and SGLang's, which names the worker.
@@ -40,15 +54,28 @@ pub fn bracketed_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str>
     let end = text.bytes().take(48).position(|byte| byte == b']')?;
     let (stamp, rest) = (text[1..end].trim_start(), after_space(&text[end + 1..])?);
     if stamp.contains('.') && stamp.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        // The kernel counts from its start, and UCX from 1970.
+        match stamp.parse::<f64>() {
+            Ok(seconds @ 1e9..) => origin.time = Stamp::from_unix(seconds),
+            _ => origin.level = Level::System,
+        }
         return Some(rest);
     }
-    let dated = pattern!(
-        r"^(?:[A-Z][a-z]{2} ([A-Z][a-z]{2}) +([0-9]+) ([0-9:]{8}) [0-9]{4}|[0-9]{4}-([0-9]{2})-([0-9]{2})[ T]([0-9:]{8})[0-9.,Z]*(?: ((?:[A-Z]+[0-9]+ ?)+))?)$"
-    );
-    let found = dated.captures(stamp)?;
-    origin.time = time::captured(&found, 1).or_else(|| time::captured(&found, 4));
-    if let Some(worker) = found.get(7) {
-        origin.speaker.name = Some(worker.as_str().to_owned());
+    if stamp.as_bytes().get(4) == Some(&b'-') {
+        let worker = stamp.get(19..)?.split_once(' ').map(|(_, worker)| worker);
+        let is_axis =
+            |it: &str| it.starts_with(char::is_uppercase) && it.ends_with(char::is_numeric);
+        worker.is_none_or(|it| it.split(' ').all(is_axis)).then_some(())?;
+        origin.time = Some(time::iso(stamp)?);
+        if let Some(worker) = worker {
+            origin.speaker.name = Some(worker.to_owned());
+            origin.speaker.rank = origin.speaker.rank.or(worker_rank(worker));
+        }
+    } else {
+        let dated = pattern!(r"^[A-Z][a-z]{2} ([A-Z][a-z]{2}) +([0-9]+) ([0-9:]{8}) ([0-9]{4})$");
+        let found = dated.captures(stamp)?;
+        origin.time = time::stamp(text_of(&found, 4), &found[1], &found[2], &found[3]);
+        origin.level = Level::System;
     }
     Some(rest)
 }
@@ -59,7 +86,7 @@ pub fn iso_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
         return None;
     }
     let (stamp, rest) = text.split_once(' ').unwrap_or((text, ""));
-    origin.time = Some(time::seconds(stamp.get(5..7)?, stamp.get(8..10)?, stamp.get(11..)?)?);
+    origin.time = Some(time::iso(stamp)?);
     let streams = ["stdout F", "stderr F", "stdout P", "stderr P"];
     let container = streams.iter().find_map(|stream| after_space(rest.strip_prefix(stream)?));
     // GitLab numbers its streams: `01O `, `01E+`.
@@ -98,6 +125,7 @@ pub fn named_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     }
     let stamp = pattern!(r"^([A-Z][a-z]{2} )?([A-Z][a-z]{2}) +([0-9]+) ([0-9:]{8})[0-9.]* ");
     let (found, rest) = take(stamp, text)?;
+    let year = found.get(1).and(rest.get(..4));
     let rest = match found.get(1) {
         Some(_) => {
             let after_year = rest.get(4..)?;
@@ -107,7 +135,7 @@ pub fn named_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
         }
         None => journal_unit(rest, origin)?,
     };
-    origin.time = time::captured(&found, 2);
+    origin.time = time::stamp(year, &found[2], &found[3], &found[4]);
     Some(rest)
 }
 
@@ -116,24 +144,25 @@ fn journal_unit<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let unit = pattern!(r"^([A-Za-z0-9._-]+) (?:kernel|[A-Za-z0-9._/@-]+\[[0-9]+\]):(?: |$)");
     let (found, rest) = take(unit, text)?;
     origin.speaker.host = Some(found[1].to_owned());
+    origin.level = Level::System;
     Some(rest)
 }
 
 /// torchrun's `W1023 07:21:31.612000 955787 file.py:793] `, and vLLM's `ERROR 12-03 08:30:02 [f.py:1] `.
 pub fn level_and_time<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    let level = text.bytes().take_while(u8::is_ascii_uppercase).count();
-    let after = &text[level..];
+    let length = text.bytes().take_while(u8::is_ascii_uppercase).count();
+    let after = &text[length..];
     let (month, day, clock) = match after.as_bytes() {
         [b' ', _, _, b'-', _, _, b' ', ..] => (after.get(1..3)?, after.get(4..6)?, after.get(7..)?),
-        [_, _, _, _, b' ', ..] if level == 1 => {
+        [_, _, _, _, b' ', ..] if length == 1 => {
             (after.get(..2)?, after.get(2..4)?, after.get(5..)?)
         }
         _ => return None,
     };
-    let seconds = time::seconds(month, day, clock)?;
+    let stamp = time::stamp(None, month, day, clock)?;
     let (place, rest) = clock.split_once(']')?;
     leading_number(place.rsplit_once(':')?.1)?;
-    origin.time = Some(seconds);
-    origin.is_warning = text.starts_with(['W', 'D', 'V']);
+    (origin.time, origin.level) = (Some(stamp), level(text));
+    origin.logger = place.split_whitespace().nth(1).and_then(|pid| pid.parse().ok());
     after_space(rest)
 }

@@ -1,7 +1,6 @@
 //! Reports in the style of LLVM's sanitizers, from gcc, clang and ROCm, and what the readers of
 //! other sanitizers share with them.
 
-mod failures;
 mod frame;
 mod header;
 mod mix;
@@ -9,12 +8,12 @@ mod report;
 
 use wavetrap_model::{Event, Facts, Frame, Kind, Nature, Note, Tally, Witness, base_name};
 
-use crate::{Grammar, Line, Records, Rules, pattern};
+use crate::{Grammar, Line, Records, pattern};
 pub use frame::set_place;
 use mix::Mix;
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
-    vec![Box::new(Reports(Records::new(PATIENCE))), Box::new(Rules(failures::RULES))]
+    vec![Box::new(Reports(Records::new(PATIENCE)))]
 }
 
 /// Symbolising a stack takes seconds, and the other ranks go on printing meanwhile.

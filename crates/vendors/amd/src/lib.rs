@@ -62,6 +62,10 @@ impl Vendor for Amd {
         Some(&rocgdb::Rocgdb)
     }
 
+    fn messages(&self) -> Option<&'static str> {
+        Some(include_str!("log/messages.toml"))
+    }
+
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         let mut grammars = log::grammars();
         grammars.push(Box::<agent::AgentLog>::default());

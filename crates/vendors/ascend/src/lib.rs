@@ -33,8 +33,13 @@ impl Vendor for Ascend {
         VENDOR
     }
 
+    fn messages(&self) -> Option<&'static str> {
+        Some(include_str!("log/messages.toml"))
+    }
+
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
-        vec![Box::<log::RuntimeLog>::default(), sanitizer::Report::grammar()]
+        let memory = wavetrap_logs::OutOfMemory { trigger: "NPU out of memory", vendor: VENDOR };
+        vec![Box::<log::RuntimeLog>::default(), Box::new(memory), sanitizer::Report::grammar()]
     }
 
     fn armed_names(&self) -> &'static [&'static str] {

@@ -34,6 +34,10 @@ impl Vendor for Host {
         &["Killed process "]
     }
 
+    fn messages(&self) -> Option<&'static str> {
+        Some(include_str!("log/messages.toml"))
+    }
+
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         log::grammars().into_iter().chain([saved::grammar()]).collect()
     }

@@ -30,6 +30,10 @@ impl Vendor for Nec {
         Some(&gdb::VeGdb)
     }
 
+    fn messages(&self) -> Option<&'static str> {
+        Some(include_str!("messages.toml"))
+    }
+
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         log::grammars()
     }

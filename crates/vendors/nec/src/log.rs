@@ -1,8 +1,8 @@
 //! The crash text of aveorun, the program that runs offloaded code, and of its host library.
 
 use wavetrap_debuginfo::frame_of_symbol;
-use wavetrap_logs::{Block, Grammar, Line, MOST_FRAMES, Rules, Step, hex, number, pattern};
-use wavetrap_model::{Event, Facts, Frame, Kind, Note, Signal, Witness, note};
+use wavetrap_logs::{Block, Grammar, Line, MOST_FRAMES, Step, hex, number, pattern};
+use wavetrap_model::{Event, Facts, Frame, Kind, Note, Signal, Witness};
 
 use crate::VENDOR;
 
@@ -10,11 +10,7 @@ use crate::VENDOR;
 const TRAMPOLINES: [u64; 2] = [0x600f_ffe0_0000, 0x6003_ffe0_0000];
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
-    vec![
-        Crash::grammar(),
-        crate::offload::record::Record::grammar(),
-        Box::new(Rules(&[("VE process does not become ready", no_start)])),
-    ]
+    vec![Crash::grammar(), crate::offload::record::Record::grammar()]
 }
 
 pub fn advice(event: &Event) -> Vec<Note> {
@@ -109,18 +105,4 @@ impl Crash {
         }
         Some(())
     }
-}
-
-fn no_start(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let mut event = line.event(Kind::Hang, Witness::Fault, Some(VENDOR));
-    event.headline = Some(note!(
-        "nec.no-ve-process",
-        "{who} gave up waiting for its VE process, which did not start"
-    ));
-    event.note("Nothing crashed: libveo waits 50 seconds for aveorun to attach.");
-    event.next_steps.push(
-        "check that VEORUN_BIN, or URPC_VE_BIN which overrides it, starts aveorun at once".into(),
-    );
-    facts.add(event);
-    Some(())
 }

@@ -57,6 +57,10 @@ impl Vendor for Nvidia {
         Some(&cuda_gdb::CudaGdb)
     }
 
+    fn messages(&self) -> Option<&'static str> {
+        Some(include_str!("log/messages.toml"))
+    }
+
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
         log::grammars()
     }

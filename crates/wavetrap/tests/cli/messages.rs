@@ -281,7 +281,7 @@ fn naming_a_failure_is_not_having_one() {
         "E driver.cc:27] failed call to cuInit: CUDA_ERROR_UNKNOWN: unknown error\n",
         "NVRM: Xid (PCI:0000:0b:00): 92, High single-bit ECC error rate\nNVRM: Xid (PCI:0000:0b:00): 145, RLW Nonfatal XC0\n",
         "tput: error while loading shared libraries: libtinfo.so.5: cannot open\nstep 1\n",
-        "Killed\nthe monitor\n",
+        "Killed\nstep 1\nstep 2\nstep 3\n",
         "OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB; retrying with 8\n",
         "  File \"a.py\", line 3, in f\n    warn()\nsaved\nTimeoutError\n",
         &raised("[rank3]:W1203 10:00:00.000000 77 a.py:11] ", "x.Unsupported: no"),

@@ -8,7 +8,7 @@ use crate::testing::fixture;
 
 fn read(log: &[u8]) -> Facts {
     let mut facts = Facts::default();
-    LogReader::new(Box::new(|| vec![Box::<AgentLog>::default()]))
+    LogReader::new(Box::new(|| vec![Box::<AgentLog>::default()]), Vec::new())
         .read("agent.log", log, &mut facts)
         .unwrap();
     facts

@@ -24,7 +24,7 @@ enum Dispatch {
 pub struct PrintedWave {
     pub process: ProcessId,
     pub evidence: Evidence,
-    pub time: Option<i64>,
+    pub time: Option<wavetrap_model::Stamp>,
     /// `None` if the log starts after the heading.
     pub number: Option<u64>,
     pub pc: Option<u64>,

@@ -1,12 +1,9 @@
 //! amdgpu's lines in the kernel log.
 
-use wavetrap_logs::{Grammar, Line, Records, Rule, hex, number, pattern};
+use wavetrap_logs::{Grammar, Line, Records, hex, number, pattern};
 use wavetrap_model::{Access, Event, Facts, Fields, Kind, Witness};
 
 use crate::VENDOR;
-
-pub const RULES: &[Rule] =
-    &[("uncorrectable hardware error", hardware_error), ("GPU reset begin!", reset)];
 
 /// The device's PCI address without its function, and the rest of the line.
 fn device_and_text<'a>(line: &Line<'a>) -> Option<(&'a str, &'a str)> {
@@ -17,26 +14,6 @@ fn device_and_text<'a>(line: &Line<'a>) -> Option<(&'a str, &'a str)> {
 
 fn event_on(pci: &str, line: &Line<'_>, kind: Kind, witness: Witness) -> Event {
     Event { device: Fields::new().with("pci", pci), ..line.event(kind, witness, Some(VENDOR)) }
-}
-
-fn hardware_error(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let (pci, text) = device_and_text(line)?;
-    // The driver also prints counts, which may be 0.
-    let found = pattern!(r"uncorrectable hardware error ?\((\w+)\) detected|(?:^|[^0-9])[1-9][0-9]* (?:new )?uncorrectable hardware errors").captures(text)?;
-    let detail = found.get(1).map(|name| name.as_str().to_owned());
-    facts.add(Event {
-        hardware: true,
-        detail,
-        ..event_on(pci, line, Kind::EccUncorrectable, Witness::Fault)
-    });
-    Some(())
-}
-
-/// A reset covers the GPUs linked to the one that failed, so it only says that something did.
-fn reset(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let (pci, _) = device_and_text(line)?;
-    facts.add(event_on(pci, line, Kind::GpuHangReset, Witness::Noticed));
-    Some(())
 }
 
 /// The records of several GPUs interleave, so they are kept by host and PCI address.

@@ -3,19 +3,16 @@
 mod driver;
 mod hip_check;
 mod runtime;
-mod sanitizer;
 mod transcript;
 
-use wavetrap_logs::{Block, Grammar, Rules};
+use wavetrap_logs::{Block, Grammar, OutOfMemory};
 use wavetrap_model::{Event, Kind, Note, note};
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
     vec![
-        Box::new(Rules(runtime::RULES)),
+        Box::new(OutOfMemory { trigger: "HIP out of memory", vendor: crate::VENDOR }),
         Box::new(runtime::Aborts::default()),
         Box::new(driver::PageFaults::default()),
-        Box::new(Rules(driver::RULES)),
-        Box::new(Rules(sanitizer::RULES)),
         hip_check::Report::grammar(),
         transcript::Stop::grammar(),
         transcript::Listing::grammar(),

@@ -1,31 +1,13 @@
 //! The HSA, HIP and OpenMP runtimes.
 
 use wavetrap_debuginfo::kernel;
-use wavetrap_logs::{Grammar, Line, Records, Rule, gdb, hex, job_rank, number, pattern, text_of};
+use wavetrap_logs::{Grammar, Line, Records, hex, number, pattern, text_of};
 use wavetrap_model::{Access, Event, Facts, Fields, Frame, Kernel, Kind, Witness};
 
 use crate::VENDOR;
 
-pub const RULES: &[Rule] = &[
-    ("Memory access fault by GPU node-", memory_fault),
-    ("Memory critical error by agent", memory_fault),
-    ("HW Exception by GPU node-", hardware_exception),
-    ("GPU core dump ", dump),
-    ("GPU coredump: ", dump),
-    ("Device-side assertion", assertion),
-    ("HIP out of memory", out_of_memory),
-    ("HIP error: out of memory", out_of_memory),
-    ("hipErrorOutOfMemory", out_of_memory),
-    ("HIP error", failed_call),
-    ("hipError", failed_call),
-    ("libtorch_hip.so", |_, facts| {
-        facts.vendor_hint = Some(VENDOR);
-        Some(())
-    }),
-];
-
 /// The node is the driver's, and counts CPUs too: it is not HIP's device number.
-fn memory_fault(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
+fn memory_fault(line: &Line<'_>, facts: &mut Facts) {
     let fault = pattern!(
         r"by (?:GPU|agent) node-([0-9]+)(?: \([^)]*\) on address (0x[0-9a-f]+|\(nil\))[^R]*(?:Reason: ([^.]+))?)?"
     );
@@ -51,98 +33,6 @@ fn memory_fault(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
             .map(|(_, access)| access);
         facts.add(event);
     }
-    Some(())
-}
-
-fn hardware_exception(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let found = pattern!(r"HW Exception by GPU node-([0-9]+) .*?reason ?: ?(ECC|GPU Hang)")
-        .captures(line.text)?;
-    let is_ecc = &found[2] == "ECC";
-    let kind = if is_ecc { Kind::EccUncorrectable } else { Kind::GpuHangReset };
-    let mut event = Event { hardware: is_ecc, ..line.event(kind, Witness::Fault, Some(VENDOR)) };
-    event.device = Fields::new().with_known("kfd_node", number::<u32>(&found, 1));
-    event.detail = Some(format!("HW Exception: {}", &found[2]));
-    if !is_ecc {
-        event.note("The runtime says GPU Hang for every reset but ECC: it does not prove that a kernel looped.");
-        event.next_steps.push("add the node's `dmesg -T`, which says why the GPU was reset".into());
-    }
-    facts.add(event);
-    Some(())
-}
-
-fn dump(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let mut event = line.event(Kind::Notice, Witness::Context, Some(VENDOR));
-    if let Some((_, path)) = line.text.split_once("GPU core dump created: ") {
-        event.details.set("dump", path);
-        event.message = Some(format!("a GPU core was written to {path}"));
-        let pid = pattern!(r"gpucore\.([0-9]+)").captures(path).and_then(|found| number(&found, 1));
-        event.process.pid = event.process.pid.or(pid);
-    } else if line.text.contains("GPU coredump: execvp failed") {
-        event.note("The GPU core dump failed: its pipe handler could not be started.");
-        event
-            .next_steps
-            .push("set HSA_COREDUMP_PATTERN=gpucore.%p to write the GPU core to a file".into());
-    } else {
-        let outcome = pattern!(r"GPU core dump (failed|skipped.*)").captures(line.text)?;
-        event.note(format!(
-            "No GPU core was written: the dump {}.",
-            outcome[1].replace("skipped", "was skipped")
-        ));
-    }
-    event.detail = event.notes.first().map(ToString::to_string);
-    facts.add(event);
-    Some(())
-}
-
-fn assertion(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let found = pattern!(r"([^\s:]+):([0-9]+): (.*): Device-side assertion `(.*)' failed")
-        .captures(line.text)?;
-    let mut event = line.event(Kind::DeviceAssert, Witness::Fault, Some(VENDOR));
-    event.frames =
-        [Frame::at(Some(&gdb::function_name(&found[3])), &found[1], number(&found, 2)?)].into();
-    event.message = Some(format!("Assertion `{}` failed.", &found[4]));
-    event.details.set("assertion", &found[4]);
-    facts.add(event);
-    Some(())
-}
-
-fn out_of_memory(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let found =
-        pattern!(r"(HIP out of memory\. Tried to allocate [0-9.]+ \w+|HIP error: out of memory|hipErrorOutOfMemory\): out of memory)(?:.{1,3}GPU ([0-9]+))?")
-            .captures(line.text)?;
-    facts.add(Event {
-        message: Some(found[1].to_owned()),
-        device: Fields::new().with_known("ordinal", number::<u32>(&found, 2)),
-        went_on: line.is_handled() || !pattern!("Error|HIP error").is_match(line.text),
-        ..line.event(Kind::OutOfMemory, Witness::Fault, Some(VENDOR))
-    });
-    Some(())
-}
-
-fn failed_call(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    const STICKY: [(&str, &str, Kind); 5] = [
-        (
-            "an illegal memory access was encountered",
-            "hipErrorIllegalAddress",
-            Kind::IllegalAddress,
-        ),
-        ("device-side assert triggered", "hipErrorAssert", Kind::DeviceAssert),
-        (
-            "uncorrectable ECC error encountered",
-            "hipErrorECCNotCorrectable",
-            Kind::EccUncorrectable,
-        ),
-        ("unspecified launch failure", "hipErrorLaunchFailure", Kind::DeviceException),
-        ("the launch timed out and was terminated", "hipErrorLaunchTimeOut", Kind::GpuHangReset),
-    ];
-    let text = Some(line.text).filter(|text| !text.contains("Search for `"))?;
-    let (words, _, kind) =
-        STICKY.iter().find(|(words, name, _)| text.contains(words) || text.contains(name))?;
-    let mut event = line.event(*kind, Witness::Noticed, Some(VENDOR));
-    (event.message, event.hardware) = (Some((*words).to_owned()), *kind == Kind::EccUncorrectable);
-    event.process.rank = event.process.rank.or_else(|| job_rank(text));
-    facts.add(event);
-    Some(())
 }
 
 /// A queue's abort, and the lines before or after it that name a kernel.
@@ -166,6 +56,8 @@ impl Default for Aborts {
 impl Grammar for Aborts {
     fn triggers(&self) -> Vec<&'static str> {
         vec![
+            "Memory access fault by GPU node-",
+            "Memory critical error by agent",
             " aborting with ",
             "Kernel Name: ",
             "Kernel 'omp target",
@@ -176,7 +68,11 @@ impl Grammar for Aborts {
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
         self.open.expire(line).into_iter().for_each(|abort| abort.report(facts));
-        if let Some(fault) = queue_abort(line).or_else(|| offload_fault(line)) {
+        if line.text.contains("Memory access fault by GPU node-")
+            || line.text.contains("Memory critical error by agent")
+        {
+            memory_fault(line, facts);
+        } else if let Some(fault) = queue_abort(line).or_else(|| offload_fault(line)) {
             let abort = self.abort_of(line);
             abort.faults.push(fault);
             if abort.faults.len() >= 256 {

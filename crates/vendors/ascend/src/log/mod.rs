@@ -49,13 +49,12 @@ impl Grammar for RuntimeLog {
             "[PID: ",
             ", RankID:",
             "[ASSERT] ",
-            "NPU out of memory",
         ];
         [&own[..], &Task::TRIGGERS, &ReturnCode::TRIGGERS].concat()
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
-        if read_out_of_memory(line, facts).is_some() || self.read_assert(line).is_some() {
+        if self.read_assert(line).is_some() {
             return;
         }
         read_identity(line, facts);
@@ -111,7 +110,7 @@ impl RuntimeLog {
             let overlaps = recent.is_some_and(|(rank, _)| rank != id.rank);
             self.warning = Some((id.rank.filter(|_| !overlaps), line.number));
         }
-        let pid = named_pid(line.text);
+        let pid = named_pid(line.text).or_else(|| pid_of_file(line.path));
         if let Some(pid) = pid {
             self.last_pid.insert(line.speaker.clone(), pid);
             if id.rank.is_none() && line.text.contains("[PID: ") {
@@ -163,6 +162,10 @@ fn named_pid(text: &str) -> Option<u32> {
     (1..=3).find_map(|group| number(&found, group))
 }
 
+fn pid_of_file(path: &str) -> Option<u32> {
+    number(&pattern!(r"(?:^|/)plog-([0-9]+)_[^/]*$").captures(path)?, 1)
+}
+
 /// Gives an assert to the nearest trap that its writer could have had, and to that trap's twins in
 /// other processes. The kernel prints an assert itself, so it often bears no rank.
 fn explain_traps(assert: &Event, traps: &mut [Event]) -> bool {
@@ -195,21 +198,6 @@ fn explain_traps(assert: &Event, traps: &mut [Event]) -> bool {
         }
     }
     true
-}
-
-fn read_out_of_memory(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let found =
-        pattern!(r"NPU out of memory\. (Tried to allocate [^(]*[^( ])(?: \(NPU (\d+); ([^)]*)\))?")
-            .captures(line.text)?;
-    let mut event = line.event(Kind::OutOfMemory, Witness::Fault, Some(VENDOR));
-    event.device = Fields::new().with_known("ordinal", number::<u32>(&found, 2));
-    event.message = Some(found[1].to_owned());
-    event.went_on = line.is_handled() || !line.text.contains("Error");
-    if let Some(usage) = found.get(3) {
-        event.note(format!("The device had {}.", usage.as_str().replace(';', ",")));
-    }
-    facts.add(event);
-    Some(())
 }
 
 /// torch_npu's line ties a pid to a device and a rank. The rank is -1 outside a process group.

@@ -1,7 +1,7 @@
 //! The runtime's messages. Their wording changes with every release, so they are read by key.
 
 use wavetrap_logs::{hex, pattern};
-use wavetrap_model::{Evidence, Fields};
+use wavetrap_model::{Evidence, Fields, Stamp};
 
 use crate::cause::{Cause, Pipe, Stop, set_bits};
 use crate::core_id::{Chip, CoreId, CoreType};
@@ -45,7 +45,7 @@ pub struct CoreRecord {
     /// The runtime's own answer, in releases that give one.
     pub fixed: Option<FixedPc>,
     pub evidence: Evidence,
-    pub time: Option<i64>,
+    pub time: Option<Stamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub struct FixedPc {
 }
 
 impl CoreRecord {
-    pub fn parse(text: &str, evidence: Evidence, time: Option<i64>) -> Option<Self> {
+    pub fn parse(text: &str, evidence: Evidence, time: Option<Stamp>) -> Option<Self> {
         let opening = pattern!(
             r"(?:error from|occurs on the) device\((?:chipId:(\d+), *dieId:(\d+)|(\d+))\), (?:the )?serial number is (\d+), ([^,]*), core id is (\d+),"
         )
@@ -197,7 +197,7 @@ pub struct Task {
     /// The runtime's name for the failure of a mixed task.
     pub failure: Option<String>,
     pub evidence: Evidence,
-    pub time: Option<i64>,
+    pub time: Option<Stamp>,
 }
 
 impl Task {
@@ -207,7 +207,7 @@ impl Task {
         "fftsplus task execute failed",
     ];
 
-    pub fn parse(text: &str, evidence: Evidence, time: Option<i64>) -> Option<Self> {
+    pub fn parse(text: &str, evidence: Evidence, time: Option<Stamp>) -> Option<Self> {
         let text = &text[Self::TRIGGERS.iter().find_map(|trigger| text.find(trigger))?..];
         let name = |key: &str| {
             let name = text.split_once(key)?.1.split([',', '[', ' ']).next()?.trim_end_matches('.');

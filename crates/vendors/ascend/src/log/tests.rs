@@ -18,15 +18,7 @@ fn read(text: &str) -> Facts {
             Speaker { rank: prefixed.and_then(|it| it.0.parse().ok()), ..Speaker::default() };
         let text = prefixed.map_or(text, |it| it.1);
         if triggers.iter().any(|trigger| text.contains(trigger)) {
-            let line = Line {
-                text,
-                speaker: &speaker,
-                time: None,
-                is_warning: false,
-                path: &path,
-                number,
-            };
-            grammar.read(&line, &mut facts);
+            grammar.read(&Line::plain(text, &speaker, &path, number), &mut facts);
         }
     }
     grammar.finish(&mut facts);
@@ -200,15 +192,6 @@ fn a_bare_return_code_is_only_noticed() {
         (id.rank, id.pid, device.to_string()) == (Some(2), Some(41), "ordinal 6".to_owned())
     }));
     assert!(read("step 507035 took 3 s, error code is 507099\n").events().is_empty());
-}
-
-#[test]
-fn out_of_memory_names_its_device() {
-    let event = only_event(
-        "RuntimeError: NPU out of memory. Tried to allocate 5.03 GiB (NPU 3; 60.96 GiB total \
-         capacity; 1.32 GiB free) If reserved memory is",
-    );
-    assert_eq!((event.kind, event.device.to_string()), (Kind::OutOfMemory, "ordinal 3".to_owned()));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use wavetrap_logs::{Grammar, Line, LogReader, Rule, Rules, Speaker};
+use wavetrap_logs::{Grammar, Line, LogReader, Speaker};
 use wavetrap_model::Facts;
 
 use super::{RUN_START, Run, stamped};
@@ -15,21 +15,25 @@ use crate::{artifacts, explain};
 /// After this many lines of something else, only triggers are looked for again.
 const PATIENCE: u32 = 64;
 
-const HOST_LINES: &[Rule] = &[
-    ("could be a kernel stall", |line, facts| {
-        facts.add(explain::host_stall(line));
-        Some(())
-    }),
-    ("Stopping due to fatal error: P", |line, facts| {
-        let (_, quoted) = line.text.split_once("Stopping due to fatal error: ")?;
-        stamped(line.text).is_none().then_some(())?;
-        facts.add(explain::host_fault(line, quoted)?);
-        Some(())
-    }),
-];
+struct HostLines;
+
+impl Grammar for HostLines {
+    fn triggers(&self) -> Vec<&'static str> {
+        vec!["could be a kernel stall", "Stopping due to fatal error: P"]
+    }
+
+    fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        let event = match line.text.split_once("Stopping due to fatal error: ") {
+            Some(_) if stamped(line.text).is_some() => None,
+            Some((_, quoted)) => explain::host_fault(line, quoted),
+            None => Some(explain::host_stall(line)),
+        };
+        event.into_iter().for_each(|event| facts.add(event));
+    }
+}
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
-    vec![Box::new(SimLog::default()), Box::new(Rules(HOST_LINES))]
+    vec![Box::new(SimLog::default()), Box::new(HostLines)]
 }
 
 #[derive(Default)]
@@ -90,9 +94,10 @@ pub fn read(path: &Path) -> io::Result<(Run, Option<io::Error>)> {
     let text = artifacts::open(path)?;
     let run = Rc::new(RefCell::default());
     let keep = run.clone();
-    let reader = LogReader::new(Box::new(move || {
-        vec![Box::new(SimLog { keep: Some(keep.clone()), ..SimLog::default() })]
-    }));
+    let reader = LogReader::new(
+        Box::new(move || vec![Box::new(SimLog { keep: Some(keep.clone()), ..SimLog::default() })]),
+        Vec::new(),
+    );
     let damage = reader.read(&path.to_string_lossy(), text, &mut Facts::default()).err();
     Ok((run.take(), damage))
 }

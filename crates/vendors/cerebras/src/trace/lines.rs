@@ -59,7 +59,7 @@ pub fn read(
 
 fn each_line(path: &Path, first: u64, mut visit: impl FnMut(u64, &str)) -> io::Result<()> {
     let (mut log, mut line) = (
-        BufReader::with_capacity(1 << 16, wavetrap_logs::as_utf8(artifacts::open(path)?)?),
+        BufReader::with_capacity(1 << 16, wavetrap_logs::as_utf8(artifacts::open(path)?)),
         Vec::new(),
     );
     for number in 1.. {

@@ -4,16 +4,14 @@ mod exceptions;
 mod faulthandler;
 mod fortran;
 mod handlers;
-mod kernel;
-mod messages;
 mod mpi;
 mod petsc;
 mod python;
-mod runtimes;
+mod terminate;
 mod transcript;
 
 use wavetrap_debuginfo::frame_of_symbol;
-use wavetrap_logs::{Block, Grammar, Line, Rules, hex, pattern};
+use wavetrap_logs::{Block, Grammar, Line, hex, pattern};
 use wavetrap_model::{Event, Frame, HOST, Kind, Note, Signal, Witness};
 use wavetrap_vendor::Vendor;
 
@@ -24,17 +22,11 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
         Box::new(fortran::Gfortran::default()),
         fortran::Intel::grammar(),
         handlers::Handler::grammar(),
-        Box::new(Rules(mpi::RULES)),
         mpi::Mpich::grammar(),
         mpi::OpenMpiAbort::grammar(),
         mpi::OpenMpiError::grammar(),
         Box::<petsc::Errors>::default(),
-        Box::new(Rules(kernel::RULES)),
-        Box::new(Rules(runtimes::RULES)),
-        runtimes::Panic::grammar(),
-        runtimes::NotLoaded::grammar(),
-        Box::new(Rules(messages::RULES)),
-        messages::Terminate::grammar(),
+        terminate::Terminate::grammar(),
         transcript::Stop::grammar(),
     ]
 }

@@ -1,19 +1,13 @@
 //! Aborts and fatal errors in MPI libraries.
 
-use wavetrap_logs::{Block, Line, Rule, Step, number, pattern, text_of};
-use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Note, Witness, note};
-
-pub const RULES: &[Rule] = &[
-    ("() function was called ", outside_mpi),
-    ("Attempting to use an MPI routine ", outside_mpi),
-    ("UCX  ERROR ", ucx_error),
-    ("UCX ERROR ", ucx_error),
-];
+use wavetrap_logs::{Block, Line, Step, number, pattern, text_of};
+use wavetrap_model::{Ending, Event, Facts, Frame, HOST, Kind, Note, Witness, note};
 
 const OWN_REASON: &str = "MPI does not know why: a program usually prints its reason just before.";
 
 fn aborted(line: &Line<'_>, rank: Option<u32>) -> Event {
     let mut event = line.event(Kind::MpiAbort, Witness::Fault, Some(HOST));
+    event.ending = Some(Ending::MpiAbort);
     event.process.task = rank.or(event.process.task);
     event
 }
@@ -37,16 +31,6 @@ fn interpret(event: &mut Event, words: &str) {
     if words.contains("runcat") {
         event.note("A message was larger than this rank's buffer: its count or type differs from the sender's.");
     }
-}
-
-fn outside_mpi(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let said = pattern!(
-        r"The MPI_\w+\(\) function was called (?:before|after) MPI_\w+|Attempting to use an MPI routine (?:\(\w+\) )?(?:before|after) [^.]*"
-    );
-    let message = Some(said.find(line.text)?.as_str().to_owned());
-    let step = "call MPI only between MPI_Init and MPI_Finalize, and check with `ldd` that only one MPI library is loaded";
-    facts.add(Event { message, ..fatal(aborted(line, None), None, step.into()) });
-    Some(())
 }
 
 /// An abort or a fatal error of MPICH and its descendants, with the error's stack.
@@ -149,16 +133,6 @@ impl Block for OpenMpiAbort {
     fn report(self, facts: &mut Facts) {
         facts.add(self.0);
     }
-}
-
-/// UCX logs what really went wrong, and MPI then reports only "Other MPI error".
-fn ucx_error(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-    let found = pattern!(r"UCX +ERROR +(.*)").captures(line.text)?;
-    let mut event = line.event(Kind::Notice, Witness::Context, None);
-    // With no message, a process's later errors fold into its first.
-    event.note(format!("UCX's first error was: {}", &found[1]));
-    facts.add(event);
-    Some(())
 }
 
 /// Open MPI's report of an error in a call, under `MPI_ERRORS_ARE_FATAL`.

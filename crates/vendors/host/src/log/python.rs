@@ -1,7 +1,7 @@
 //! Python tracebacks. Programs also log the exceptions that they catch, so what follows counts.
 
-use wavetrap_logs::{Grammar, Line, MOST_FRAMES, Records, number, pattern};
-use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Witness};
+use wavetrap_logs::{Grammar, Line, MOST_FRAMES, Records, Speaker, number, pattern};
+use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Witness, note};
 
 use super::exceptions::{chain, classify, is_exception};
 
@@ -9,7 +9,7 @@ const HEADER: &str = "Traceback (most recent call last)";
 /// A syntax error has no header, and the tail of a log may have lost it.
 const FRAME: &str = ".py\", line ";
 /// People also keep just a traceback's last line.
-const LAST_LINES: [&str; 10] = [
+const LAST_LINES: [&str; 15] = [
     "RuntimeError: ",
     "ValueError: ",
     "TypeError: ",
@@ -18,12 +18,19 @@ const LAST_LINES: [&str; 10] = [
     "AttributeError: ",
     "AssertionError: ",
     "NotFoundError: ",
+    "ImportError: ",
+    "NameError: ",
+    "PermissionError: ",
+    "TimeoutError: ",
+    "NotImplementedError: ",
     "OutOfMemoryError: ",
     "DistBackendError: ",
 ];
 /// How much progress shows that a process outlived an exception that reached its outermost frame.
 /// Less may be the last drawing of a bar, or the job script's own goodbye.
 const MUCH_PROGRESS: u32 = 4;
+/// Lines of a message.
+const MOST_WORDS: usize = 8;
 /// These come just before a traceback that does not end the process.
 const HARMLESS: [&str; 4] = [
     "Exception ignored ",
@@ -34,6 +41,8 @@ const HARMLESS: [&str; 4] = [
 
 pub struct Tracebacks {
     open: Records<Traceback>,
+    /// A logger labels only the first line of a traceback. The writer of the last such line.
+    headed: Option<Speaker>,
 }
 
 #[derive(Default)]
@@ -58,6 +67,10 @@ struct Traceback {
     is_headless: bool,
     /// A frame that Rich has broken over the lines of its box.
     boxed: String,
+    /// The source line of the last frame.
+    source: String,
+    /// The exception's message may go on in the next line.
+    has_open_message: bool,
     /// The next line is NCCL's own account of the exception.
     expects_reason: bool,
     /// How much has followed the exception that looks like work.
@@ -66,7 +79,7 @@ struct Traceback {
 
 impl Default for Tracebacks {
     fn default() -> Self {
-        Self { open: Records::new(100) }
+        Self { open: Records::new(100), headed: None }
     }
 }
 
@@ -79,8 +92,10 @@ impl Grammar for Tracebacks {
         for mut traceback in self.open.expire(line) {
             traceback.move_on(facts);
         }
-        let is_harmless = HARMLESS.iter().any(|words| line.text.contains(words));
         let header = line.text.find(HEADER);
+        let writer = self.writer(line, header);
+        let line = &Line { speaker: writer.as_ref().unwrap_or(line.speaker), ..*line };
+        let is_harmless = HARMLESS.iter().any(|words| line.text.contains(words));
         if is_harmless || header.is_some() {
             self.open.extend_or_start(line.speaker, line, Traceback::default);
         }
@@ -103,6 +118,9 @@ impl Grammar for Tracebacks {
             self.open.extend(line.speaker, line);
         } else if traceback.is_headless && traceback.unfinished > 0 {
             self.open.end(line.speaker);
+        } else if traceback.progress >= MUCH_PROGRESS && traceback.unfinished == 0 {
+            traceback.move_on(facts);
+            self.open.end(line.speaker);
         }
     }
 
@@ -113,6 +131,25 @@ impl Grammar for Tracebacks {
     fn finish(&mut self, facts: &mut Facts) {
         self.open.drain().into_iter().for_each(|mut traceback| traceback.report(facts));
     }
+}
+
+impl Tracebacks {
+    /// Whose an unlabelled line is, where only the header had a label.
+    fn writer(&mut self, line: &Line<'_>, header: Option<usize>) -> Option<Speaker> {
+        let is_logged = line.speaker.name.is_some() && line.speaker.pid.is_none();
+        if is_logged || line.time.is_some() {
+            self.headed = header.filter(|_| is_logged).map(|_| line.speaker.clone());
+            return None;
+        }
+        let writer = self.headed.as_ref().filter(|it| !it.contradicts(line.speaker))?;
+        self.open.get(writer).map(|_| writer.clone())
+    }
+}
+
+/// Processes that write at once can double each part of a line: `KeyErrorKeyError: : 'a''a'`.
+fn single(text: &str, copies: usize) -> &str {
+    let part = text.get(..text.len() / copies).filter(|part| part.repeat(copies) == text);
+    part.unwrap_or(text)
 }
 
 fn can_start_headless(text: &str) -> bool {
@@ -131,7 +168,7 @@ impl Traceback {
         if std::mem::take(&mut self.is_headless) {
             self.unfinished = 0;
         }
-        self.is_harmless |= line.is_warning || pattern!(r"\b(?:WARNING|DEBUG)\b").is_match(lead);
+        self.is_harmless |= line.is_warning() || pattern!(r"\b(?:WARNING|DEBUG)\b").is_match(lead);
         self.unfinished += 1;
         if self.unfinished == 1 {
             (self.is_mixed, self.margin) = (false, lead.trim_end_matches("Original ").len());
@@ -148,7 +185,11 @@ impl Traceback {
             if self.frames.len() >= MOST_FRAMES {
                 self.frames.remove(MOST_FRAMES / 2);
             }
-            self.frames.push(frame);
+            // Interleaved processes usually print the same stack.
+            if !(self.is_mixed && self.frames.contains(&frame)) {
+                self.frames.push(frame);
+            }
+            self.source.clear();
             return true;
         }
         let exception = pattern!(r"^((?:[A-Za-z_][\w<>]*\.)*[A-Za-z]\w*)(?::(?: (.*))?)?$");
@@ -158,21 +199,25 @@ impl Traceback {
             .flatten()
             .find_map(|text| exception.captures(text).filter(|found| is_exception(&found[1])));
         let Some(found) = found.filter(|_| !self.frames.is_empty() || self.is_headless) else {
+            if self.source.is_empty() && line.text.starts_with("    ") {
+                self.source = line.text.trim().chars().take(300).collect();
+            }
             return line.text.starts_with("  ") || line.text.starts_with('│');
         };
 
         self.report(facts);
-        self.unfinished -= 1;
+        let copies = (2..=64).rev().find(|it| single(&found[1], *it) != &found[1]).unwrap_or(1);
+        self.unfinished = self.unfinished.saturating_sub(copies as u32);
         let mut event = line.event(Kind::Exception, Witness::Fault, Some(HOST));
-        event.detail = Some(found[1].to_owned());
-        event.message = found.get(2).map(|words| words.as_str().chars().take(1000).collect());
-        event.frames = self
-            .frames
-            .iter()
-            .rev()
-            .take(if self.is_mixed { 1 } else { MOST_FRAMES })
-            .cloned()
-            .collect();
+        event.detail = Some(single(&found[1], copies).to_owned());
+        let words = found.get(2).map(|it| single(it.as_str().trim_start_matches(": "), copies));
+        event.message = words.map(|words| words.chars().take(1000).collect());
+        event.repeats = copies as u64;
+        if words.is_none() && self.source.starts_with("assert ") && !self.is_mixed {
+            event.words = Some(self.source.clone());
+        }
+        self.has_open_message = words.is_some() || line.text.ends_with(':');
+        event.frames = self.frames.iter().rev().cloned().collect();
         event.went_on = std::mem::take(&mut self.is_harmless);
         event.process.local_rank = self.worker.take().or(event.process.local_rank);
         // A group only holds the exceptions that are printed next.
@@ -180,7 +225,7 @@ impl Traceback {
         self.progress = 0;
         if self.is_mixed {
             event.infer("frames");
-            event.note("Several processes printed at once, so only the innermost frame is given.");
+            event.note("Several processes printed at once, so which frames are whose is a guess.");
         }
         self.raised = Some(match self.chained.take() {
             Some((earlier, is_cause)) => chain(earlier, event, is_cause),
@@ -221,7 +266,7 @@ impl Traceback {
             self.chained = self.raised.take().map(|earlier| (earlier, is_cause));
             return true;
         }
-        if self.nccl_reason(text) {
+        if self.nccl_reason(text) || self.more_words(text) {
             return true;
         }
         if text.contains("terminated with the following error:") {
@@ -239,6 +284,29 @@ impl Traceback {
         false
     }
 
+    /// A message goes on where it has only announced something, or where its lines are indented.
+    fn more_words(&mut self, text: &str) -> bool {
+        let is_open = std::mem::take(&mut self.has_open_message);
+        let Some(raised) = self.raised.as_mut().filter(|_| is_open) else { return false };
+        let so_far = raised.words.as_deref().or(raised.message.as_deref()).unwrap_or_default();
+        let announces = so_far.is_empty()
+            || so_far.ends_with([':', ';', ',', '(', '['])
+            || (so_far.contains(" validation error") && so_far.lines().count() < 3);
+        let is_other = pattern!(
+            r#"^\s*(?:File "|Traceback |frame #|\^|[0-9]+%\|)|terminated with the following|^-- Process"#
+        );
+        let belongs = announces || text.starts_with([' ', '\t']) || text.starts_with("Make sure");
+        if !belongs || is_other.is_match(text) || so_far.lines().count() >= MOST_WORDS {
+            return false;
+        }
+        if text.contains(char::is_alphanumeric) {
+            let line: String = text.trim().chars().take(300).collect();
+            raised.words = Some(format!("{so_far}\n{line}").trim_start().to_owned());
+        }
+        self.has_open_message = true;
+        true
+    }
+
     /// PyTorch's message names only a class of error. What NCCL said is two lines further down.
     fn nccl_reason(&mut self, text: &str) -> bool {
         let was_expected = std::mem::replace(&mut self.expects_reason, text == "Last error:");
@@ -249,7 +317,8 @@ impl Traceback {
         let is_reason = was_expected && !is_other.is_match(text);
         if is_reason {
             let reason: String = text.chars().take(300).collect();
-            raised.note(format!("NCCL's last error: {reason}"));
+            raised.words = Some(format!("NCCL error: {reason}"));
+            raised.note(note!("nccl.last-error", "NCCL's last error: {why}", why = quote(reason)));
         }
         is_reason
     }

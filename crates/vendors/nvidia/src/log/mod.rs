@@ -1,19 +1,17 @@
 //! What CUDA, its driver and cuda-gdb print.
 
+mod assertion;
 mod progress;
-mod runtime;
 pub mod sanitizer;
 mod transcript;
-mod xid;
 
-use wavetrap_logs::{Block, Grammar, Rules};
+use wavetrap_logs::{Block, Grammar, OutOfMemory};
 use wavetrap_model::{Event, Kind, Note, note};
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
     vec![
-        Box::new(Rules(runtime::RULES)),
-        Box::new(Rules(xid::RULES)),
-        runtime::FailedCall::grammar(),
+        Box::new(assertion::Assertions),
+        Box::new(OutOfMemory { trigger: "CUDA out of memory", vendor: crate::VENDOR }),
         progress::Progress::grammar(),
         Box::<sanitizer::Sanitizer>::default(),
         Box::<sanitizer::Xml>::default(),

@@ -93,7 +93,7 @@ fn local_ranks_and_workers_keep_their_meaning() {
     assert_eq!(json!(local_ranks), json!([[1, 2, 5], [6], [3], [4]]));
 
     let report = read("derived/vllm.log");
-    assert_eq!(bugs(&report), ["heap-use-after-free read halo.c:15"]);
+    assert_eq!(bugs(&report), ["3 heap-use-after-free read halo.c:15"]);
     assert_eq!(only(&report)["pids"], json!([17826]));
     assert_eq!(only(&report)["occurrences"][0]["name"], "Worker_TP3");
 }

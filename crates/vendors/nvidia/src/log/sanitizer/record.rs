@@ -6,7 +6,6 @@ use wavetrap_model::{Access, Event, Facts, Fields, Frame, Kernel, Nature, Relate
 
 use super::{TOOL, count, frames};
 use crate::VENDOR;
-use crate::log::runtime::is_sticky;
 
 pub struct Record {
     event: Event,
@@ -254,4 +253,12 @@ fn slug(text: &str) -> String {
     let words =
         words.filter(|word| !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()));
     words.take(6).collect::<Vec<_>>().join("-").to_lowercase()
+}
+
+/// Whether a text names an error that outlives the kernel that caused it.
+fn is_sticky(text: &str) -> bool {
+    pattern!(
+        r"(?i)(?:cudaError|CUDA_ERROR_)(?:Illegal|Assert|ECC_?Unc|Nvlink|Misaligned|Launch_?(?:Fail|Time)|Unknown|Hardware_?Stack|Invalid_?(?:Address_?Space|Pc)|Contained)|illegal memory access|unspecified launch failure"
+    )
+    .is_match(text)
 }

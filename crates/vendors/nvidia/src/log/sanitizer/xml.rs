@@ -128,7 +128,7 @@ impl Xml {
     /// The start of the last record.
     fn place<'a>(&self, root: &'a Event) -> Line<'a> {
         let (speaker, path) = (&root.process, &root.evidence[0].path);
-        Line { text: "", speaker, time: None, is_warning: false, path, number: self.start.max(1) }
+        Line::plain("", speaker, path, self.start.max(1))
     }
 
     fn report(&mut self, element: &Element, is_whole: bool, facts: &mut Facts) -> Option<()> {

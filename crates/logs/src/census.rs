@@ -1,0 +1,120 @@
+//! Finds the first line of each writer without parsing the others, so that every rank that speaks
+//! is counted in a log of any length.
+
+use rustc_hash::FxHashSet;
+
+const MOST_LABELS: usize = 1 << 20;
+/// The furthest that a bracket's end is looked for.
+const WIDEST: usize = 96;
+
+#[derive(Default)]
+pub struct Census {
+    labels: FxHashSet<u64>,
+}
+
+impl Census {
+    /// It may also say so of a line whose label is no writer's, which costs only time.
+    #[inline]
+    pub fn is_new_writer(&mut self, line: &[u8]) -> bool {
+        let label = label(line);
+        label != 0
+            && !self.labels.contains(&label)
+            && self.labels.len() < MOST_LABELS
+            && self.labels.insert(label)
+    }
+}
+
+/// A hash of all that could be labels at the start of a line, without its stamps. 0 for none.
+#[inline]
+fn label(mut line: &[u8]) -> u64 {
+    let mut hash = 0;
+    for _ in 0..8 {
+        line = line.trim_ascii_start();
+        let (label, length) = match line.first() {
+            Some(b'[') => bracketed(line),
+            Some(b'(') => match line.iter().take(WIDEST).position(|byte| *byte == b')') {
+                Some(end) if line[..end].contains(&b'=') => (&line[..end], end + 1),
+                _ => break,
+            },
+            Some(b'>' | b'|' | b':') => (&line[..0], 1),
+            Some(b'<') => {
+                (&line[..0], line.iter().take(10).position(|it| *it == b'>').unwrap_or(0))
+            }
+            Some(b'0'..=b'9' | b'a'..=b'z') => word(line),
+            _ => break,
+        };
+        if length == 0 {
+            break;
+        }
+        hash = label
+            .iter()
+            .fold(hash, |hash: u64, byte| (hash ^ u64::from(*byte)).wrapping_mul(PRIME));
+        line = &line[length..];
+    }
+    hash
+}
+
+/// FNV's.
+const PRIME: u64 = 0x100_0000_01b3;
+
+/// The label in `[...]`, and the length of the whole.
+#[inline]
+fn bracketed(line: &[u8]) -> (&[u8], usize) {
+    let Some(end) = line.iter().take(WIDEST).position(|byte| *byte == b']') else {
+        return (&[], 0);
+    };
+    let inside = &line[1..end];
+    let label = match inside {
+        // SGLang's workers follow the time.
+        [_, _, _, _, b'-', ..] if inside[0].is_ascii_digit() => {
+            let name = inside.iter().skip(19).position(|byte| *byte == b' ');
+            name.map_or(&[][..], |at| &inside[19 + at..])
+        }
+        [b'0'..=b'9', ..]
+            if inside.iter().any(|byte| b"./:".contains(byte)) && !inside.contains(&b',') =>
+        {
+            &[]
+        }
+        _ if inside.contains(&b' ') && !inside.ends_with(b":0") => &[],
+        _ => inside,
+    };
+    (label, end + 1)
+}
+
+/// `3:` and `node1:` are labels. A date, a time and a container's stream come before them.
+#[inline]
+fn word(line: &[u8]) -> (&[u8], usize) {
+    let end = line.iter().take(WIDEST).position(|byte| *byte == b' ').unwrap_or(0);
+    match &line[..end] {
+        [b'0'..=b'9', _, _, _, b'-', ..] | [b'0'..=b'9', _, b':', _, _, b':', ..] => (&[], end),
+        b"stdout" | b"stderr" => (&[], line.len().min(end + 2)),
+        label @ [.., b':'] => (label, end),
+        _ => (&[], 0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_writer_is_new_once_whatever_the_time() {
+        for form in [
+            "[rank@]:[E1203 10:13:#0.1 a.cpp:6] step #",
+            " @: [#/900] step #",
+            "[1,@]<stdout>:step #",
+            "2026-01-02T03:04:0#.0Z stdout F 7: [rank@]: step #",
+            "(Worker_TP@ pid=70@) INFO 03-04 12:00:0# [a.py:1] step",
+            "[2031-03-04 09:10:0# DP0 TP@] Decode batch",
+            "[161340112#.440695] [nid01:11@  :0] step",
+            "node@: step #",
+        ] {
+            let mut census = Census::default();
+            let news = [(1, 1), (1, 2), (2, 3), (1, 4), (2, 5)].map(|(writer, time)| {
+                let line = form.replace('@', &writer.to_string()).replace('#', &time.to_string());
+                census.is_new_writer(line.as_bytes())
+            });
+            assert_eq!(news, [true, false, true, false, false], "{form}");
+        }
+    }
+}

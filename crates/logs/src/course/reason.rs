@@ -1,0 +1,313 @@
+//! Why a program that we know nothing of gave up: the line that its shape and position point to.
+//!
+//! A line's weight says how surely such a line ends a program. Its score adds what its words say,
+//! and takes off for all that came between it and the ending.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use wavetrap_model::{Attempt, Ending, Event, Facts, Kind, Stop, Witness};
+
+use super::shapes::{Shape, Sorter, with_level};
+use super::window::Row;
+use crate::messages::event_of;
+use crate::{Level, Line, pattern};
+
+/// So many lines of work show that a job outlived what came before them.
+const WENT_ON: usize = 3;
+/// A line that scores less is not quoted.
+const LEAST_SCORE: i16 = 12;
+/// From this weight on a line has a severity, and from the next that of a fatal error.
+const SEVERE: i16 = 56;
+const FATAL: i16 = 80;
+const MOST_QUOTED: usize = 5;
+const MOST_CANDIDATES: usize = 400;
+
+/// What the grammars found in the attempt, and the job did not get past.
+struct Known {
+    /// The line of the first ending.
+    edge: Option<u64>,
+    stop: Option<Stop>,
+    /// Something shows that a process failed.
+    has_failed: bool,
+    /// Lines that a grammar has read.
+    cited: FxHashSet<u64>,
+}
+
+struct Candidate {
+    at: usize,
+    entry: usize,
+    weight: i16,
+    score: i16,
+    /// It would show a failure even if nothing else did.
+    is_fatal: bool,
+}
+
+pub fn find(
+    rows: &[Row],
+    attempt: &Attempt,
+    path: &Arc<str>,
+    sorter: &Sorter<'_>,
+    facts: &mut Facts,
+) {
+    add_late_messages(rows, attempt, path, sorter, facts);
+    let known = Known::of(facts, attempt);
+    let candidates = candidates(rows, attempt, &known, sorter);
+    let Some(best) = candidates.iter().rev().max_by_key(|it| it.score) else { return };
+    let is_failure = !known.has_failed && candidates.iter().any(|it| it.is_fatal);
+    if best.score < LEAST_SCORE && !is_failure {
+        return;
+    }
+    let witness = if is_failure { Witness::Fault } else { Witness::Said };
+    let quote = quote(rows, best.at);
+    let hints = sorter.hints(&quote);
+    let mut writers = FxHashSet::default();
+    let alike = rows[best.at..].iter().filter(|row| row.template == rows[best.at].template);
+    let tellings = alike.filter(|row| writers.insert(&row.speaker));
+    for row in tellings.take(if is_failure { Facts::MOST_EVENTS } else { 1 }) {
+        let mut event = line_of(row, path).event(Kind::Error, witness, None);
+        let (entry, text) = (sorter.entry(best.entry), with_level(&row.text, row.level));
+        let mut found = entry.read(&text).unwrap_or_default();
+        rows[best.at + 1..]
+            .iter()
+            .take(16)
+            .for_each(|next| _ = entry.read_on(&next.text, &mut found));
+        entry.describe(&mut event, &text, &found);
+        event.message = event.words.take().or(Some(quote.clone()));
+        // The first hint to have a say keeps it.
+        for (hint, found) in &hints {
+            let (kind, vendor, steps) = (event.kind, event.vendor, event.next_steps.len());
+            hint.describe(&mut event, &quote, found);
+            event.kind = if kind == Kind::Error { event.kind } else { kind };
+            event.vendor = vendor.or(event.vendor);
+            event.next_steps.truncate(if steps == 0 { usize::MAX } else { steps });
+        }
+        (event.entry, event.weight) = (Some(entry.id.0), best.score.clamp(1, 255) as u8);
+        event.infer("message");
+        facts.add(event);
+    }
+}
+
+fn line_of<'a>(row: &'a Row, path: &'a Arc<str>) -> Line<'a> {
+    let Row { number, time, level, logger, .. } = *row;
+    Line { text: &row.text, speaker: &row.speaker, time, level, logger, path, number }
+}
+
+fn is_outlived(attempt: &Attempt, line: u64) -> bool {
+    attempt.work_after(line) >= WENT_ON || attempt.finished.is_some_and(|it| it > line)
+}
+
+/// Words such as `Killed` or `exit code 1` are too common to count anywhere but at the end, and
+/// say nothing once a launcher has.
+fn add_late_messages(
+    rows: &[Row],
+    attempt: &Attempt,
+    path: &Arc<str>,
+    sorter: &Sorter<'_>,
+    facts: &mut Facts,
+) {
+    const MOST_AFTER: usize = 8;
+    let has_ending = Known::of(facts, attempt).edge.is_some();
+    let mut after = FxHashSet::default();
+    let mut last = None;
+    for row in rows.iter().rev().take_while(|row| !is_outlived(attempt, row.number)) {
+        match row.shape {
+            Shape::Message(index) if row.level != Level::System => {
+                let entry = sorter.entry(index);
+                let event =
+                    entry.read(&row.text).map(|it| event_of(entry, &line_of(row, path), it));
+                // A stop says more than the status that it leads to.
+                let is_stop = |it: &Event| matches!(it.ending, Some(Ending::Stopped(_)));
+                let event = event.filter(|it| !has_ending || it.witness == Witness::Fault);
+                last = last.filter(|it| is_stop(it) || event.is_none()).or(event);
+            }
+            Shape::Plain | Shape::Progress => _ = after.insert(row.template),
+            _ => {}
+        }
+        if after.len() > MOST_AFTER {
+            break;
+        }
+    }
+    last.into_iter().for_each(|event| facts.add(event));
+}
+
+impl Known {
+    fn of(facts: &Facts, attempt: &Attempt) -> Self {
+        let events =
+            || facts.stream_events().iter().filter(|it| it.last_line >= attempt.first_line);
+        let line = |event: &Event| event.evidence.first().and_then(|it| it.line).unwrap_or(0);
+        let failures = || events().filter(|it| it.witness <= Witness::Killed && !it.went_on);
+        let standing = || failures().filter(|it| !is_outlived(attempt, it.last_line));
+        let stop = |event: &Event| match event.ending {
+            Some(Ending::Stopped(stop)) => Some(stop),
+            _ => None,
+        };
+        let is_own =
+            |it: &&Event| it.witness != Witness::Killed && stop(it) != Some(Stop::TimeLimit);
+        let cited = events().filter(|it| it.witness < Witness::Said).flat_map(|it| &it.evidence);
+        Self {
+            edge: standing()
+                .filter(|it| it.ending.is_some() || it.signal.is_some())
+                .map(line)
+                .min(),
+            stop: standing().find_map(stop),
+            has_failed: standing().any(|it| is_own(&it)),
+            cited: cited.filter_map(|it| it.line).collect(),
+        }
+    }
+}
+
+/// For each row, how many unlike plain lines lie between it and row `edge`.
+fn distances(rows: &[Row], edge: usize) -> Vec<usize> {
+    let mut distances = vec![0; rows.len()];
+    let mut walk = |indices: &mut dyn Iterator<Item = usize>| {
+        let mut seen = FxHashSet::default();
+        for at in indices {
+            distances[at] = seen.len();
+            if matches!(rows[at].shape, Shape::Plain | Shape::Start) {
+                seen.insert(rows[at].template);
+            }
+        }
+    };
+    walk(&mut (0..edge).rev());
+    walk(&mut (edge..rows.len()));
+    distances
+}
+
+fn candidates(
+    rows: &[Row],
+    attempt: &Attempt,
+    known: &Known,
+    sorter: &Sorter<'_>,
+) -> Vec<Candidate> {
+    let edge = known.edge.map_or(rows.len(), |line| rows.partition_point(|row| row.number < line));
+    let distances = distances(rows, edge);
+    // Of each template: the first row of its last burst, its last row, and the number of bursts.
+    let mut bursts: FxHashMap<u64, (usize, usize, u32)> = FxHashMap::default();
+    let is_open =
+        |row: &Row| matches!(row.shape, Shape::Reason(..)) && !known.cited.contains(&row.number);
+    for (at, row) in rows.iter().enumerate().filter(|(_, row)| is_open(row)) {
+        let burst = bursts.entry(row.template).or_insert((at, at, 1));
+        let work = attempt.work_after(rows[burst.1].number) - attempt.work_after(row.number);
+        *burst =
+            if work > 0 && at <= edge { (at, at, burst.2 + 1) } else { (burst.0, at, burst.2) };
+    }
+    let mut bursts: Vec<_> = bursts.into_values().collect();
+    bursts.sort_by_key(|(first, last, _)| (distances[*first].min(distances[*last]), *first));
+    bursts.truncate(MOST_CANDIDATES);
+    bursts.sort_unstable();
+
+    let mut candidates: Vec<Candidate> = Vec::new();
+    for (at, last, count) in bursts {
+        let Shape::Reason(entry, weight) = rows[at].shape else { continue };
+        let distance = distances[at].min(distances[last]);
+        let work = attempt.work_after(rows[last].number);
+        let is_finished = attempt.finished.is_some_and(|line| line > rows[last].number);
+        let is_routine = count >= 3;
+        let said: i16 = sorter.hints(&quote(rows, at)).iter().map(|(hint, _)| hint.weight()).sum();
+        // Of errors in a row, the later ones pass the first on.
+        let is_before =
+            |it: &&Candidate| it.weight >= 50 && distances[it.at].abs_diff(distances[at]) <= 2;
+        let followers = candidates.iter().filter(is_before).count().min(3);
+        let doubts = [
+            (distance > 0, distance.min(30) as i16),
+            (work > 0, if work >= WENT_ON { 35 } else { 4 * work as i16 }),
+            (at > edge, 14),
+            (is_finished, 45),
+            (is_routine, 40),
+            (followers > 0, 5 * followers as i16),
+        ];
+        let doubt: i16 = doubts.iter().filter(|it| it.0).map(|it| it.1).sum();
+        let follows_finish =
+            attempt.finished.is_some() && attempt.finished >= attempt.last_progress();
+        let least = match known.stop {
+            Some(Stop::TimeLimit | Stop::Preempted) => FATAL,
+            _ if follows_finish => FATAL,
+            _ => SEVERE,
+        };
+        let (most_lines, most_work) = match weight {
+            FATAL.. => (30, WENT_ON - 1),
+            70.. => (8, 0),
+            60.. => (3, 0),
+            _ => (0, 0),
+        };
+        let is_fatal = weight >= least
+            && (at <= edge && distance <= most_lines && work <= most_work)
+            && !(is_finished || is_routine || rows[at].level == Level::System);
+        candidates.push(Candidate {
+            at,
+            entry,
+            weight,
+            score: weight + said.min(25) - doubt,
+            is_fatal,
+        });
+    }
+    candidates
+}
+
+/// The line, and those of its writer that go on from it.
+fn quote(rows: &[Row], at: usize) -> String {
+    let first = &rows[at];
+    let mut lines = vec![bare(&first.text)];
+    let mut seen = vec![first.template];
+    let mut blanks = 0;
+    let indent = |text: &str| text.len() - text.trim_start().len();
+    let is_writers = |row: &&Row| !row.speaker.contradicts(&first.speaker);
+    for row in rows[at + 1..].iter().take(256).filter(is_writers) {
+        let (text, so_far) = (bare(&row.text), lines.join(" "));
+        let is_open = is_heading(&so_far) || so_far.ends_with([':', ',', '(']);
+        if seen.contains(&row.template) && !text.is_empty() {
+            blanks = 0;
+            continue;
+        }
+        if text.is_empty() {
+            blanks += 1;
+            if is_open && blanks <= 8 {
+                continue;
+            }
+            break;
+        }
+        let is_framed = row.text.trim_start().starts_with(['*', '|', '#', '!', '>', '-', '%']);
+        let goes_on = match row.shape {
+            Shape::Reason(..) => true,
+            Shape::Plain | Shape::Boxed => {
+                is_open
+                    || (indent(&row.text) > 0 && indent(&row.text) >= indent(&first.text))
+                    || (is_framed && text.len() < row.text.trim().len())
+                    || (row.level == first.level
+                        && matches!(row.level, Level::Error | Level::Fatal))
+            }
+            Shape::Progress | Shape::Noise => is_open && row.shape == Shape::Progress,
+            _ => false,
+        };
+        if !goes_on || lines.len() >= MOST_QUOTED {
+            break;
+        }
+        lines.push(text);
+        seen.push(row.template);
+    }
+    lines.join("\n")
+}
+
+/// Whether it only announces a message: it has hardly a word beside its severity and its place.
+fn is_heading(text: &str) -> bool {
+    let filler = pattern!(
+        r"(?i-u)^(?:errors?|fatal|abort\w*|critical|severe|exception|failed|failure|in|at|on|from|an?|the|routine|function|file|line|rank|proc\w*|program|occurr?ed|detected|message|internal|io|stop)$"
+    );
+    let words = text.split_whitespace().filter(|it| !it.contains(['/', '_']));
+    let words = words.map(|it| it.trim_matches(|it: char| !it.is_alphanumeric()));
+    words
+        .filter(|it| it.len() > 1 && it.chars().all(char::is_alphabetic) && !filler.is_match(it))
+        .count()
+        < 2
+}
+
+/// Without the frame or the drawing around it, and the stamp before it.
+fn bare(text: &str) -> &str {
+    let lead = pattern!(
+        r"^(?:[\s*|#%!=>\\_│║┃✖✗❌]|-{2,}|/[ |]|O/\||\\_+/|\[?[0-9]{2,4}[-/][0-9A-Za-z]{2,3}[-/][0-9]{2,4}[ T_-][0-9:.,]+Z?\]?:?|\[?[0-9]{2}:[0-9]{2}:[0-9.,]+\]?|- )*"
+    );
+    let text = &text[lead.find(text).map_or(0, |it| it.end())..];
+    let text = text.trim_end_matches(|it: char| it.is_whitespace() || "*|#%=\\│║┃".contains(it));
+    if text.contains(char::is_alphanumeric) { text } else { "" }
+}

@@ -1,0 +1,156 @@
+//! Sorts any program's lines by their shape, with the entries that have no trigger.
+
+use std::hash::Hasher;
+use std::sync::OnceLock;
+
+use rustc_hash::{FxHashMap, FxHasher};
+use wavetrap_catalogue::{Entry, Found, Patterns, Role};
+
+use crate::Level;
+use crate::mention::is_mention;
+
+/// What a line is shows in its start.
+const LONGEST: usize = 400;
+/// A line that shows work and has words of failure too is work, below this weight.
+const OVER_PROGRESS: i16 = 50;
+const MOST_REMEMBERED: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Plain,
+    /// Empty, or only a drawing.
+    Blank,
+    Noise,
+    /// Inside a notice of Open MPI's.
+    Boxed,
+    Progress,
+    Finished,
+    Start,
+    /// With the index of its entry, and how surely such a line ends a program.
+    Reason(usize, i16),
+    /// A message that counts only near the end, with the index of its entry.
+    Message(usize),
+}
+
+pub struct Shapes {
+    shapes: Set,
+    hints: Set,
+}
+
+struct Set {
+    entries: Vec<Entry>,
+    patterns: OnceLock<Patterns>,
+}
+
+impl Set {
+    fn matching<'a>(&'a self, text: &str) -> impl Iterator<Item = (usize, &'a Entry)> {
+        let patterns = self.patterns.get_or_init(|| Patterns::of(self.entries.iter()));
+        let candidates = patterns.matching(text).map(|index| (index, &self.entries[index]));
+        candidates.filter(move |(_, entry)| entry.allows(text))
+    }
+}
+
+impl Shapes {
+    pub fn new(entries: Vec<Entry>) -> Self {
+        let (hints, shapes) = entries.into_iter().partition(|it| it.role() == Role::Hint);
+        let set = |entries| Set { entries, patterns: OnceLock::new() };
+        Self { shapes: set(shapes), hints: set(hints) }
+    }
+
+    /// Of the reasons that match, the heaviest counts, less every one of negative weight.
+    fn shape(&self, text: &str) -> Shape {
+        if is_mention(text, |_| false) {
+            return Shape::Noise;
+        }
+        let matching: Vec<_> = self.shapes.matching(text).collect();
+        let has = |role| matching.iter().any(|(_, entry)| entry.role() == role);
+        if let Some((index, _)) = matching.iter().find(|it| it.1.role().witness().is_some()) {
+            return Shape::Message(*index);
+        }
+        let reasons = || matching.iter().filter(|(_, entry)| entry.role() == Role::Reason);
+        let doubt: i16 = reasons().map(|(_, entry)| entry.weight().min(0)).sum();
+        let best = reasons().rev().max_by_key(|(_, entry)| entry.weight());
+        match best.map(|(index, entry)| (*index, entry.weight() + doubt)) {
+            _ if has(Role::Noise) => Shape::Noise,
+            Some((index, weight)) if weight >= OVER_PROGRESS => Shape::Reason(index, weight),
+            _ if has(Role::Start) => Shape::Start,
+            _ if has(Role::Finished) => Shape::Finished,
+            _ if has(Role::Progress) => Shape::Progress,
+            Some((index, weight)) if weight > 0 => Shape::Reason(index, weight),
+            // A warning says nothing of how the job is doing.
+            Some(_) => Shape::Noise,
+            None => Shape::Plain,
+        }
+    }
+}
+
+/// Remembers each template's shape, since a log has few templates and many lines.
+pub struct Sorter<'a> {
+    shapes: &'a Shapes,
+    known: FxHashMap<(u64, Level), Shape>,
+}
+
+impl<'a> Sorter<'a> {
+    pub fn new(shapes: &'a Shapes) -> Self {
+        Self { shapes, known: FxHashMap::default() }
+    }
+
+    pub fn shape(&mut self, text: &str, level: Level) -> Shape {
+        if !text.bytes().any(|byte| byte.is_ascii_alphanumeric()) {
+            return Shape::Blank;
+        }
+        if self.known.len() >= MOST_REMEMBERED {
+            self.known.clear();
+        }
+        let shape = || self.shapes.shape(&with_level(text, level));
+        *self.known.entry((fingerprint(text), level)).or_insert_with(shape)
+    }
+
+    pub fn entry(&self, index: usize) -> &'a Entry {
+        &self.shapes.shapes.entries[index]
+    }
+
+    pub fn hints(&self, text: &str) -> Vec<(&'a Entry, Found)> {
+        let hints = self.shapes.hints.matching(text);
+        hints.filter_map(|(_, entry)| Some((entry, entry.read(text)?))).collect()
+    }
+}
+
+/// The level that a logger's prefix gave it is put back, so that patterns see it.
+pub fn with_level(text: &str, level: Level) -> String {
+    let level = match level {
+        Level::Unmarked | Level::System => "",
+        Level::Info => "INFO: ",
+        Level::Warning => "WARNING: ",
+        Level::Error => "ERROR: ",
+        Level::Fatal => "FATAL: ",
+    };
+    [level, start(text)].concat()
+}
+
+fn start(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LONGEST)]
+}
+
+/// Equal for lines that no pattern should tell apart: it keeps of a number only whether it is zero,
+/// and the class of what could be an HTTP status.
+fn fingerprint(text: &str) -> u64 {
+    let mut hasher = FxHasher::default();
+    for run in start(text).as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        match run {
+            [b'2', b'0', b'0'] => hasher.write_u8(2),
+            [b'0'..=b'9', ..] => hasher.write_u8(u8::from(run != b"0")),
+            _ => hasher.write(run),
+        }
+    }
+    hasher.finish()
+}
+
+/// Equal for lines that differ only in their words with digits, such as ranks, hosts and addresses.
+pub fn template(text: &str) -> u64 {
+    let mut hasher = FxHasher::default();
+    let words = start(text).split(|it: char| !it.is_alphanumeric());
+    let fixed = words.filter(|it| !it.is_empty() && !it.contains(|it: char| it.is_ascii_digit()));
+    fixed.for_each(|word| hasher.write(word.as_bytes()));
+    hasher.finish()
+}

@@ -1,0 +1,129 @@
+//! The raw text around an attempt's first ending and at the log's end. It is parsed only once.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use wavetrap_model::Stamp;
+
+use super::shapes::{Shape, Sorter, template};
+use crate::writers::Writers;
+use crate::{Level, Speaker, blocks};
+
+const RECENT: usize = 2;
+/// The block of an ending, the one before it and the one after.
+const HELD: usize = 3;
+const LONGEST_ROW: usize = 1000;
+/// Open MPI's notices stand between two rules of so many dashes.
+const RULE: usize = 74;
+const TALLEST_BOX: usize = 40;
+
+/// One writer's line.
+pub struct Row {
+    pub number: u64,
+    pub speaker: Speaker,
+    pub time: Option<Stamp>,
+    pub level: Level,
+    pub logger: Option<u32>,
+    pub text: String,
+    pub template: u64,
+    pub shape: Shape,
+}
+
+impl Row {
+    /// Whether it is the program's own.
+    pub fn is_own(&self) -> bool {
+        !matches!(self.shape, Shape::Blank | Shape::Noise | Shape::Boxed | Shape::Message(_))
+    }
+}
+
+/// With the number of its first line.
+type Block = Rc<(Vec<u8>, u64)>;
+
+#[derive(Default)]
+pub struct Window {
+    recent: VecDeque<Block>,
+    /// The line of the ending, and the blocks around it.
+    held: Option<(u64, Vec<Block>)>,
+}
+
+impl Window {
+    pub fn push(&mut self, block: Vec<u8>, first_line: u64) {
+        let block = Rc::new((block, first_line));
+        if let Some((_, held)) = self.held.as_mut().filter(|(_, held)| held.len() < HELD) {
+            held.push(block.clone());
+        }
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT - 1));
+        self.recent.push_back(block);
+    }
+
+    /// Keeps the text around this line, unless that around an earlier one is kept.
+    pub fn hold(&mut self, line: u64) {
+        self.held.get_or_insert_with(|| (line, self.recent.back().cloned().into_iter().collect()));
+    }
+
+    pub fn held_for(&self) -> Option<u64> {
+        self.held.as_ref().map(|(line, _)| *line)
+    }
+
+    pub fn is_past_held(&self) -> bool {
+        self.held.as_ref().is_some_and(|(_, held)| held.len() == HELD)
+    }
+
+    pub fn let_go(&mut self) {
+        self.held = None;
+    }
+
+    pub fn rows(&self, writers: &mut Writers, sorter: &mut Sorter<'_>) -> Vec<Row> {
+        let mut blocks: Vec<&Block> = self.held.iter().flat_map(|(_, held)| held).collect();
+        let is_new = |block: &&Block| blocks.iter().all(|held| !Rc::ptr_eq(held, block));
+        blocks.extend(self.recent.iter().filter(is_new).collect::<Vec<_>>());
+        blocks.sort_by_key(|block| block.1);
+        let mut rows: Vec<Row> = Vec::new();
+        for (number, line) in blocks.iter().flat_map(|it| (it.1..).zip(blocks::lines(&it.0))) {
+            writers.split(line, number, &mut |line| {
+                // A progress bar is redrawn many times in one line, and a message may follow it.
+                let (drawn, last) = line.text.rsplit_once('\r').unwrap_or(("", line.text));
+                let drawn = drawn.rsplit('\r').next().filter(|it| !it.trim().is_empty());
+                for text in drawn.into_iter().chain(after_bar(last)) {
+                    let text = &text[..text.floor_char_boundary(LONGEST_ROW)];
+                    rows.push(Row {
+                        number,
+                        speaker: line.speaker.clone(),
+                        time: line.time,
+                        level: line.level,
+                        logger: line.logger,
+                        text: text.to_owned(),
+                        template: template(text),
+                        shape: sorter.shape(text, line.level),
+                    });
+                }
+            });
+        }
+        mark_boxes(&mut rows);
+        rows
+    }
+}
+
+/// tqdm leaves its line open.
+fn after_bar(text: &str) -> impl Iterator<Item = &str> {
+    let end = text.find("%|").and_then(|_| text.rfind("it/s]").or(text.rfind("s/it]")));
+    let (bar, rest) = text.split_at(end.map_or(text.len(), |end| end + "it/s]".len()));
+    [Some(bar), Some(rest).filter(|rest| !rest.trim().is_empty())].into_iter().flatten()
+}
+
+/// Most of those notices are advice or an echo. The few that are reasons have entries.
+fn mark_boxes(rows: &mut [Row]) {
+    let is_rule = |row: &Row| row.text.len() == RULE && row.text.bytes().all(|byte| byte == b'-');
+    let mut at = 0;
+    while let Some(start) = rows[at..].iter().position(is_rule).map(|found| at + found + 1) {
+        let height = rows[start..].iter().take(TALLEST_BOX).position(is_rule);
+        let inside = &mut rows[start..start + height.unwrap_or(0)];
+        // Where a rule was lost, the program's own lines lie between two boxes.
+        for row in inside {
+            if matches!(row.shape, Shape::Plain | Shape::Reason(_, ..50)) {
+                row.shape = Shape::Boxed;
+            }
+        }
+        at = start + height.map_or(0, |height| height + 1);
+    }
+}
