@@ -181,7 +181,9 @@ fn finish(
         output::print(&format!("{document:#}\n"))?;
     }
     let differs = report.comparisons.iter().any(|comparison| comparison.different > 0);
-    Ok(ExitCode::from(if arguments.batch && prompt.has_failed {
+    // A comparison that could not be made is no pass.
+    let is_unchecked = arguments.check && !differs;
+    Ok(ExitCode::from(if prompt.has_failed && (arguments.batch || is_unchecked) {
         2
     } else {
         u8::from(arguments.check && differs)

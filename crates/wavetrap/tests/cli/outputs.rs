@@ -81,3 +81,9 @@ fn check_does_not_pass_on_what_it_could_not_read() {
     assert_eq!(status("other", b"", "job.log missing.log"), 2);
     assert_eq!(status("failed.log", FAILED.as_bytes(), "failed.log missing.log"), 1);
 }
+
+#[test]
+fn check_does_not_pass_on_a_comparison_that_failed() {
+    let output = within(&Job::with(&[]), "echo 'compare $a::x == $b::x' | $W debug --check");
+    assert_eq!(output.status.code(), Some(2), "{output:?}");
+}
