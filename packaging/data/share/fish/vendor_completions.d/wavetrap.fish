@@ -49,7 +49,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l source-map
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l search-path -d 'A folder with binaries, debug files or sources that were moved from another machine' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l json -d 'Write the report as JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l full -d 'Print every finding, frame and thread group, not only what fits a screen'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l redact -d 'Leave source text, log context, folders, and user and host names out of every output'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l redact -d 'Make every output safe to publish: no source text, folders, hosts, users or unknown words'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l check -d 'Exit with status 1 if a failure was found, or else with 2 if some evidence could not be read'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l out -d 'The evidence folder, which every node must see [default: wavetrap-JOB]' -r -F
@@ -98,7 +98,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l search-path
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l gpu -d 'Add the stacks on the devices, through the vendor\'s gdb. This stops each rank for seconds'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l json -d 'Write the report as JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l full -d 'Print every finding, frame and thread group, not only what fits a screen'
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l redact -d 'Leave source text, log context, folders, and user and host names out of every output'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l redact -d 'Make every output safe to publish: no source text, folders, hosts, users or unknown words'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l check -d 'Exit with status 1 if a failure was found, or else with 2 if some evidence could not be read'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -s c -l core -d 'A dump or core, as gdb and msDebug take it' -r -F
