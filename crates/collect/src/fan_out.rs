@@ -92,9 +92,11 @@ pub fn fan_out(
 /// So that collectors do not go on sampling for a front end that was killed.
 #[allow(unsafe_code)]
 fn end_with_this_thread(command: &mut Command) {
-    // SAFETY: one system call that takes no pointer is safe between `fork` and `exec`.
+    // SAFETY: both calls are safe between `fork` and `exec`, and all zeros is an empty set.
     unsafe {
         command.pre_exec(|| {
+            // A helper of `run` has them all blocked.
+            libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM as libc::c_ulong);
             Ok(())
         });

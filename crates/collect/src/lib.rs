@@ -39,7 +39,7 @@ pub use procfs::node_name;
 pub use recording::Recording;
 pub use reply::SentFrame;
 pub use selection::{Selection, Step};
-pub use work::Work;
+pub use work::{Work, Worker};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -50,18 +50,32 @@ pub struct Options {
     pub timeout: Duration,
     /// Folders with binaries or debug files.
     pub search_path: Vec<PathBuf>,
-    /// Also tell how far each process is with its files.
-    pub work: bool,
+    /// Also tell how far each process is with its work.
+    pub work: Option<Purpose>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Only to tell progress, in a job that is probably healthy.
+    Watch,
+    /// The stacks will be shown.
+    Snapshot,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let (interval, timeout) = (Duration::from_secs(1), Duration::from_secs(60));
-        Self { samples: 1, interval, timeout, search_path: Vec::new(), work: false }
+        Self { samples: 1, interval, timeout, search_path: Vec::new(), work: None }
     }
 }
 
 impl Options {
+    /// For a process that is kept waiting. Unpacking the C library's debug file would take ten times
+    /// as long as all the rest.
+    pub fn binaries_in_haste() -> Arc<Binaries> {
+        Arc::new(Binaries::new(Search::default().without_c_library_lines()))
+    }
+
     pub fn binaries(&self) -> Arc<Binaries> {
         let debuginfod = Debuginfod::from_environment();
         Arc::new(Binaries::new(Search::new(Vec::new(), self.search_path.clone(), debuginfod)))

@@ -8,12 +8,13 @@ use rustc_hash::FxHashMap;
 use wavetrap_debuginfo::binaries::Binaries;
 use wavetrap_model::{Frame, ProcessId, RankSet};
 
-use crate::process::{Capture, NoSuspension, Process, ThreadStack};
+use crate::process::{CallersState, Capture, Ignoring, Process, Running, ThreadStack};
 use crate::reply::{Record, SentFrame};
-use crate::{Member, Options, Selection, Work, bounded, framing, members, procfs};
+use crate::work::Seen;
+use crate::{Member, Options, Purpose, Selection, Work, bounded, framing, members, procfs};
 
 /// For copying one process's stacks.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Samples this node's part of a job, and writes the reply that [`crate::snapshot`] reads.
 pub fn collect(selection: &Selection, options: &Options, output: impl Write) -> io::Result<()> {
@@ -35,8 +36,8 @@ pub fn records(selection: &Selection, options: &Options, send: &mut dyn FnMut(&s
     let ranks = mains.filter_map(|it| Some((it.id.rank?, it.id.local_rank, it.id.pid?))).collect();
     let job_size = found.members.iter().filter_map(|member| member.job_size).max();
     send(&Record::Node { name: procfs::node_name(), job_size, ranks }.text());
-    let (stacks, callers) = Default::default();
-    let mut node = Node { options, binaries, send, stacks, told: Vec::new(), callers };
+    let (stacks, seen) = Default::default();
+    let mut node = Node { options, binaries, send, stacks, told: Vec::new(), seen };
     node.tell(found.problems);
     let mut members = found.members;
     for round in 0..options.samples {
@@ -48,12 +49,9 @@ pub fn records(selection: &Selection, options: &Options, send: &mut dyn FnMut(&s
             std::thread::sleep(options.interval.saturating_sub(start.elapsed()));
         }
     }
-    if options.work {
-        let mains = members.iter().filter(|it| it.is_main).filter_map(|it| it.id.pid);
-        let callers = std::mem::take(&mut node.callers);
-        let work = bounded::map(mains.collect(), PATIENCE, move |pid| {
-            Some((pid, Work::of(pid, callers.get(&pid).copied())?))
-        });
+    if options.work.is_some() {
+        let seen = std::mem::take(&mut node.seen);
+        let work = bounded::map(seen, PATIENCE, |it| Some((it.pid, Work::of(it)?)));
         let work = work.into_iter().flatten().flatten().collect();
         (node.send)(&Record::Work { node: procfs::node_name(), work }.text());
     }
@@ -74,7 +72,7 @@ pub fn locked(pid: u32) -> String {
 }
 
 /// A process's stacks, what was wrong with it, and a digest of the callers of its wait.
-type Unwound = (Vec<ThreadStack>, Vec<String>, Option<u64>);
+type Unwound = (Vec<ThreadStack>, Vec<String>, Option<CallersState>);
 
 struct Node<'a> {
     options: &'a Options,
@@ -83,8 +81,8 @@ struct Node<'a> {
     /// Those sent so far, with their numbers.
     stacks: FxHashMap<(Option<String>, Vec<Frame>), usize>,
     told: Vec<(ProcessId, String)>,
-    /// In the last sample, by pid.
-    callers: FxHashMap<u32, u64>,
+    /// In the last sample.
+    seen: Vec<Seen>,
 }
 
 #[derive(Default)]
@@ -100,12 +98,12 @@ impl Node<'_> {
         let mut problems = Vec::new();
         let mut threads: FxHashMap<_, Threads> = FxHashMap::default();
         let outcomes = self.stacks(members);
-        self.callers.clear();
+        self.seen.clear();
         for (member, outcome) in std::mem::take(members).into_iter().zip(outcomes) {
             let (pid, rank) = (member.id.pid.unwrap_or(0), member.id.rank);
             let (stacks, troubles, callers) =
                 outcome.unwrap_or_else(|why| (Vec::new(), vec![why], None));
-            self.callers.extend(callers.map(|digest| (pid, digest)));
+            let mut seen = Seen { pid, rank, callers, threads: Vec::new() };
             // Helpers come and go.
             let is_told = |text: &String| member.is_main || text != crate::process::EXITED;
             problems.extend(troubles.into_iter().filter(is_told).map(|it| (member.id.clone(), it)));
@@ -114,11 +112,13 @@ impl Node<'_> {
                 let (id, is_main) = (stack.id, member.is_main && stack.id == pid);
                 // Without ranks, only the pid tells processes apart.
                 let key = (self.number(stack), is_main, rank.is_none().then_some(pid));
+                seen.threads.push((id, key.0));
                 let alike = threads.entry(key).or_default();
                 alike.ranks.extend(rank);
                 alike.count += 1;
                 alike.first.get_or_insert((pid, id));
             }
+            self.seen.push(seen);
             members.extend(has_stacks.then_some(member));
         }
         self.tell(problems);
@@ -134,20 +134,25 @@ impl Node<'_> {
     fn stacks(&self, members: &[Member]) -> Vec<Result<Unwound, String>> {
         let pids: Vec<u32> = members.iter().map(|member| member.id.pid.unwrap_or(0)).collect();
         let (binaries, timeout) = (self.binaries.clone(), self.options.timeout);
-        let no_suspension = NoSuspension::begin();
-        let captures = bounded::map(pids.clone(), PATIENCE.min(timeout / 2), move |pid| {
-            Process::open(pid, &binaries)?.capture()
+        let no_suspension = Ignoring::suspension();
+        // The watch needs the stack of a running thread only to tell a wait that spins from work.
+        let running = |member: &Member| match member.id.rank {
+            None if self.options.work == Some(Purpose::Watch) => Running::StopIfMayWait,
+            _ => Running::Stop,
+        };
+        let wanted = pids.iter().copied().zip(members.iter().map(running)).collect();
+        let captures = bounded::map(wanted, PATIENCE.min(timeout / 2), move |(pid, running)| {
+            Process::open(pid, &binaries)?.capture(running)
         });
         drop(no_suspension);
         let captures = captures.into_iter().zip(pids);
         let captures = captures.map(|(it, pid)| (it.unwrap_or_else(|| Err(locked(pid))), pid));
-        let wants_work = self.options.work;
+        let wants_work = self.options.work.is_some();
         let unwound = bounded::map(captures.collect(), timeout, move |(capture, pid)| {
             let capture: Capture = capture?;
-            let callers = wants_work.then(|| capture.callers()).flatten();
-            let (stacks, problems) = capture.unwind();
+            let (stacks, problems, callers) = capture.unwind_with_callers(wants_work);
             let others = stacks.iter().filter(|it| it.id != pid).flat_map(|it| &it.frames);
-            let digest = callers.map(|callers| callers.digest(others));
+            let digest = callers.map(|callers| callers.state(others));
             Ok((stacks, problems, digest))
         });
         let too_slow =

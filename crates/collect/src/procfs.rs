@@ -37,7 +37,12 @@ pub struct Stat {
     pub state: char,
     pub parent: u32,
     pub is_kernel: bool,
+    /// Of CPU time: its own, and that of the children which it has waited for.
+    pub ticks: u64,
+    pub childrens_ticks: u64,
     pub threads: u64,
+    /// In ticks since the node's start.
+    pub started: u64,
     pub resident_pages: u64,
 }
 
@@ -56,7 +61,10 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: number(1)? as u32,
             is_kernel: number(6)? & PF_KTHREAD != 0,
+            ticks: number(11)? + number(12)?,
+            childrens_ticks: number(13)? + number(14)?,
             threads: number(17)?,
+            started: number(19)?,
             resident_pages: number(21)?,
         })
     }

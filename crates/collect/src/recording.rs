@@ -7,10 +7,11 @@ use std::fmt;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use wavetrap_model::Frames;
 
 use crate::merge::Merge;
 use crate::reply::Record;
-use crate::{Job, Options, Selection, Snapshot, Work};
+use crate::{Job, Options, Selection, Snapshot, Work, Worker};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Recording {
@@ -28,6 +29,10 @@ impl Recording {
         let mut keep = |sender, record: &str| records.push((sender, record.to_owned()));
         let problems = crate::sample(job, options, collector, &mut keep);
         Self { nodes: job.nodes.clone(), problems, records }
+    }
+
+    pub fn failed(problem: String) -> Self {
+        Self { problems: vec![problem], ..Self::default() }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
@@ -52,13 +57,37 @@ impl Recording {
 
     /// By node and pid.
     pub fn work(&self) -> BTreeMap<(String, u32), Work> {
-        let mut all = BTreeMap::new();
-        for (_, text) in self.records.iter().filter(|(_, text)| text.starts_with(r#"{"work":"#)) {
-            if let Ok(Record::Work { node, work }) = serde_json::from_str(text) {
-                all.extend(work.into_iter().map(|(pid, work)| ((node.clone(), pid), work)));
+        let (mut all, mut stacks) = (BTreeMap::new(), FxHashMap::<u64, Vec<&str>>::default());
+        for (sender, text) in &self.records {
+            let stacks = stacks.entry(*sender).or_default();
+            if text.starts_with(Record::STACK) {
+                stacks.push(text);
+            } else if text.starts_with(r#"{"work":"#)
+                && let Ok(Record::Work { node, work }) = serde_json::from_str(text)
+            {
+                let mut parsed = FxHashMap::<usize, Frames>::default();
+                let parse =
+                    |number: usize| match stacks.get(number).map(|it| serde_json::from_str(it)) {
+                        Some(Ok(Record::Stack { frames, .. })) => {
+                            frames.into_iter().map(|it| it.0).collect()
+                        }
+                        _ => Frames::default(),
+                    };
+                for (pid, mut work) in work {
+                    for Worker { stack, frames, .. } in &mut work.workers {
+                        *frames = parsed.entry(*stack).or_insert_with(|| parse(*stack)).clone();
+                    }
+                    all.insert((node.clone(), pid), work);
+                }
             }
         }
         all
+    }
+
+    /// Whether every node that was asked has answered to the end.
+    pub fn is_whole(&self) -> bool {
+        let end = Record::End.text();
+        self.records.iter().filter(|(_, text)| *text == end).count() >= self.nodes.len().max(1)
     }
 
     /// Whether a process could not be read for want of permission.

@@ -33,7 +33,7 @@ pub enum Record {
         pid: Option<u32>,
         text: String,
     },
-    /// Of the main processes, by pid.
+    /// By pid.
     #[serde(alias = "files")]
     Work {
         node: String,

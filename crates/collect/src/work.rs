@@ -1,76 +1,170 @@
-//! Progress that changes no stack: writing a checkpoint, or going round a loop of MPI calls.
+//! What the kernel counts of a process's work. Reading it stops nothing.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use wavetrap_model::Frames;
 
-use crate::procfs;
+use crate::process::{CallersState, Effort};
+use crate::procfs::{self, Stat};
 
 const MOST_FILES: usize = 256;
-/// Data moves in larger pieces than a wake-up or a look at a lock file.
-const BULK_CALL: u64 = 1024;
-/// More than a logger writes between two looks.
-const BULK_STORED: u64 = 1 << 20;
+/// Of a process's threads, those that have run longest are told of.
+const MOST_WORKERS: usize = 256;
+/// One thread wakes another by writing a word, or less.
+const WAKE_UP: u64 = 8;
+/// Data is read in larger pieces than a lock file is, or by another thread, a monitor's figures.
+const BULK_READ: u64 = 1024;
+const BULK_READ_BY_ANY: u64 = 32 << 10;
+/// More memory than a wait takes up between two looks.
+const GROWTH_PAGES: u64 = 1024;
+/// A loop that sleeps between its questions uses less than this part of a core.
+const BUSY_SHARE: f64 = 0.1;
 
-/// Most counts are the main thread's: a logger's heartbeat goes on in a job that hangs.
+/// A process that has just been sampled.
+pub(crate) struct Seen {
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub callers: Option<CallersState>,
+    /// Each one's id, and the number of its stack.
+    pub threads: Vec<(u32, usize)>,
+}
+
+/// Bytes, those of pipes and sockets too, and the calls that moved them.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+struct Moved(u64, u64);
+
+impl Moved {
+    /// The bytes in each call since `before`.
+    fn each_since(self, before: Self) -> f64 {
+        self.0.saturating_sub(before.0) as f64 / self.1.saturating_sub(before.1).max(1) as f64
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Work {
-    /// Bytes read and written, those of pipes and sockets too.
-    moved: u64,
-    /// The calls that moved them.
-    calls: u64,
+    pub rank: Option<u32>,
+    /// By a signal, a debugger or its cgroup.
+    pub is_suspended: bool,
+    pub workers: Vec<Worker>,
+    written: Moved,
+    read: Moved,
+    read_by_main: Moved,
     /// Bytes that are bound for a disk.
     stored: u64,
     /// A digest of where the process is in each open file.
     positions: u64,
-    /// Bytes that any thread has written, and how many bytes are bound for a disk.
-    by_all: (u64, u64),
-    /// A digest of the callers' variables, if it waits in a blocking call of MPI's.
-    callers: Option<u64>,
+    resident_pages: u64,
+    childrens_ticks: u64,
+    /// The callers' variables, if it waits in a blocking call of MPI's.
+    variables: Option<CallersState>,
+}
+
+/// A thread, and how much it has run.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Worker {
+    id: u32,
+    nanoseconds: u64,
+    sleeps: u64,
+    pub(crate) stack: usize,
+    #[serde(skip)]
+    pub frames: Frames,
 }
 
 impl Work {
     /// Asks nothing of the files' own file systems, which may be what hangs.
-    pub(crate) fn of(pid: u32, callers: Option<u64>) -> Option<Self> {
-        let counts = procfs::text(format!("{}/io", procfs::thread_folder(pid, pid)))?;
-        let all = procfs::text(format!("/proc/{pid}/io"))?;
-        let count = |counts: &str, name: &str| {
-            counts.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok())
+    pub(crate) fn of(Seen { pid, rank, callers, threads }: Seen) -> Option<Self> {
+        let folder = procfs::live_folder(pid)?;
+        let stat = Stat::read(&folder)?;
+        let main = procfs::text(format!("{}/io", procfs::thread_folder(pid, pid)));
+        let all = procfs::text(format!("/proc/{pid}/io"));
+        let count = |counts: &Option<String>, name: &str| {
+            let mut rows = counts.iter().flat_map(|counts| counts.lines());
+            rows.find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok()).unwrap_or(0)
         };
-        let is_file = |number: &u32| {
-            let target = std::fs::read_link(format!("/proc/{pid}/fd/{number}")).unwrap_or_default();
-            target.is_absolute()
-                && !["/dev", "/proc", "/sys"].iter().any(|it| target.starts_with(it))
+        let worker = |(id, stack)| {
+            let Effort { nanoseconds, sleeps } = Effort::of(&procfs::thread_folder(pid, id));
+            Worker { id, nanoseconds, sleeps, stack, frames: Frames::default() }
         };
-        let mut positions = DefaultHasher::new();
-        let open = procfs::numbered(format!("/proc/{pid}/fd"));
-        for number in open.into_iter().filter(is_file).take(MOST_FILES) {
-            let about = procfs::text(format!("/proc/{pid}/fdinfo/{number}")).unwrap_or_default();
-            about.lines().next().hash(&mut positions);
-        }
-        let sum = |one, other| Some(count(&counts, one)?.wrapping_add(count(&counts, other)?));
+        let mut workers: Vec<Worker> = threads.into_iter().map(worker).collect();
+        workers.sort_by_key(|worker| std::cmp::Reverse(worker.nanoseconds));
+        workers.truncate(MOST_WORKERS);
         Some(Self {
-            moved: sum("rchar:", "wchar:")?,
-            calls: sum("syscr:", "syscw:")?,
-            stored: count(&counts, "write_bytes:").unwrap_or(0),
-            positions: positions.finish(),
-            by_all: (count(&all, "wchar:")?, count(&all, "write_bytes:").unwrap_or(0)),
-            callers,
+            rank,
+            is_suspended: is_stopped(stat.clone()) || is_frozen(&folder),
+            workers,
+            written: Moved(count(&all, "wchar:"), count(&all, "syscw:")),
+            read: Moved(count(&all, "rchar:"), count(&all, "syscr:")),
+            read_by_main: Moved(count(&main, "rchar:"), count(&main, "syscr:")),
+            stored: count(&all, "write_bytes:"),
+            positions: positions(&folder),
+            resident_pages: stat.resident_pages,
+            childrens_ticks: stat.childrens_ticks,
+            variables: callers,
         })
     }
 
+    /// Whether it has got on with something that changes no stack.
     pub fn is_beyond(&self, before: &Self) -> bool {
-        let more = |count: fn(&Self) -> u64| count(self).saturating_sub(count(before));
-        let moved = more(|it| it.moved);
+        let written = self.written.each_since(before.written);
+        let read = self.read.each_since(before.read);
         // A rank that spins may move bytes through a pipe, or dirty memory that a file backs.
         let is_of_files = (self.stored, self.positions) != (before.stored, before.positions);
-        // `pread`, and files that are opened and closed between two looks, move no position.
-        let is_bulk = moved / more(|it| it.calls).max(1) >= BULK_CALL;
-        (moved > 0 && (is_of_files || is_bulk))
-            || more(|it| it.by_all.0).min(more(|it| it.by_all.1)) >= BULK_STORED
-            || self.callers.zip(before.callers).is_some_and(|(now, before)| now != before)
+        let variables = self.variables.as_ref().zip(before.variables.as_ref());
+        (is_of_files && written + read > 0.0)
+            // `pread`, and files that are opened and closed between two looks, move no position.
+            || written > WAKE_UP as f64
+            || read >= BULK_READ_BY_ANY as f64
+            || self.read_by_main.each_since(before.read_by_main) >= BULK_READ as f64
+            || self.resident_pages >= before.resident_pages + GROWTH_PAGES
+            || self.childrens_ticks != before.childrens_ticks
+            || variables.is_some_and(|(now, before)| now.differs_from(before))
     }
+
+    /// The threads that have kept a core busy in the `time` since `before`, at work or spinning.
+    pub fn busy_since(&self, before: &Self, time: Duration) -> impl Iterator<Item = &Worker> {
+        self.workers.iter().filter(move |now| {
+            let then = before.workers.iter().find(|it| it.id == now.id);
+            let ran = now.nanoseconds.saturating_sub(then.map_or(0, |it| it.nanoseconds));
+            // On a crowded node, its share says little.
+            let has_not_slept = then.is_some_and(|then| then.sleeps == now.sleeps);
+            ran as f64 >= BUSY_SHARE * time.as_nanos() as f64 || (ran > 0 && has_not_slept)
+        })
+    }
+}
+
+fn positions(folder: &str) -> u64 {
+    let is_file = |number: &u32| {
+        let target = std::fs::read_link(format!("{folder}/fd/{number}")).unwrap_or_default();
+        target.is_absolute() && !["/dev", "/proc", "/sys"].iter().any(|it| target.starts_with(it))
+    };
+    let mut positions = DefaultHasher::new();
+    let open = procfs::numbered(format!("{folder}/fd"));
+    for number in open.into_iter().filter(is_file).take(MOST_FILES) {
+        let about = procfs::text(format!("{folder}/fdinfo/{number}")).unwrap_or_default();
+        about.lines().next().hash(&mut positions);
+    }
+    positions.finish()
+}
+
+/// It, or a launcher or script above it, which its work may be waiting for.
+fn is_stopped(process: Stat) -> bool {
+    let parent = |stat: &Stat| Stat::read(&format!("/proc/{}", stat.parent));
+    let mut lineage = std::iter::successors(Some(process), parent).take(256);
+    lineage.any(|stat| matches!(stat.state, 'T' | 't'))
+}
+
+/// A scheduler or a container runtime suspends a job through its cgroup.
+fn is_frozen(folder: &str) -> bool {
+    let groups = procfs::text(format!("{folder}/cgroup")).unwrap_or_default();
+    let says = |path: String, word| procfs::text(path).is_some_and(|text| text.contains(word));
+    groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')).any(|it| match it {
+        ("", path) => says(format!("/sys/fs/cgroup{path}/cgroup.events"), "frozen 1"),
+        ("freezer", path) => says(format!("/sys/fs/cgroup/freezer{path}/freezer.state"), "FR"),
+        _ => false,
+    })
 }
 
 #[cfg(test)]
@@ -78,17 +172,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn data_is_work_and_heartbeats_are_not() {
-        let none = Work::default();
+    fn data_is_work_and_wake_ups_are_not() {
+        let none = Work::default;
         for (now, is_work) in [
-            (Work { moved: 8000, calls: 1000, ..none }, false),
-            (Work { moved: 8000, calls: 2, ..none }, true),
-            (Work { by_all: (900, 40_960), ..none }, false),
-            (Work { by_all: (1 << 30, 0), ..none }, false),
-            (Work { by_all: (1 << 30, 1 << 30), ..none }, true),
-            (Work { callers: Some(7), ..none }, false),
+            (Work { written: Moved(8000, 1000), ..none() }, false),
+            (Work { written: Moved(900, 30), ..none() }, true),
+            (Work { written: Moved(1, 1), positions: 7, ..none() }, true),
+            (Work { stored: 40_960, ..none() }, false),
+            (Work { read: Moved(8000, 2), ..none() }, false),
+            (Work { read: Moved(1 << 20, 2), ..none() }, true),
+            (Work { read_by_main: Moved(8000, 2), ..none() }, true),
+            (Work { childrens_ticks: 1, ..none() }, true),
         ] {
-            assert_eq!(now.is_beyond(&none), is_work, "{now:?}");
+            assert_eq!(now.is_beyond(&none()), is_work, "{now:?}");
         }
     }
 }

@@ -62,6 +62,14 @@ impl CodeObject {
         Self { debug_file: Some(Sections::new(elf, None)), ..self }
     }
 
+    /// Adds only the symbols of its debug file.
+    #[must_use]
+    pub fn with_symbols_of(self, elf: Elf) -> Self {
+        let with_all = Self::new(self.elf().clone()).with_debug_file(elf);
+        with_all.symbol_index();
+        Self { symbols: with_all.symbols, ..self }
+    }
+
     /// Adds the file that its `.gnu_debugaltlink` names.
     #[must_use]
     pub fn with_supplement(self, elf: Elf) -> Self {

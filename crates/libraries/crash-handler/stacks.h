@@ -1,62 +1,95 @@
-/* A thread that overflows its stack has no room for a handler, so each gets a second stack.
+/* A thread that overflows its stack has no room for a handler, so it gets a second stack.
+ *
+ * These cost address space and mappings, of which a job with many threads or a limit has none to
+ * spare. So there are only so many, and none is made under a limit.
  *
  * A part of handler.c. */
 
-static pthread_key_t own_stack;
-static bool is_for_threads;
+enum { SIGNAL_STACK = 128 << 10, MOST_SIGNAL_STACKS = 128 };
 
-static char *give_signal_stack(void) {
-    stack_t stack;
-    if (sigaltstack(NULL, &stack) != 0 || !(stack.ss_flags & SS_DISABLE)) return NULL;
+static SELDOM_USED struct signal_stack {
+    atomic_bool is_taken;
+    char *start;
+    /* Of the thread that is about to use it. */
+    void *(*function)(void *);
+    void *argument;
+} signal_stacks[MOST_SIGNAL_STACKS];
+
+static THREAD_LOCAL char *own_stack;
+static bool gives_stacks;
+static pthread_key_t stack_key;
+
+static void use_signal_stack(char *start) {
+    stack_t ours = {.ss_sp = own_stack = start, .ss_size = SIGNAL_STACK}, before;
+    if (kernel(SYS_sigaltstack, &ours, &before) == 0 && !(before.ss_flags & SS_DISABLE))
+        kernel(SYS_sigaltstack, &before, NULL);
+}
+
+/* A runtime that finds a stack there does not set up the one that it needs. */
+EXPORTED int sigaltstack(const stack_t *restrict stack, stack_t *restrict before) {
+    int outcome = NEXT(sigaltstack)(stack, before);
+    if (outcome == 0 && before && own_stack && before->ss_sp == own_stack) *before = (stack_t){.ss_flags = SS_DISABLE};
+    return outcome;
+}
+
+static void give_back_stack(void *given) {
+    struct signal_stack *ours = given;
+    stack_t now;
+    /* The program may have put its own in place of ours. */
+    if (kernel(SYS_sigaltstack, NULL, &now) == 0 &&
+        (now.ss_sp != ours->start || kernel(SYS_sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, NULL) == 0))
+        ours->is_taken = false;
+}
+
+static char *map_signal_stack(void) {
+    if (limit_of(RLIMIT_AS).rlim_cur != RLIM_INFINITY || limit_of(RLIMIT_DATA).rlim_cur != RLIM_INFINITY) return NULL;
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
-    char *start = mmap(NULL, SIGNAL_STACK, PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (start == MAP_FAILED) return NULL;
+    char *start = (char *)kernel(SYS_mmap, NULL, SIGNAL_STACK, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if ((long)start < 0) return NULL;
     /* A guard page. */
-    mprotect(start, 1, PROT_NONE);
-    sigaltstack(&(stack_t){.ss_sp = start, .ss_size = SIGNAL_STACK}, NULL);
+    kernel(SYS_mprotect, start, 1, PROT_NONE);
     return start;
 }
 
-static void take_signal_stack(void *start) {
-    stack_t stack;
-    if (sigaltstack(NULL, &stack) != 0) return;
-    /* The program may have put its own in place of ours. */
-    if (stack.ss_sp != start || sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL) == 0)
-        munmap(start, SIGNAL_STACK);
+static struct signal_stack *take_signal_stack(void) {
+    enum { NONE, BEING_MADE, MADE };
+    static atomic_int key_state;
+    if (atomic_compare_exchange_strong(&key_state, &(int){NONE}, BEING_MADE) &&
+        NEXT(pthread_key_create)(&stack_key, give_back_stack) == 0)
+        key_state = MADE;
+    for (int i = 0; key_state == MADE && i < MOST_SIGNAL_STACKS; i++) {
+        struct signal_stack *stack = &signal_stacks[i];
+        if (stack->is_taken || atomic_exchange(&stack->is_taken, true)) continue;
+        if (stack->start || (stack->start = map_signal_stack())) return stack;
+        stack->is_taken = false;
+        break;
+    }
+    return NULL;
 }
-
-/* Each costs address space, which a job under `ulimit -v` may not have to spare. */
-static void give_signal_stacks(void) {
-    struct rlimit space;
-    give_signal_stack();
-    is_for_threads = getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur == RLIM_INFINITY &&
-                     pthread_key_create(&own_stack, take_signal_stack) == 0;
-}
-
-struct thread_start {
-    void *(*function)(void *);
-    void *argument;
-};
 
 /* It ends in a tail call, so the thread's stack shows nothing of ours. */
 static void *begin_thread(void *given) {
-    struct thread_start start = *(struct thread_start *)given;
-    munmap(given, sizeof start);
-    pthread_setspecific(own_stack, give_signal_stack());
-    return start.function(start.argument);
+    struct signal_stack *stack = given;
+    use_signal_stack(stack->start);
+    NEXT(pthread_setspecific)(stack_key, stack);
+    return stack->function(stack->argument);
 }
 
-EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
-                            void *(*function)(void *), void *argument) {
-    static int (*next)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
-    if (!next) next = displaced("pthread_create", pthread_create);
-    /* Not `malloc`: an allocator may itself be starting a thread. */
-    struct thread_start *start = MAP_FAILED;
-    if (is_for_threads)
-        start = mmap(NULL, sizeof *start, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) return next(thread, attributes, function, argument);
-    *start = (struct thread_start){function, argument};
-    int error = next(thread, attributes, begin_thread, start);
-    if (error) munmap(start, sizeof *start);
+EXPORTED int pthread_create(pthread_t *restrict thread, const pthread_attr_t *restrict attributes,
+                            void *(*function)(void *), void *restrict argument) {
+    __typeof__(pthread_create) *next = NEXT(pthread_create);
+    /* Before glibc 2.34, a program may have no library for threads. */
+    if (!next) return ENOSYS;
+    struct signal_stack *stack = gives_stacks ? take_signal_stack() : NULL;
+    if (!stack) return next(thread, attributes, function, argument);
+    stack->function = function, stack->argument = argument;
+    int error = next(thread, attributes, begin_thread, stack);
+    if (error) stack->is_taken = false;
     return error;
+}
+
+static void give_signal_stacks(void) {
+    static SELDOM_USED char of_main_thread[SIGNAL_STACK] __attribute__((aligned(16)));
+    use_signal_stack(of_main_thread);
+    gives_stacks = true;
 }

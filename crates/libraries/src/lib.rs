@@ -19,18 +19,17 @@ pub struct Library {
 }
 
 impl Library {
-    /// Where [`Self::unpack`] puts it, if `folder` will do.
+    /// Where it is unpacked to under `folder`.
     pub fn path_in(&self, folder: &Path) -> PathBuf {
         folder.join(format!("{:016x}", self.digest)).join(self.file_name)
     }
 
-    /// Unpacks it under `folder`, which the job's nodes share. If code cannot be loaded from there,
-    /// or another user could replace it, the user's cache serves. Many processes may do this at
-    /// once. The error is a sentence.
-    pub fn unpack(&self, folder: &Path) -> Result<PathBuf, String> {
+    /// Unpacks it under the first of `folders` from which code can be loaded, and where no other
+    /// user could replace it. Many processes may do this at once. The error is a sentence.
+    pub fn unpack(&self, folders: &[PathBuf]) -> Result<PathBuf, String> {
         let mut refusals = Vec::new();
-        for folder in std::iter::once(folder.to_owned()).chain(cache()) {
-            match self.unpack_in(&folder) {
+        for folder in folders {
+            match self.unpack_in(folder) {
                 Ok(path) => return Ok(path),
                 Err(error) => refusals.push(format!("{}: {error}", folder.display())),
             }

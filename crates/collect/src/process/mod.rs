@@ -2,8 +2,11 @@
 
 mod callers;
 mod capture;
+mod copy;
 mod memory;
 mod refusal;
+mod resume;
+mod sleep;
 mod trace;
 
 use std::io::ErrorKind;
@@ -17,10 +20,13 @@ use wavetrap_debuginfo::unwind::{Architecture, Memory};
 use wavetrap_model::base_name;
 
 use crate::procfs::{self, Environment};
+pub use callers::CallersState;
 pub use capture::{Capture, ThreadStack};
+pub use copy::Running;
 use memory::LiveMemory;
 pub use refusal::REFUSED;
-pub use trace::NoSuspension;
+pub use sleep::Effort;
+pub use trace::Ignoring;
 
 const IS_AARCH64: bool = cfg!(target_arch = "aarch64");
 const ARCHITECTURE: Architecture =
@@ -117,7 +123,7 @@ impl Process {
 
 /// The stack of each thread of a process, and what was wrong with it or its binaries.
 pub fn stacks_of(pid: u32, binaries: &Arc<Binaries>) -> (Vec<ThreadStack>, Vec<String>) {
-    let capture = Process::open(pid, binaries).and_then(Process::capture);
+    let capture = Process::open(pid, binaries).and_then(|it| it.capture(Running::Stop));
     capture.map_or_else(|why| (Vec::new(), vec![why]), Capture::unwind)
 }
 

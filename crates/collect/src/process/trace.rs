@@ -5,15 +5,19 @@
 //! take then stays with it, where an ordinary `waitpid` would make it ours to lose.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
 use wavetrap_debuginfo::unwind::{Architecture, Registers};
 
 use super::ARCHITECTURE;
+use super::resume::Words;
 use crate::procfs::Stat;
 
+const AT_SYSTEM_CALL: libc::c_int = libc::SIGTRAP | 0x80;
 const NT_PRSTATUS: usize = 1;
 const NT_ARM_TLS: usize = 0x401;
 /// A running thread stops within this time. If we slept, it would wait for us to get a core back.
@@ -58,6 +62,18 @@ pub fn stop(thread: u32, folder: &str) -> Result<Stopped, NotStopped> {
     })?;
     request(libc::PTRACE_INTERRUPT as _, thread, 0).map_err(|_| NotStopped::Late)?;
     let start = Instant::now();
+    let is_asleep = || Stat::read(folder).is_none_or(|stat| stat.state == 'D' || stat.is_dead());
+    let status = next_stop(thread, || {
+        start.elapsed() > LONGEST_WAIT || (start.elapsed() > LONGEST_WAIT_ASLEEP && is_asleep())
+    });
+    let signal = signal_of(status.ok_or(NotStopped::Late)?);
+    Ok(Stopped { thread, signal, tracer: PhantomData })
+}
+
+/// The status of a stop. `None` once `is_late`, or if the thread has died: it is still ours then,
+/// and its parent hears of its end only when we let go.
+fn next_stop(thread: libc::pid_t, is_late: impl Fn() -> bool) -> Option<libc::c_int> {
+    let start = Instant::now();
     loop {
         // SAFETY: all zeros is a valid `siginfo_t`, `waitid` writes no more than one, and the two
         // fields read are those that it fills.
@@ -69,24 +85,20 @@ pub fn stop(thread: u32, folder: &str) -> Result<Stopped, NotStopped> {
             (outcome, info.si_pid(), info.si_code, info.si_status())
         };
         if reported == thread && code == libc::CLD_TRAPPED {
-            let signal = if status >> 8 == 0 { status } else { 0 };
-            return Ok(Stopped { thread, signal, tracer: PhantomData });
+            return Some(status);
         }
-        let waited = start.elapsed();
-        let is_asleep =
-            || Stat::read(folder).is_none_or(|stat| stat.state == 'D' || stat.is_dead());
-        // One that has died is ours too, and its parent hears of that only when we let go.
-        if outcome != 0
-            || reported != 0
-            || waited > LONGEST_WAIT
-            || (waited > LONGEST_WAIT_ASLEEP && is_asleep())
-        {
-            return Err(NotStopped::Late);
+        if outcome != 0 || reported != 0 || is_late() {
+            return None;
         }
-        if waited > SPIN {
-            thread::sleep((waited / 4).min(Duration::from_micros(250)));
+        if start.elapsed() > SPIN {
+            thread::sleep((start.elapsed() / 4).min(Duration::from_micros(250)));
         }
     }
+}
+
+/// The signal that a thread was about to take at a stop, or 0.
+fn signal_of(status: libc::c_int) -> libc::c_int {
+    if status >> 8 == 0 && status != AT_SYSTEM_CALL { status } else { 0 }
 }
 
 impl Stopped {
@@ -110,30 +122,42 @@ impl Stopped {
             self.transfer(libc::PTRACE_GETREGSET as _, NT_ARM_TLS, &mut word)?;
             Some(u64::from_le_bytes(word))
         });
-        if ARCHITECTURE == Architecture::X86_64 && self.signal == 0 {
-            self.resume_wait(words);
-        }
         Some((registers, thread_pointer))
     }
 
-    /// A few waits fail with `EINTR` after any stop, which a program without signal handlers does
-    /// not expect. This marks them as the kernel marks `poll`: start again, unless a handler runs.
-    fn resume_wait(&self, words: &mut [u8]) {
-        const ERESTARTNOHAND: i64 = 514;
-        const RAX: usize = 10;
-        const ORIG_RAX: usize = 15;
-        /// read, readv, accept, recvfrom, recvmsg, semop, rt_sigtimedwait, io_getevents,
-        /// semtimedop, accept4 and the three epoll waits.
-        const WAITS: [i64; 13] = [0, 19, 43, 45, 47, 65, 128, 208, 220, 288, 232, 281, 441];
-        let (rows, _) = words.as_chunks_mut::<8>();
-        let value = |index: usize| rows.get(index).map(|row| i64::from_le_bytes(*row));
-        if rows.len() == 27
-            && value(RAX) == Some(-i64::from(libc::EINTR))
-            && value(ORIG_RAX).is_some_and(|call| WAITS.contains(&call))
-        {
-            rows[RAX] = (-ERESTARTNOHAND).to_le_bytes();
-            self.transfer(libc::PTRACE_SETREGSET as _, NT_PRSTATUS, words);
+    /// x86-64's registers. `None` elsewhere, and where a signal is what interrupted the thread.
+    pub fn words(&self) -> Option<Words> {
+        let mut bytes = [0; 34 * 8];
+        let size = self.transfer(libc::PTRACE_GETREGSET as _, NT_PRSTATUS, &mut bytes)?;
+        let words = bytes[..size].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let is_wanted = ARCHITECTURE == Architecture::X86_64 && self.signal == 0;
+        words.collect::<Vec<_>>().try_into().ok().filter(|_| is_wanted)
+    }
+
+    pub fn set_words(&self, words: &Words) -> Option<()> {
+        let mut bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        self.transfer(libc::PTRACE_SETREGSET as _, NT_PRSTATUS, &mut bytes).map(drop)
+    }
+
+    /// Has the thread make the system call that `words` are about to, and returns its registers
+    /// after that. `None` if a signal came first.
+    pub fn make_call(&mut self, words: &Words, deadline: Instant) -> Option<Words> {
+        let thread = self.thread;
+        request(libc::PTRACE_SETOPTIONS as _, thread, libc::PTRACE_O_TRACESYSGOOD as usize).ok()?;
+        self.set_words(words)?;
+        // It stops as it enters the call, and as it leaves.
+        for _ in 0..2 {
+            request(libc::PTRACE_SYSCALL as _, thread, 0).ok()?;
+            let status = next_stop(thread, || Instant::now() > deadline).or_else(|| {
+                request(libc::PTRACE_INTERRUPT as _, thread, 0).ok()?;
+                next_stop(thread, || false)
+            })?;
+            if status != AT_SYSTEM_CALL {
+                self.signal = signal_of(status);
+                return None;
+            }
         }
+        self.words()
     }
 }
 
@@ -144,24 +168,49 @@ impl Drop for Stopped {
     }
 }
 
-/// While it lives, Ctrl-Z cannot suspend us, and with us a thread that we hold.
-pub struct NoSuspension(libc::sigaction);
+/// Each signal that is being ignored, with its own action and how many ask for that.
+static IGNORED: Mutex<BTreeMap<libc::c_int, (libc::sigaction, usize)>> =
+    Mutex::new(BTreeMap::new());
 
-impl NoSuspension {
-    pub fn begin() -> Self {
-        // SAFETY: all zeros is a valid `sigaction`, and ignoring a signal runs no code of ours.
-        unsafe {
-            let (mut ignore, mut before): (libc::sigaction, libc::sigaction) = mem::zeroed();
-            ignore.sa_sigaction = libc::SIG_IGN;
-            libc::sigaction(libc::SIGTSTP, &raw const ignore, &raw mut before);
-            Self(before)
+/// While it lives, these signals do nothing to us.
+pub struct Ignoring(&'static [libc::c_int]);
+
+impl Ignoring {
+    /// Ctrl-Z would suspend us, and with us a thread that we hold.
+    pub fn suspension() -> Self {
+        Self::begin(&[libc::SIGTSTP])
+    }
+
+    pub fn ending() -> Self {
+        Self::begin(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT])
+    }
+
+    fn begin(signals: &'static [libc::c_int]) -> Self {
+        let mut ignored = IGNORED.lock().unwrap_or_else(PoisonError::into_inner);
+        for &signal in signals {
+            // SAFETY: all zeros is a valid `sigaction`, and ignoring a signal runs no code of ours.
+            let ignore = || unsafe {
+                let (mut ignore, mut before): (libc::sigaction, libc::sigaction) = mem::zeroed();
+                ignore.sa_sigaction = libc::SIG_IGN;
+                libc::sigaction(signal, &raw const ignore, &raw mut before);
+                (before, 0)
+            };
+            ignored.entry(signal).or_insert_with(ignore).1 += 1;
         }
+        Self(signals)
     }
 }
 
-impl Drop for NoSuspension {
+impl Drop for Ignoring {
     fn drop(&mut self) {
-        // SAFETY: this is the action that the kernel gave us.
-        unsafe { libc::sigaction(libc::SIGTSTP, &raw const self.0, ptr::null_mut()) };
+        let mut ignored = IGNORED.lock().unwrap_or_else(PoisonError::into_inner);
+        ignored.retain(|signal, (before, count)| {
+            *count -= usize::from(self.0.contains(signal));
+            if *count == 0 {
+                // SAFETY: this is the action that the kernel gave us.
+                unsafe { libc::sigaction(*signal, &raw const *before, ptr::null_mut()) };
+            }
+            *count > 0
+        });
     }
 }

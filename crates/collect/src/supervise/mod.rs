@@ -1,21 +1,30 @@
 //! Being a job's parent without its noticing: signals, output and the exit status pass through.
 #![allow(unsafe_code)]
 
+mod inherited;
+mod keeper;
+mod kept;
 mod output;
+mod pace;
+mod relay;
 mod signals;
 mod terminal;
 
-use std::io;
+use std::ffi::OsString;
+use std::io::{self, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitCode, ExitStatus};
-use std::sync::mpsc::Receiver;
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::find::Tree;
-pub use output::{Keeping, Output};
-pub use signals::Notice;
-use signals::Signals;
+pub use inherited::as_we_were_started;
+use keeper::Keeper;
+pub use keeper::end_orphan;
+pub use kept::Keeping;
+pub use output::{Log, Output};
+pub use signals::{Notice, block_signals};
 
 /// For a launcher to end its ranks, and for them to write what they hold.
 const GRACE: Duration = Duration::from_secs(10);
@@ -26,41 +35,46 @@ pub struct Supervised {
     living: Arc<Mutex<Option<u32>>>,
     notices: Receiver<Notice>,
     pub output: Output,
+    _keeper: Option<Keeper>,
 }
 
 impl Supervised {
-    /// The job dies with the calling thread, which is how `SIGKILL` passes through.
-    pub fn start(mut command: Command, keeping: Keeping) -> io::Result<Self> {
-        let ignores_children = signals::is_ignored(libc::SIGCHLD);
-        let signals = Signals::catch()?;
+    /// To be called after [`block_signals`]. If we are killed before this is dropped, `bereaved`
+    /// is run, with the two arguments of [`end_orphan`] added.
+    pub fn start(
+        mut command: Command,
+        keeping: Keeping,
+        bereaved: &[OsString],
+    ) -> io::Result<Self> {
         let output = Output::attach(&mut command, keeping);
+        let us = libc::c_ulong::from(std::process::id());
         // SAFETY: these system calls take no pointer, so they are safe between `fork` and `exec`.
         unsafe {
             command.pre_exec(move || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+                // Under Yama, our readers are no ancestors of the job.
+                libc::prctl(libc::PR_SET_PTRACER, us);
                 // A terminal sends it to the job as well as to us.
                 libc::signal(libc::SIGQUIT, libc::SIG_IGN);
-                if ignores_children {
-                    libc::signal(libc::SIGCHLD, libc::SIG_IGN);
-                }
                 Ok(())
             });
         }
-        let child = command.spawn()?;
+        let child = as_we_were_started(&mut command).spawn()?;
+        drop(command);
+        inherited::let_go_of_descriptors();
         let living = Arc::new(Mutex::new(Some(child.id())));
-        let notices = signals.forward(living.clone(), output.terminals());
-        Ok(Self { child, living, notices, output })
+        let notices = signals::forward(living.clone(), output.terminals());
+        let _keeper = Keeper::start(bereaved, child.id());
+        Ok(Self { child, living, notices, output, _keeper })
     }
 
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
-    /// Not to be called while the job is being sampled: it would take the sampler's stops.
     pub fn status(&mut self) -> Option<ExitStatus> {
         let mut living = self.living.lock().unwrap_or_else(|poison| poison.into_inner());
         let status = self.child.try_wait().ok()??;
-        // A sampler that ran out of time may still be its tracer.
+        // A job may have asked its parent to trace it.
         let status = status.stopped_signal().is_none().then_some(status)?;
         *living = None;
         Some(status)
@@ -119,31 +133,39 @@ fn send(pid: u32, signal: libc::c_int) {
     unsafe { libc::kill(pid as libc::pid_t, signal) };
 }
 
-/// Makes our own writes past `ulimit -f` fail, not end us. A handler is not inherited.
-pub fn survive_file_limit() {
-    if !signals::is_ignored(libc::SIGXFSZ) {
-        signal_hook::flag::register(libc::SIGXFSZ, Arc::default()).ok();
+/// What this program prints when it is run with `arguments`. Whatever parses a job's files is run
+/// so, where neither its crash nor its hang can take the job's parent down. It inherits our blocked
+/// signals, and so outlasts a scheduler's `SIGTERM`. The error is the rest of a sentence.
+pub fn ask_helper(arguments: &[OsString], patience: Duration) -> Result<Vec<u8>, String> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("wavetrap").args(arguments).env(crate::OURS, "1");
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    // SAFETY: the call takes no pointer, so it is safe between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+            Ok(())
+        });
     }
-}
-
-fn core_limit() -> libc::rlimit {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the call writes one `rlimit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_CORE, &raw mut limit) };
-    limit
-}
-
-/// The nearest to `bytes` that cores may be given, if they are off and can be turned on.
-pub fn allowed_core_limit(bytes: u64) -> Option<u64> {
-    let limit = core_limit();
-    Some(bytes.min(limit.rlim_max)).filter(|bytes| limit.rlim_cur == 0 && *bytes > 0)
-}
-
-/// For this process, and so for what it starts.
-pub fn set_core_limit(bytes: u64) {
-    let limit = libc::rlimit { rlim_cur: bytes, ..core_limit() };
-    // SAFETY: the call reads one `rlimit`.
-    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &raw const limit) };
+    let mut child = command.spawn().map_err(|error| format!("could not be started: {error}"))?;
+    let (stdout, (send, receive)) = (child.stdout.take(), mpsc::channel());
+    let read = move || {
+        let mut bytes = Vec::new();
+        stdout.map(|mut it| it.read_to_end(&mut bytes));
+        send.send(bytes).ok()
+    };
+    std::thread::Builder::new().spawn(read).ok();
+    let Ok(bytes) = receive.recv_timeout(patience) else {
+        // It may be stuck on a file system, where not even this ends it.
+        child.kill().ok();
+        std::thread::Builder::new().spawn(move || child.wait()).ok();
+        return Err(format!("took longer than {patience:?}"));
+    };
+    match child.wait() {
+        Ok(status) if status.success() => Ok(bytes),
+        Ok(status) => Err(format!("failed ({status})")),
+        Err(error) => Err(format!("failed ({error})")),
+    }
 }
 
 /// Ends as the job did. A signal does not return.
@@ -151,10 +173,14 @@ pub fn exit_like(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else {
         return ExitCode::from(status.code().unwrap_or(1) as u8);
     };
-    // SAFETY: none takes a pointer. Being undumpable also stops a core that would be piped.
+    // SAFETY: all zeros is an empty set, and the calls touch no other memory. Being undumpable
+    // also stops a core that would be piped.
     unsafe {
+        let mut only: libc::sigset_t = std::mem::zeroed();
+        libc::sigaddset(&raw mut only, signal);
         libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
         libc::signal(signal, libc::SIG_DFL);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &raw const only, std::ptr::null_mut());
         libc::raise(signal);
     }
     ExitCode::from(128 + signal as u8)

@@ -1,104 +1,129 @@
-//! Seeing a job's output on its way. Its start and its end are kept in memory, so a job that
-//! succeeds has nothing written for it.
+//! Seeing a job's output on its way.
+//!
+//! A file or a device stays the job's own, so that a failed write is the job's to see. A pipe, a
+//! socket, a terminal or `/dev/null` keeps nothing, so the job gets a stand-in, which is relayed.
 
-use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::fs::{File, Metadata};
+use std::io::{self, IsTerminal, PipeWriter, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
 
+use super::inherited::was_closed;
+use super::kept::{CUT, Keeping, Kept, Moments, locked};
+use super::relay::Relay;
 use super::terminal::Terminal;
-
-const CUT: &[u8] = b"\n[... output left out ...]\n";
-const CHUNK: usize = 64 << 10;
-/// No pipe holds more, so what comes after this is not the ended job's.
-const LARGEST_PIPE: usize = 1 << 20;
-
-#[derive(Clone, Copy)]
-pub struct Keeping {
-    /// How many bytes of the start and of the end.
-    pub head: usize,
-    pub tail: usize,
-    /// No other rank writes where we do, so a file need not be stood in for.
-    pub is_sole_writer: bool,
-}
-
-#[derive(Default)]
-struct Kept {
-    head: Vec<u8>,
-    tail: VecDeque<u8>,
-    total: u64,
-}
 
 enum Source {
     /// The job writes straight to it, from this offset.
-    File(File, u64),
+    File {
+        file: File,
+        start: u64,
+        is_shared: bool,
+    },
     Relayed(Arc<Mutex<Kept>>),
+}
+
+/// What is kept of one stream.
+pub struct Log {
+    /// `stdout` or `stderr`, or `output` where they are one.
+    pub stream: &'static str,
+    /// The inode of a file that other tasks write to as well.
+    pub shared: Option<u64>,
+    pub bytes: Vec<u8>,
 }
 
 pub struct Output {
     keeping: Keeping,
-    /// `stdout` and `stderr`, or `output` where they are one.
     streams: Vec<(&'static str, Source)>,
     terminals: Vec<Arc<Terminal>>,
     /// Closing the pipe tells the relay that the job has ended.
     relays: Vec<(PipeWriter, JoinHandle<()>)>,
     /// What we wrote to stderr ourselves.
     said: Vec<String>,
+    /// When files were seen to have grown.
+    moments: Moments,
+    last_written: u64,
 }
 
-fn locked(kept: &Mutex<Kept>) -> MutexGuard<'_, Kept> {
-    kept.lock().unwrap_or_else(|poison| poison.into_inner())
+fn identity(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
 }
 
 impl Output {
     /// A stream that cannot be watched is left to the job as it is.
     pub(super) fn attach(command: &mut Command, keeping: Keeping) -> Self {
-        let (streams, terminals, relays, said) = Default::default();
-        let mut output = Self { keeping, streams, terminals, relays, said };
-        let [stdout, stderr] = [io::stdout().as_fd(), io::stderr().as_fd()]
-            .map(|stream| stream.try_clone_to_owned().ok().map(File::from));
-        let identity = |file: &Option<File>| {
-            file.as_ref()?.metadata().ok().map(|status| (status.dev(), status.ino()))
-        };
+        let (streams, terminals, relays, said, moments) = Default::default();
+        let mut output =
+            Self { keeping, streams, terminals, relays, said, moments, last_written: 0 };
+        let [stdout, stderr] = [io::stdout().as_fd(), io::stderr().as_fd()].map(|stream| {
+            let copy = stream.try_clone_to_owned().ok();
+            copy.filter(|_| !was_closed(stream.as_raw_fd())).map(File::from)
+        });
+        let identity = |file: &Option<File>| Some(identity(&file.as_ref()?.metadata().ok()?));
         // One stand-in for both keeps their lines in order.
         if identity(&stdout) == identity(&stderr) {
-            let both = stdout.and_then(|real| output.watch("output", real));
+            let both = stdout.and_then(|real| output.watch("output", 1, real));
             if let Some((one, other)) = both.and_then(|end| Some((end.try_clone().ok()?, end))) {
                 command.stdout(one).stderr(other);
             }
         } else {
-            stdout.and_then(|real| output.watch("stdout", real)).map(|end| command.stdout(end));
-            stderr.and_then(|real| output.watch("stderr", real)).map(|end| command.stderr(end));
+            let end = stdout.and_then(|real| output.watch("stdout", 1, real));
+            end.map(|end| command.stdout(end));
+            let end = stderr.and_then(|real| output.watch("stderr", 2, real));
+            end.map(|end| command.stderr(end));
         }
+        if let Some((real, stand_in)) = output.terminals.last().and_then(|it| it.names()) {
+            command.env("WAVETRAP_RUN_TERMINAL", real).env("WAVETRAP_RUN_STAND_IN", stand_in);
+        }
+        output.last_written = output.size();
         output
     }
 
     /// Returns what the job is to write to instead, if anything.
-    fn watch(&mut self, name: &'static str, mut real: File) -> Option<OwnedFd> {
+    fn watch(&mut self, name: &'static str, number: RawFd, mut real: File) -> Option<OwnedFd> {
         let status = real.metadata().ok()?;
-        if status.is_file()
-            && self.keeping.is_sole_writer
-            && let Ok(file) = File::open(format!("/proc/self/fd/{}", real.as_raw_fd()))
-        {
-            // One that is appended to says 0 until its first write.
-            let start = real.stream_position().ok().filter(|at| *at > 0).unwrap_or(status.len());
-            self.streams.push((name, Source::File(file, start)));
+        let kind = status.file_type();
+        if kind.is_file() {
+            let file = File::open(format!("/proc/self/fd/{}", real.as_raw_fd())).ok()?;
+            // SAFETY: the call takes no pointer.
+            let is_appended = unsafe { libc::fcntl(number, libc::F_GETFL) } & libc::O_APPEND != 0;
+            let start = real.stream_position().ok().filter(|_| !is_appended);
+            let parents = format!("/proc/{}/fd/{number}", std::os::unix::process::parent_id());
+            let is_inherited =
+                std::fs::metadata(parents).is_ok_and(|it| identity(&it) == identity(&status));
+            let is_shared = !self.keeping.is_sole_writer && (is_appended || is_inherited);
+            let start = start.unwrap_or(status.len());
+            self.streams.push((name, Source::File { file, start, is_shared }));
             return None;
         }
-        let (terminal, reader, end) = match Terminal::like(&real) {
-            Some((terminal, reader, end)) => (Some(Arc::new(terminal)), reader, OwnedFd::from(end)),
-            None if io::IsTerminal::is_terminal(&real) => return None,
-            None => {
-                io::pipe().ok().map(|(from, to)| (None, OwnedFd::from(from).into(), to.into()))?
-            }
+        let is_null = kind.is_char_device() && status.rdev() == libc::makedev(1, 3);
+        let (mut terminal, reader, end): (_, OwnedFd, OwnedFd);
+        terminal = None;
+        if real.is_terminal() {
+            let (stand_in, from, to) = Terminal::like(&real)?;
+            (terminal, reader, end) = (Some(Arc::new(stand_in)), from.into(), to.into());
+        } else if kind.is_fifo() || is_null {
+            (reader, end) = io::pipe().map(|(from, to)| (from.into(), to.into())).ok()?;
+        } else if kind.is_socket() && is_for_output_alone(&real, &status) {
+            (reader, end) = UnixStream::pair().map(|(from, to)| (from.into(), to.into())).ok()?;
+        } else {
+            return None;
+        }
+        let (ended, end_it) = io::pipe().ok()?;
+        let kept = Arc::new(Mutex::new(Kept::new(self.keeping)));
+        let relay = Relay {
+            reader: reader.into(),
+            real,
+            // We need stderr for the verdict.
+            stream: (name == "stdout").then_some(number),
+            terminal: terminal.clone(),
+            kept: kept.clone(),
         };
-        let ((ended, end_it), kept) = (io::pipe().ok()?, Arc::<Mutex<Kept>>::default());
-        let keeping = self.keeping;
-        let relay = Relay { reader, real, terminal: terminal.clone(), kept: kept.clone(), keeping };
         self.relays.push((end_it, thread::Builder::new().spawn(move || relay.run(&ended)).ok()?));
         self.terminals.extend(terminal);
         self.streams.push((name, Source::Relayed(kept)));
@@ -109,17 +134,45 @@ impl Output {
         self.terminals.clone()
     }
 
-    /// A number that changes whenever the job writes.
-    pub fn written(&self) -> u64 {
+    fn size(&self) -> u64 {
         let said: u64 = self.said.iter().map(|text| text.len() as u64).sum();
         let size = |(name, source): &(&str, Source)| match source {
             Source::Relayed(kept) => locked(kept).total,
-            Source::File(file, _) => {
+            // Another task's verdict would pass for progress. The job's own writes are counted.
+            Source::File { is_shared: true, .. } => 0,
+            Source::File { file, .. } => {
                 let size = file.metadata().map_or(0, |status| status.len());
                 size.wrapping_sub(if *name == "stdout" { 0 } else { said })
             }
         };
         self.streams.iter().map(size).fold(0, u64::wrapping_add)
+    }
+
+    /// Whether the job has written since this was last asked.
+    pub fn has_grown(&mut self) -> bool {
+        let size = self.size();
+        let has_grown = std::mem::replace(&mut self.last_written, size) != size;
+        for (_, source) in self.streams.iter().filter(|_| has_grown) {
+            if let Source::File { file, .. } = source {
+                let modified = file.metadata().and_then(|it| it.modified());
+                modified.into_iter().for_each(|time| self.moments.add(time));
+            }
+        }
+        has_grown
+    }
+
+    /// The last moments at which the job printed, in order.
+    pub fn printed_at(&self) -> Vec<SystemTime> {
+        let mut times: Vec<SystemTime> = self.moments.0.iter().copied().collect();
+        for (_, source) in &self.streams {
+            if let Source::Relayed(kept) = source {
+                times.extend(&locked(kept).moments.0);
+            }
+        }
+        times.sort();
+        let mut all = Moments::default();
+        times.into_iter().for_each(|time| all.add(time));
+        all.0.into()
     }
 
     /// Writes to stderr, without that being taken for the job's output.
@@ -129,15 +182,13 @@ impl Output {
         }
     }
 
-    /// Each stream's name, and what is kept of it.
-    pub fn logs(&self) -> impl Iterator<Item = (&'static str, Vec<u8>)> {
-        self.streams.iter().map(|(name, source)| match source {
-            Source::Relayed(kept) => {
-                let Kept { head, tail, total } = &*locked(kept);
-                let cut = if *total > (head.len() + tail.len()) as u64 { CUT } else { &[] };
-                (*name, [head, cut, tail.as_slices().0, tail.as_slices().1].concat())
+    pub fn logs(&self) -> impl Iterator<Item = Log> {
+        self.streams.iter().map(|(stream, source)| match source {
+            Source::Relayed(kept) => Log { stream, shared: None, bytes: locked(kept).log() },
+            Source::File { file, start, is_shared } => {
+                let shared = file.metadata().ok().filter(|_| *is_shared).map(|it| it.ino());
+                Log { stream, shared, bytes: self.read(file, *start) }
             }
-            Source::File(file, start) => (*name, self.read(file, *start)),
         })
     }
 
@@ -169,77 +220,15 @@ impl Output {
     }
 }
 
-struct Relay {
-    reader: File,
-    real: File,
-    terminal: Option<Arc<Terminal>>,
-    kept: Arc<Mutex<Kept>>,
-    keeping: Keeping,
-}
-
-impl Relay {
-    fn run(mut self, ended: &PipeReader) {
-        let mut buffer = vec![0; CHUNK];
-        let mut since_the_end = 0;
-        while since_the_end <= LARGEST_PIPE {
-            let waits =
-                [(self.reader.as_raw_fd(), libc::POLLIN), (ended.as_raw_fd(), libc::POLLIN)];
-            let [mut has_output, has_ended] = poll(waits, -1);
-            if has_ended && !has_output {
-                // A terminal hands its last bytes over a moment late.
-                [has_output] = poll([waits[0]], 20);
-                if !has_output {
-                    break;
-                }
-            }
-            if has_output {
-                // Closing our end gives the job the `SIGPIPE` that it would have had.
-                let Some(size) = self.pass_on(&mut buffer) else { return };
-                since_the_end += if has_ended { size.max(CHUNK / 64) } else { 0 };
-            }
-        }
-        // Something that the job left in the background still writes here.
-        let mut cat = Command::new("/bin/cat");
-        cat.env_clear().stdin(self.reader).stdout(self.real).stderr(Stdio::null()).spawn().ok();
-    }
-
-    /// `None` when either side has closed.
-    fn pass_on(&mut self, buffer: &mut [u8]) -> Option<usize> {
-        let size = self.reader.read(buffer).ok();
-        self.terminal.iter().for_each(|terminal| terminal.pass_modes_on());
-        let mut rest = &buffer[..size.filter(|size| *size > 0)?];
-        locked(&self.kept).add(rest, self.keeping);
-        while !rest.is_empty() {
-            match self.real.write(rest).map_err(|error| error.kind()) {
-                Ok(written) => rest = &rest[written..],
-                Err(ErrorKind::Interrupted) => {}
-                Err(ErrorKind::WouldBlock) => {
-                    _ = poll([(self.real.as_raw_fd(), libc::POLLOUT)], -1)
-                }
-                Err(ErrorKind::BrokenPipe) => return None,
-                // As on a full disk, which by itself would not have ended the job.
-                Err(_) => break,
-            }
-        }
-        size
-    }
-}
-
-impl Kept {
-    fn add(&mut self, bytes: &[u8], Keeping { head, tail, .. }: Keeping) {
-        self.total += bytes.len() as u64;
-        let (first, rest) = bytes.split_at(bytes.len().min(head - self.head.len()));
-        self.head.extend(first);
-        let excess = (self.tail.len() + rest.len()).saturating_sub(tail);
-        self.tail.drain(..excess.min(self.tail.len()));
-        self.tail.extend(rest);
-    }
-}
-
-/// Which of the descriptors are ready or closed.
-fn poll<const N: usize>(waits: [(i32, i16); N], milliseconds: i32) -> [bool; N] {
-    let mut waits = waits.map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
-    // SAFETY: the call stays within the `N` entries.
-    unsafe { libc::poll(waits.as_mut_ptr(), N as libc::nfds_t, milliseconds) };
-    waits.map(|wait| wait.revents != 0)
+/// A stand-in would merge datagrams, and could not be read from as a connection is.
+fn is_for_output_alone(socket: &File, status: &Metadata) -> bool {
+    let (mut kind, mut size): (libc::c_int, libc::socklen_t) = (0, 4);
+    // SAFETY: the call writes one integer, and its size.
+    unsafe {
+        let into = (&raw mut kind).cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_TYPE, into, &raw mut size)
+    };
+    let is_input =
+        std::fs::metadata("/proc/self/fd/0").is_ok_and(|it| identity(&it) == identity(status));
+    kind == libc::SOCK_STREAM && !is_input
 }

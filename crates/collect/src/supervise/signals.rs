@@ -3,26 +3,25 @@
 //! Terminals and launchers signal a whole group, and a second `SIGINT` makes mpirun give up on
 //! cleaning up. A signal does not say who else got it. So a bystander in our group blocks them all,
 //! and what is pending there was not meant for us alone.
+//!
+//! We block them all too, and take them from the kernel's queue, where real-time signals keep their
+//! number and their values.
 
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
-use std::{io, mem, ptr, thread};
+use std::{mem, ptr, thread};
 
 use libc::*;
 
+use super::inherited::is_ignored;
 use super::send;
 use super::terminal::Terminal;
 use crate::procfs::{self, Stat};
 
 /// A launcher that signals processes one by one has reached the bystander by then.
 const SPREAD: Duration = Duration::from_millis(20);
-const PASSED_ON: [c_int; 15] = [
-    SIGHUP, SIGINT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGCONT, SIGTSTP, SIGURG, SIGXCPU,
-    SIGVTALRM, SIGPROF, SIGWINCH, SIGPWR,
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
@@ -36,80 +35,94 @@ pub enum Notice {
     Continued,
 }
 
-pub struct Signals(signal_hook::iterator::Signals);
-
-pub fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: all zeros is a valid `sigaction`, and the call only writes one.
+fn all() -> sigset_t {
+    // SAFETY: all zeros is a valid set, and the call writes no more than one.
     unsafe {
-        let mut action: sigaction = mem::zeroed();
-        sigaction(signal, ptr::null(), &raw mut action) == 0 && action.sa_sigaction == SIG_IGN
+        let mut all = mem::zeroed();
+        sigfillset(&raw mut all);
+        all
     }
 }
 
-impl Signals {
-    pub fn catch() -> io::Result<Self> {
-        // What is ignored, as under nohup, must stay so for the job to inherit.
-        let passed = PASSED_ON.into_iter().chain(SIGRTMIN()..=SIGRTMAX());
-        let caught = passed.filter(|signal| !is_ignored(*signal));
-        signal_hook::iterator::Signals::new(caught.chain([SIGCHLD, SIGQUIT])).map(Self)
+/// To be called before any thread is started. Our own writes past `ulimit -f` then only fail.
+pub fn block_signals() {
+    // SAFETY: the first call reads one set, and the second runs no code of ours.
+    unsafe {
+        sigprocmask(SIG_BLOCK, &all(), ptr::null_mut());
+        // Where it is ignored, a child's status is thrown away.
+        signal(SIGCHLD, SIG_DFL);
     }
+}
 
-    pub fn forward(
-        mut self,
-        job: Arc<Mutex<Option<u32>>>,
-        terminals: Vec<Arc<Terminal>>,
-    ) -> Receiver<Notice> {
-        let (notify, notices) = mpsc::channel();
-        let forward = move || {
-            let mut bystander = Bystander::start();
-            loop {
-                let mut passed = Vec::new();
-                let mut sort = |signals: &mut dyn Iterator<Item = c_int>| {
-                    for signal in signals {
-                        notice(signal).map(|notice| notify.send(notice));
-                        if ![SIGCHLD, SIGQUIT].contains(&signal) && !passed.contains(&signal) {
-                            passed.push(signal);
-                        }
-                    }
-                    !passed.is_empty()
-                };
-                if !sort(&mut self.0.wait()) {
-                    continue;
-                }
-                thread::sleep(SPREAD);
-                let shared = bystander.as_ref().map_or(0, Bystander::pending);
-                sort(&mut self.0.pending());
-                if shared != 0 {
-                    bystander = Bystander::start();
-                }
-                if passed.contains(&SIGWINCH) {
-                    terminals.iter().for_each(|terminal| terminal.resize());
-                }
-                let job = job.lock().unwrap_or_else(|poison| poison.into_inner());
-                let Some(pid) = *job else { continue };
-                for &signal in &passed {
-                    let has_it = shared >> (signal - 1) & 1 == 1 && is_in_our_group(pid);
-                    // It may have asked for the size before we had set it.
-                    if !has_it || (signal == SIGWINCH && !terminals.is_empty()) {
-                        send(pid, signal);
-                    }
-                }
-                drop(job);
-                if passed.contains(&SIGTSTP) {
-                    stop_with(pid);
+/// The next pending signal. Only if `waits` is one waited for.
+fn take(waits: bool) -> Option<siginfo_t> {
+    let at_once = timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: all zeros is a valid `siginfo_t`, and the call writes no more than one.
+    unsafe {
+        let mut info: siginfo_t = mem::zeroed();
+        let patience = if waits { ptr::null() } else { &raw const at_once };
+        (sigtimedwait(&all(), &raw mut info, patience) > 0).then_some(info)
+    }
+}
+
+fn pass(pid: u32, info: &siginfo_t) {
+    if info.si_code == SI_QUEUE {
+        // SAFETY: a queued signal has a value, which is passed on as it came.
+        unsafe { sigqueue(pid as pid_t, info.si_signo, info.si_value()) };
+    } else {
+        send(pid, info.si_signo);
+    }
+}
+
+pub(super) fn forward(
+    job: Arc<Mutex<Option<u32>>>,
+    terminals: Vec<Arc<Terminal>>,
+) -> Receiver<Notice> {
+    let (notify, notices) = mpsc::channel();
+    let mut bystander = Bystander::start();
+    let is_for_job = move |info: &siginfo_t| {
+        notice(info.si_signo).map(|notice| notify.send(notice));
+        ![SIGCHLD, SIGQUIT].contains(&info.si_signo)
+    };
+    let forward = move || {
+        loop {
+            let Some(first) = take(true).filter(&is_for_job) else { continue };
+            thread::sleep(SPREAD);
+            let shared = bystander.as_ref().map_or(0, Bystander::pending);
+            let more = std::iter::from_fn(|| take(false)).filter(&is_for_job);
+            let passed: Vec<siginfo_t> = std::iter::once(first).chain(more).collect();
+            if shared != 0 {
+                bystander = Bystander::start();
+            }
+            let has = |signal| passed.iter().any(|info| info.si_signo == signal);
+            if has(SIGWINCH) {
+                terminals.iter().for_each(|terminal| terminal.resize());
+            }
+            let job = job.lock().unwrap_or_else(PoisonError::into_inner);
+            let Some(pid) = *job else { continue };
+            for info in &passed {
+                let has_it = shared >> (info.si_signo - 1) & 1 == 1 && is_in_our_group(pid);
+                // It may have asked for the size before we had set it.
+                if !has_it || (info.si_signo == SIGWINCH && !terminals.is_empty()) {
+                    pass(pid, info);
                 }
             }
-        };
-        thread::Builder::new().spawn(forward).ok();
-        notices
-    }
+            drop(job);
+            if [SIGTSTP, SIGTTIN, SIGTTOU].into_iter().any(has) {
+                stop_with(pid);
+            }
+        }
+    };
+    thread::Builder::new().spawn(forward).ok();
+    notices
 }
 
 fn notice(signal: c_int) -> Option<Notice> {
     match signal {
         SIGCHLD => Some(Notice::Child),
         SIGQUIT => Some(Notice::Quit),
-        SIGHUP | SIGINT | SIGTERM => Some(Notice::Ending),
+        // As under nohup.
+        SIGHUP | SIGINT | SIGTERM if !is_ignored(signal) => Some(Notice::Ending),
         SIGCONT => Some(Notice::Continued),
         _ => None,
     }
@@ -122,7 +135,12 @@ fn is_in_our_group(pid: u32) -> bool {
 
 /// A shell waits for us to stop. But some launchers only stop their ranks.
 fn stop_with(job: u32) {
-    for _ in 0..50 {
+    // SAFETY: all zeros is a valid set, the first call writes one, and the second reads it.
+    let is_continued = || unsafe {
+        let mut pending = mem::zeroed();
+        sigpending(&raw mut pending) == 0 && sigismember(&raw const pending, SIGCONT) == 1
+    };
+    for _ in (0..50).take_while(|_| !is_continued()) {
         if Stat::read(&format!("/proc/{job}")).is_some_and(|stat| stat.state == 'T') {
             return send(std::process::id(), SIGSTOP);
         }
@@ -130,7 +148,7 @@ fn stop_with(job: u32) {
     }
 }
 
-/// It waits for input from us, and so ends when we do.
+/// It inherits our blocked signals. It waits for input from us, and so ends when we do.
 struct Bystander(Child);
 
 impl Bystander {
@@ -138,15 +156,6 @@ impl Bystander {
         let mut cat = Command::new("/bin/cat");
         cat.env_clear().env(crate::OURS, "1").current_dir("/");
         cat.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        // SAFETY: both calls are safe between `fork` and `exec`, and touch only the local set.
-        unsafe {
-            cat.pre_exec(|| {
-                let mut all: sigset_t = mem::zeroed();
-                sigfillset(&raw mut all);
-                sigprocmask(SIG_BLOCK, &raw const all, ptr::null_mut());
-                Ok(())
-            });
-        }
         cat.spawn().ok().map(Self)
     }
 

@@ -5,11 +5,13 @@ use std::fs::{File, OpenOptions};
 use std::mem;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 pub struct Terminal {
     real: File,
     master: File,
+    stand_in: Option<PathBuf>,
     /// The stand-in's input modes when we last looked.
     modes: Mutex<Modes>,
 }
@@ -26,6 +28,10 @@ fn settings(terminal: &File) -> Option<libc::termios> {
         let mut settings: libc::termios = mem::zeroed();
         (libc::tcgetattr(terminal.as_raw_fd(), &raw mut settings) == 0).then_some(settings)
     }
+}
+
+fn name(terminal: &File) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", terminal.as_raw_fd())).ok()
 }
 
 fn apply(terminal: &File, settings: &libc::termios) {
@@ -51,9 +57,15 @@ impl Terminal {
         settings.c_oflag &= !libc::OPOST;
         apply(&slave, &settings);
         let (real, reader) = (real.try_clone().ok()?, master.try_clone().ok()?);
-        let terminal = Self { real, master, modes: Mutex::new(modes(&settings)) };
+        let terminal =
+            Self { real, master, stand_in: name(&slave), modes: Mutex::new(modes(&settings)) };
         terminal.resize();
         Some((terminal, reader, slave))
+    }
+
+    /// The paths of the real terminal and of its stand-in.
+    pub fn names(&self) -> Option<(PathBuf, PathBuf)> {
+        name(&self.real).zip(self.stand_in.clone())
     }
 
     pub fn resize(&self) {

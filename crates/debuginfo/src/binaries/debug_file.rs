@@ -14,6 +14,9 @@ pub(super) fn attach(binary: &Binary) -> (CodeObject, Vec<String>) {
     let mut finder = Finder { binary, problems: Vec::new() };
     let mut object = CodeObject::new(binary.elf.clone()).preferring_statements();
     let debug_file = if object.has_lines() { None } else { finder.debug_file() };
+    if let Some((_, elf)) = debug_file.as_ref().filter(|_| is_skipped(binary)) {
+        return (object.with_symbols_of(elf.clone()), finder.problems);
+    }
     let (path, elf) = debug_file.as_ref().map_or((&binary.path, &binary.elf), |(p, e)| (p, e));
     if let Some((_, supplement)) = finder.supplement(path, elf) {
         object = object.with_supplement(supplement);
@@ -22,6 +25,11 @@ pub(super) fn attach(binary: &Binary) -> (CodeObject, Vec<String>) {
         object = object.with_debug_file(elf);
     }
     (object, finder.problems)
+}
+
+fn is_skipped(binary: &Binary) -> bool {
+    let name = binary.path.file_name().unwrap_or_default().to_string_lossy();
+    binary.search.skips_c_library && ["libc.so", "libc-2"].iter().any(|it| name.starts_with(it))
 }
 
 fn has_lines((_, elf): &File) -> bool {

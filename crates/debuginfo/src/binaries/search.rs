@@ -72,6 +72,7 @@ pub struct Search {
     given: Vec<File>,
     pub(super) folders: Vec<PathBuf>,
     pub(super) debuginfod: Option<Debuginfod>,
+    pub(super) skips_c_library: bool,
     /// The ELF files anywhere under `folders`, by build id.
     index: OnceLock<FxHashMap<Vec<u8>, Vec<PathBuf>>>,
 }
@@ -79,7 +80,12 @@ pub struct Search {
 impl Search {
     /// `given` are the files that the user named, and `folders` the search path.
     pub fn new(given: Vec<File>, folders: Vec<PathBuf>, debuginfod: Option<Debuginfod>) -> Self {
-        Self { given, folders, debuginfod, index: OnceLock::new() }
+        Self { given, folders, debuginfod, ..Self::default() }
+    }
+
+    /// Its debug file is then read for its symbols alone.
+    pub fn without_c_library_lines(self) -> Self {
+        Self { skips_c_library: true, ..self }
     }
 
     pub(super) fn binary(&self, wanted: &Wanted<'_>) -> Result<File, String> {

@@ -108,6 +108,7 @@ impl<S: UnwindSection<Reader>> Table<S> {
         let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address);
         let row = row.ok()?;
         Some(Rules {
+            into_function: address - entry.initial_address(),
             cfa: row.cfa().clone(),
             registers: row.registers().map(|(register, rule)| (register.0, rule.clone())).collect(),
             return_column: entry.cie().return_address_register().0,
@@ -120,6 +121,8 @@ impl<S: UnwindSection<Reader>> Table<S> {
 
 /// How to find the caller's registers at one address.
 pub(crate) struct Rules {
+    /// How far that address is from the start of its function.
+    pub into_function: u64,
     cfa: CfaRule<usize>,
     registers: Vec<(u16, RegisterRule<usize>)>,
     return_column: u16,
@@ -132,6 +135,19 @@ impl Rules {
     /// Whether the code says that nothing called it.
     pub fn is_outermost(&self) -> bool {
         self.registers.contains(&(self.return_column, RegisterRule::Undefined))
+    }
+
+    /// The register that the frame is found from.
+    pub fn base(&self) -> Option<u16> {
+        match self.cfa {
+            CfaRule::RegisterAndOffset { register, .. } => Some(register.0),
+            CfaRule::Expression(_) => None,
+        }
+    }
+
+    /// Whether the return address is still where the call left it.
+    pub fn is_leaf(&self) -> bool {
+        self.registers.iter().all(|(number, _)| *number != self.return_column)
     }
 
     /// The canonical frame address, and the caller's registers.

@@ -43,7 +43,7 @@ impl Walk<'_> {
             && pc.wrapping_sub(start) > skipped as u64
     }
 
-    fn by_frame_pointer(&self, callee: &Registers) -> Option<Registers> {
+    pub(super) fn by_frame_pointer(&self, callee: &Registers) -> Option<Registers> {
         let architecture = callee.architecture;
         let record = callee.get(architecture.frame_pointer())?;
         if record < callee.sp()? || record % 8 != 0 {
@@ -58,7 +58,7 @@ impl Walk<'_> {
         self.space.is_code(return_address, self.memory).then_some(caller)
     }
 
-    fn follows_call(&self, architecture: Architecture, address: u64) -> bool {
+    pub(super) fn follows_call(&self, architecture: Architecture, address: u64) -> bool {
         let before = address.checked_sub(8).and_then(|start| self.memory.word(start));
         let Some(before) = before.filter(|_| self.space.is_code(address, self.memory)) else {
             return false;

@@ -1,6 +1,7 @@
 //! Walking a host thread's stack: signal frames, then unwind tables, then frame pointers.
 
 pub(crate) mod cfi;
+mod frame_pointer;
 mod guess;
 mod registers;
 mod signal;
@@ -165,7 +166,9 @@ impl Walk<'_> {
         // After a frame pointer, aarch64's stack pointer is too vague for tables to start from.
         let is_vague = architecture == Architecture::Aarch64 && frame.found == Found::Guessed;
         let is_vague = is_vague && frame.registers.get(19).is_none();
+        let lost = rules.as_ref().and_then(|rules| self.without_lost_register(frame, rules));
         let (mut caller, found) = match rules {
+            _ if let Some(found) = lost => found,
             Some(rules) if rules.is_outermost() => {
                 frame.cfa = rules.apply(&frame.registers, self.memory).map(|(cfa, _)| cfa);
                 return Err(End::Outermost);

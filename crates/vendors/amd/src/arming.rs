@@ -29,7 +29,7 @@ fn core_need(node: &Node, capture: &Capture) -> Option<CoreNeed> {
 
 pub fn arm(node: &Node, capture: &Capture, arming: &mut Arming) {
     arming.needs_cores = core_need(node, capture);
-    arming.set(PATTERN, capture.path(Capture::DUMPS, "gpucore.%h.%p"), "where GPU cores go");
+    arming.set(PATTERN, capture.dump_path("gpucore.%h.%p"), "where GPU cores go");
     if !capture.full_dumps {
         arming.set(LIGHTWEIGHT, "1", "GPU cores without the device's buffers");
     }
@@ -68,11 +68,11 @@ pub fn is_dump(path: &Path) -> bool {
 }
 
 /// Older runtimes take no pattern, and write into the working directory.
-pub fn device_half(node: &Node, pid: u32, dumps: &Path) -> Option<PathBuf> {
+pub fn device_half(node: &Node, pid: u32, dump_path: &dyn Fn(&str) -> PathBuf) -> Option<PathBuf> {
     // ROCm's `%h` is the kernel's name for the node, which need not be the scheduler's.
     let host = node.text("/proc/sys/kernel/hostname").unwrap_or_default();
     let stray = node.path(&format!("/proc/{pid}/cwd/gpucore.{pid}"));
-    [dumps.join(format!("gpucore.{host}.{pid}")), stray].into_iter().find(|path| path.is_file())
+    [dump_path(&format!("gpucore.{host}.{pid}")), stray].into_iter().find(|path| path.is_file())
 }
 
 #[cfg(test)]
@@ -102,6 +102,6 @@ mod tests {
         std::fs::write(node.path("/proc/sys/kernel/hostname"), "n1.example.org\n").unwrap();
         let half = root.path().join("gpucore.n1.example.org.7");
         std::fs::write(&half, "").unwrap();
-        assert_eq!(device_half(&node, 7, root.path()), Some(half));
+        assert_eq!(device_half(&node, 7, &|name| root.path().join(name)), Some(half));
     }
 }

@@ -109,8 +109,8 @@ impl Vendor for Amd {
         arming::DEVICE_VARIABLES
     }
 
-    fn device_half(&self, pid: u32, dumps: &Path) -> Option<PathBuf> {
-        arming::device_half(&Node::this(), pid, dumps)
+    fn device_half(&self, pid: u32, dump_path: &dyn Fn(&str) -> PathBuf) -> Option<PathBuf> {
+        arming::device_half(&Node::this(), pid, dump_path)
     }
 
     fn open_dumps(&self, cores: &[(PathBuf, Elf)], context: &Context) -> Vec<Opened> {

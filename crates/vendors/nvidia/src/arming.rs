@@ -48,7 +48,7 @@ pub fn arm(node: &Node, capture: &Capture, arming: &mut Arming) {
     }
     arming.set(ENABLE, "1", "a GPU exception writes a dump");
     // The name is all that ties a dump to its process.
-    let dump = capture.path(Capture::DUMPS, "core_%t_%h_%p.nvcudmp");
+    let dump = capture.dump_path("core_%t_%h_%p.nvcudmp");
     arming.set("CUDA_COREDUMP_FILE", dump, "where dumps go");
     choose_contents(node, capture, arming);
     if capture.dumps_on_hang {

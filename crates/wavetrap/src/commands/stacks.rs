@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use wavetrap_collect::{Job, Options, Selection};
+use wavetrap_collect::{Job, Options, Purpose, Selection};
 use wavetrap_command::Failure;
 use wavetrap_gdb::Gdb;
 
@@ -59,6 +59,10 @@ pub struct Arguments {
     #[arg(long, hide = true, requires = "collect")]
     work: bool,
 
+    /// As a collector, read no more than it takes to tell progress
+    #[arg(long, hide = true, requires = "work")]
+    watch: bool,
+
     #[command(flatten)]
     report: ReportOptions,
 }
@@ -81,7 +85,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         interval: *interval,
         timeout: *timeout,
         search_path,
-        work: arguments.work,
+        work: arguments.work.then_some(if arguments.watch {
+            Purpose::Watch
+        } else {
+            Purpose::Snapshot
+        }),
     };
     if let Some(selection) = &arguments.collect {
         wavetrap_collect::collect(selection, &options, std::io::stdout().lock())
@@ -165,7 +173,8 @@ pub fn collector(program: Option<&str>, job: &Job, options: &Options) -> Vec<Str
         // Less than ours, so that a node has time to say what it could not read.
         format!("--timeout={}", options.timeout.as_secs_f64() * 0.75),
     ];
-    words.extend(options.work.then(|| "--work".to_owned()));
+    words.extend(options.work.map(|_| "--work".to_owned()));
+    words.extend((options.work == Some(Purpose::Watch)).then(|| "--watch".to_owned()));
     let folders = options.search_path.iter().filter_map(|it| std::path::absolute(it).ok());
     words.extend(folders.map(|folder| format!("--search-path={}", folder.display())));
     words

@@ -17,6 +17,8 @@ const INFERABLE: [&str; 3] = ["kind", "frames", "access"];
 pub struct Crash {
     host: String,
     pid: u32,
+    /// In seconds since 1970.
+    pub time: Option<f64>,
     pub rank: Option<u32>,
     local_rank: Option<u32>,
     command: Option<String>,
@@ -53,6 +55,7 @@ impl Crash {
         Self {
             host: host.to_owned(),
             pid: event.process.pid.unwrap_or(0),
+            time: Some(super::now()),
             rank: event.process.rank,
             local_rank: event.process.local_rank,
             command: text("command"),

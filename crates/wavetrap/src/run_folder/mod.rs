@@ -4,12 +4,14 @@
 mod crash;
 mod presence;
 mod processes;
+mod publish;
+mod site;
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -18,6 +20,7 @@ use wavetrap_vendor::Capture;
 pub use crash::Crash;
 pub use presence::Presence;
 pub use processes::{Processes, recorded_variables};
+pub use site::Site;
 
 /// Of each file that `run` itself wrote.
 const MOST_MEBIBYTES: u64 = 256;
@@ -26,6 +29,14 @@ pub const VERSION: u32 = 1;
 pub const MANIFEST: &str = "wavetrap-run.json";
 /// Some process has taken a request for a dump, so a dump is no sign of a failure.
 pub const DUMP_COMING: &str = "dump-coming";
+/// The folder has been moved to where it stays, or could not be.
+pub const PUBLISHED: &str = "published";
+/// A sanitizer's report is among the job's output.
+pub const SANITIZER_SPOKE: &str = "sanitizer-spoke";
+/// A link to how the paths of loose dumps start.
+const DUMP_START: &str = "dump-start";
+/// For a folder that is being published to be whole again.
+const LONGEST_GAP: Duration = Duration::from_secs(2);
 pub const PROCESSES: &str = "processes";
 pub const CRASHES: &str = "crashes";
 pub const ENDS: &str = "ends";
@@ -70,6 +81,8 @@ pub struct End {
     pub is_mpi_abort: bool,
     /// A launcher, a person or `--kill-on-hang` had told it to end.
     pub was_told: bool,
+    /// The last moments, a tenth of a second or more apart, at which it printed.
+    pub printed_at: Vec<f64>,
 }
 
 /// Where an MPI process called `MPI_Abort`, or exited without `MPI_Finalize`.
@@ -94,7 +107,16 @@ pub struct Occasion {
 pub struct Folder(pub PathBuf);
 
 pub fn now() -> f64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+    seconds(SystemTime::now())
+}
+
+pub fn seconds(time: SystemTime) -> f64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
+
+/// Whether a runtime gives this name to its dump of an exception.
+pub fn is_dump(name: &Path) -> bool {
+    crate::vendors::VENDORS.iter().any(|vendor| vendor.is_dump(name))
 }
 
 /// A folder's entries in the order of their names, without the hidden ones.
@@ -133,10 +155,13 @@ fn make(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
+fn create_new(path: &Path) -> io::Result<fs::File> {
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+}
+
 /// Fails if the file is there, which is how one of many is chosen.
 fn create(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-    file.write_all(bytes).inspect_err(|_| drop(fs::remove_file(path)))
+    create_new(path)?.write_all(bytes).inspect_err(|_| drop(fs::remove_file(path)))
 }
 
 impl Folder {
@@ -152,6 +177,25 @@ impl Folder {
         self.path(SNAPSHOTS).join(number.to_string())
     }
 
+    /// Its name while it is being published.
+    fn moving(&self) -> PathBuf {
+        self.0.with_added_extension("moving")
+    }
+
+    /// Tries again for as long as another task is moving the folder.
+    fn while_moved<T>(&self, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        let start = Instant::now();
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                while self.moving().exists() && start.elapsed() < LONGEST_GAP {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                attempt()
+            }
+            outcome => outcome,
+        }
+    }
+
     pub fn manifest(&self) -> io::Result<Manifest> {
         read_json(&self.path(MANIFEST))
     }
@@ -159,13 +203,79 @@ impl Folder {
     /// `path` is inside the folder. The error is a sentence.
     pub fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), String> {
         let draft = path.with_file_name(format!(".{}.{}", std::process::id(), now()));
-        // Not the folder itself: it may have been removed as that of a job that succeeded.
-        let made = self.0.metadata().and_then(|_| make(path.parent().unwrap_or(path)));
-        made.and_then(|()| create(&draft, bytes)).and_then(|()| fs::rename(&draft, path)).map_err(
-            |error| {
-                format!("{}: cannot be written: {error}; choose --out elsewhere", path.display())
-            },
-        )
+        let write = || {
+            // Not the folder itself: it may have been moved, or removed after a success.
+            let mut above: Vec<_> =
+                path.ancestors().skip(1).take_while(|it| *it != self.0).collect();
+            above.reverse();
+            above.into_iter().for_each(|it| drop(DirBuilder::new().mode(0o700).create(it)));
+            create(&draft, bytes).and_then(|()| fs::rename(&draft, path))
+        };
+        self.while_moved(write).map_err(|error| {
+            format!("{}: cannot be written: {error}; choose --out elsewhere", path.display())
+        })
+    }
+
+    /// As [`Self::write`], for a name that the job may have given to a file of its own.
+    pub fn write_report(&self, path: &Path, bytes: &[u8]) -> Result<(), String> {
+        let last = self.scratch(&path.file_name().unwrap_or_default().to_string_lossy());
+        let is_top = path.parent() == Some(&self.0);
+        if is_top && path.symlink_metadata().is_ok() && fs::read(path).ok() != fs::read(&last).ok()
+        {
+            let path = path.canonicalize().unwrap_or(path.to_owned());
+            return Err(format!(
+                "{} is the job's own, so the verdict is not saved as that",
+                path.display()
+            ));
+        }
+        if is_top {
+            self.write(&last, bytes).ok();
+        }
+        self.write(path, bytes)
+    }
+
+    /// How the paths of dumps start, if they are written outside the folder.
+    pub fn loose_dump_start(&self) -> Option<PathBuf> {
+        self.scratch(DUMP_START).read_link().ok()
+    }
+
+    pub fn dump_path(&self, name: &str) -> PathBuf {
+        let capture = Capture {
+            folder: self.0.clone(),
+            loose_dumps: self.loose_dump_start(),
+            ..Capture::default()
+        };
+        capture.dump_path(name)
+    }
+
+    /// Files and folders, each with its name after that start.
+    fn loose_dumps(&self) -> Vec<(PathBuf, PathBuf)> {
+        let Some(start) = self.loose_dump_start() else { return Vec::new() };
+        let own = start.file_name().unwrap_or_default().to_string_lossy();
+        let named = |path: PathBuf| {
+            let name = path.file_name()?.to_str()?.strip_prefix(&*own)?.into();
+            Some((path, name))
+        };
+        listed(start.parent().unwrap_or(&start)).into_iter().filter_map(named).collect()
+    }
+
+    /// Every file among the dumps, with its name as its runtime chose it.
+    pub fn dumps(&self) -> Vec<(PathBuf, PathBuf)> {
+        let mut all = Vec::new();
+        for (path, name) in
+            [(self.path(Capture::DUMPS), PathBuf::new())].into_iter().chain(self.loose_dumps())
+        {
+            for file in files_below(&path) {
+                all.push((file.clone(), name.join(file.strip_prefix(&path).unwrap_or(&file))));
+            }
+            all.extend(path.is_file().then_some((path, name)));
+        }
+        all
+    }
+
+    /// Whether a device has written a dump that nobody asked for.
+    pub fn holds_dump(&self) -> bool {
+        !self.scratch(DUMP_COMING).exists() && self.dumps().iter().any(|(_, name)| is_dump(name))
     }
 
     pub fn write_json(&self, path: &Path, value: &impl Serialize) -> Result<(), String> {
@@ -175,7 +285,7 @@ impl Folder {
 
     /// Whether this process is the one that gets to do `what`. If nothing can be written, all are.
     pub fn claim(&self, what: &str) -> bool {
-        create(&self.scratch(what), &[])
+        self.while_moved(|| create(&self.scratch(what), &[]))
             .map_or_else(|it| it.kind() != io::ErrorKind::AlreadyExists, |()| true)
     }
 
@@ -183,7 +293,7 @@ impl Folder {
     pub fn save_kernel_log(&self, host: &str, started: f64) -> Result<(), String> {
         let vendors = crate::vendors::VENDORS.iter();
         let words: Vec<&str> = vendors.flat_map(|it| it.kernel_log_words()).copied().collect();
-        let age = std::time::Duration::try_from_secs_f64(now() - started).unwrap_or_default();
+        let age = Duration::try_from_secs_f64(now() - started).unwrap_or_default();
         let lines = wavetrap_collect::kernel_log(age, &words).filter(|lines| !lines.is_empty());
         let path = self.path(KERNEL_LOGS).join(format!("dmesg.{host}"));
         lines.map_or(Ok(()), |lines| self.write(&path, lines.as_bytes()))
@@ -197,9 +307,9 @@ impl Folder {
         let is_failure = |path: &PathBuf| {
             read_json::<Exit>(path).is_ok_and(|it| it.status != 0 || it.is_mpi_abort)
         };
-        let has_files = |folder| !files_below(&self.path(folder)).is_empty();
-        has_files(Capture::SANITIZERS)
-            || (has_files(Capture::DUMPS) && !self.scratch(DUMP_COMING).exists())
+        !files_below(&self.path(Capture::SANITIZERS)).is_empty()
+            || self.scratch(SANITIZER_SPOKE).exists()
+            || self.holds_dump()
             || listed(&self.path(CRASHES)).iter().any(is_of_rank)
             || listed(&self.path(EXITS)).iter().any(is_failure)
     }

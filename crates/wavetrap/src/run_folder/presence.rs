@@ -1,14 +1,12 @@
-//! Finding the job's folder, and removing it when the last task has succeeded.
+//! Finding the job's hidden folder, and removing it when the last task has succeeded.
 //!
 //! There is no lock. Whoever creates the manifest creates `.running`, each task has a file in that,
 //! and whoever manages to remove it, empty, was the last. A task that comes later starts afresh.
 
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use wavetrap_vendor::Capture;
@@ -16,16 +14,18 @@ use wavetrap_vendor::Capture;
 use super::*;
 
 const RUNNING: &str = ".running";
-/// The folder is of our making.
-const MADE: &str = ".made";
 const FAILED: &str = ".failed";
+/// `--out` is of our making.
+const MADE_OUT: &str = "made-out";
 /// For another task to finish making or removing the folder.
 const PATIENCE: Duration = Duration::from_secs(5);
 const MOST_NAMESAKES: u32 = 10_000;
 
 /// One `run`'s place in a folder.
 pub struct Presence {
+    /// The hidden folder, or once that is published, a link to it.
     pub folder: Folder,
+    pub site: Site,
     pub manifest: Manifest,
     /// `rank3`, or `job` for a `run` that has the whole job.
     pub name: String,
@@ -39,26 +39,21 @@ enum Attempt {
 }
 
 impl Presence {
-    /// The folder is `wanted`, or if that holds anything else, `name` inside it. Without `wanted`
-    /// it is `name`, with a number if need be.
-    pub fn join(
-        wanted: Option<&Path>,
-        name: &str,
-        manifest: &Manifest,
-        task: Option<u32>,
-    ) -> Result<Self, String> {
-        let own = task.map_or("job".to_owned(), |task| format!("rank{task}"));
-        let numbered = (2..MOST_NAMESAKES).map(|number| format!("{name}-{number}"));
-        let names = std::iter::once(name.to_owned()).chain(numbered);
-        let inside = names.map(|name| wanted.unwrap_or(Path::new("")).join(name));
-        for path in wanted.map(Path::to_owned).into_iter().chain(inside) {
-            let failure = |error| format!("{}: cannot be made: {error}", path.display());
-            let folder = Folder(std::path::absolute(&path).map_err(failure)?);
+    pub fn name_of(task: Option<u32>) -> String {
+        task.map_or("job".to_owned(), |task| format!("rank{task}"))
+    }
+
+    pub fn join(site: Site, manifest: &Manifest, task: Option<u32>) -> Result<Self, String> {
+        let name = Self::name_of(task);
+        let (hidden, had_out) = (site.hidden.clone(), site.base.is_dir());
+        let numbered = (2..MOST_NAMESAKES).map(|it| hidden.with_added_extension(it.to_string()));
+        for folder in std::iter::once(hidden.clone()).chain(numbered).map(Folder) {
+            let failure = |error| format!("{}: cannot be made: {error}", folder.0.display());
             let start = Instant::now();
             loop {
-                match folder.attempt(manifest, &own) {
+                match folder.attempt(&site, manifest, &name) {
                     Ok(Attempt::Joined(manifest)) => {
-                        return Ok(Self { folder, manifest, name: own });
+                        return Self { folder, site, manifest, name }.with_out(had_out);
                     }
                     Ok(Attempt::Taken) => break,
                     Ok(Attempt::Busy) if start.elapsed() > PATIENCE => break,
@@ -72,7 +67,19 @@ impl Presence {
                 }
             }
         }
-        Err(format!("{name}: too many folders have this name"))
+        Err(format!("{}: too many folders have this name", hidden.display()))
+    }
+
+    /// The job may count on `--out` to be there.
+    fn with_out(self, had_out: bool) -> Result<Self, String> {
+        if !had_out || !self.site.base.is_dir() {
+            if let Err(error) = make(&self.site.base) {
+                self.leave().then(|| self.remove());
+                return Err(format!("{}: cannot be made: {error}", self.site.base.display()));
+            }
+            self.folder.claim(MADE_OUT);
+        }
+        Ok(self)
     }
 
     /// The names of the tasks that have not ended.
@@ -87,17 +94,19 @@ impl Presence {
 
     /// From now on the folder stays.
     pub fn mark_failed(&self) {
-        create(&self.folder.path(FAILED), &[]).ok();
+        self.folder.while_moved(|| create(&self.folder.path(FAILED), &[])).ok();
     }
 
     pub fn has_failed(&self) -> bool {
-        self.folder.path(FAILED).exists()
+        self.is_published() || self.folder.path(FAILED).exists()
     }
 
     /// Returns whether this was the last task of a job with no failure marked. It must then either
     /// [`Self::remove`] the folder or [`Self::reopen`] it.
     pub fn leave(&self) -> bool {
-        fs::remove_file(self.folder.path(RUNNING).join(&self.name)).ok();
+        self.folder
+            .while_moved(|| fs::remove_file(self.folder.path(RUNNING).join(&self.name)))
+            .ok();
         let is_last = !self.has_failed() && fs::remove_dir(self.folder.path(RUNNING)).is_ok();
         if is_last && self.has_failed() {
             self.reopen();
@@ -111,48 +120,42 @@ impl Presence {
         make(&self.folder.path(RUNNING)).ok();
     }
 
-    /// Takes what is no evidence out of a folder that stays, if every task has ended.
+    /// Takes what is no evidence out of a published folder, if every task has ended.
     pub fn tidy(&self) {
         let ended = || listed(&self.folder.path(ENDS)).len();
         if self.running().is_empty() && ended() >= self.manifest.tasks.unwrap_or(0) as usize {
+            self.gather_loose_dumps();
             fs::remove_dir_all(self.folder.path(Capture::SCRATCH)).ok();
             for name in [RUNNING, CRASHES, Capture::DUMPS, Capture::SANITIZERS] {
-                remove_if_empty(&self.folder.path(name));
+                fs::remove_dir(self.folder.path(name)).ok();
+            }
+            if self.is_published() {
+                fs::remove_file(&self.folder.0).ok();
             }
         }
     }
 
-    /// Removes what we put there. The job may have written files of its own beside it.
+    /// Removes the hidden folder. One that is published may hold files of the job's, and stays.
     pub fn remove(&self) {
-        let folder = &self.folder;
-        for name in [PROCESSES, CRASHES, ENDS, EXITS, OUTPUT, KERNEL_LOGS, Capture::SCRATCH] {
-            fs::remove_dir_all(folder.path(name)).ok();
+        if self.is_published() {
+            return;
         }
-        // Only a snapshot leaves reports here. Any others are the job's own.
-        if folder.snapshot(1).join(OCCASION).exists() {
-            REPORTS.iter().for_each(|name| drop(fs::remove_file(folder.path(name))));
+        self.take_back();
+        let (folder, made_out) = (&self.folder, self.folder.scratch(MADE_OUT).exists());
+        let loose = folder.loose_dumps().into_iter().map(|(path, _)| path);
+        let entries = fs::read_dir(&folder.0).into_iter().flatten().flatten().map(|it| it.path());
+        for path in loose.chain(entries.filter(|path| !path.ends_with(MANIFEST))) {
+            fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)).ok();
         }
-        let snapshots = listed(&folder.path(SNAPSHOTS)).into_iter();
-        snapshots
-            .filter(|it| it.join(OCCASION).exists())
-            .for_each(|it| drop(fs::remove_dir_all(it)));
-        for name in [RUNNING, SNAPSHOTS, Capture::DUMPS, Capture::SANITIZERS] {
-            remove_if_empty(&folder.path(name));
+        // Before the manifest, after which a later task may make both again.
+        let is_inside = folder.0.starts_with(&self.site.base);
+        if made_out && !is_inside {
+            fs::remove_dir(&self.site.base).ok();
         }
-        fs::remove_file(folder.path(FAILED)).ok();
-        let is_ours = fs::remove_file(folder.path(MADE)).is_ok();
         fs::remove_file(folder.path(MANIFEST)).ok();
-        if is_ours && fs::remove_dir(&folder.0).is_err() && folder.path(MANIFEST).exists() {
-            create(&folder.path(MADE), &[]).ok();
+        if fs::remove_dir(&folder.0).is_ok() && made_out && is_inside {
+            fs::remove_dir(&self.site.base).ok();
         }
-    }
-}
-
-/// A folder that holds only empty folders counts as empty.
-fn remove_if_empty(folder: &Path) {
-    if folder.symlink_metadata().is_ok_and(|entry| entry.is_dir()) {
-        listed(folder).iter().for_each(|inner| remove_if_empty(inner));
-        fs::remove_dir(folder).ok();
     }
 }
 
@@ -161,17 +164,23 @@ impl Folder {
         self.path(ENDS).join(format!("{name}.json"))
     }
 
-    fn attempt(&self, manifest: &Manifest, name: &str) -> io::Result<Attempt> {
+    fn attempt(&self, site: &Site, manifest: &Manifest, name: &str) -> io::Result<Attempt> {
         make(self.0.parent().unwrap_or(&self.0))?;
         match DirBuilder::new().mode(0o700).create(&self.0) {
-            Ok(()) => drop(create(&self.path(MADE), &[])),
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            Err(error) => return Err(error),
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+        let entry = self.0.symlink_metadata()?;
+        if entry.uid() != nix::unistd::geteuid().as_raw() {
+            return Ok(Attempt::Taken);
         }
         let found = match self.manifest() {
             Ok(found) if found.job == manifest.job && found.version == VERSION => found,
             Ok(_) => return Ok(Attempt::Taken),
-            Err(error) if error.kind() == ErrorKind::NotFound => return self.found(manifest, name),
+            Err(_) if entry.is_symlink() => return Ok(Attempt::Taken),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return self.found(site, manifest, name);
+            }
             // It is being written.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(Attempt::Busy),
             Err(error) if error.kind() == ErrorKind::InvalidData => return Ok(Attempt::Taken),
@@ -192,43 +201,34 @@ impl Folder {
         }
     }
 
-    /// Makes an empty folder the job's.
-    fn found(&self, manifest: &Manifest, name: &str) -> io::Result<Attempt> {
-        let contents = || {
-            let names = fs::read_dir(&self.0)?.flatten().map(|it| it.file_name());
-            Ok::<BTreeSet<_>, io::Error>(names.filter(|name| name != MADE).collect())
-        };
-        let seen = contents()?;
-        if !seen.is_empty() {
-            // Other tasks may fill and empty it between any two looks. The manifest comes first and
-            // goes last, so one listing tells; the rest is for file systems that list in pieces.
-            let is_changing = seen.contains(OsStr::new(MANIFEST))
-                || contents()? != seen
-                || self.path(MANIFEST).exists();
-            return Ok(if is_changing { Attempt::Busy } else { Attempt::Taken });
-        }
-        // Somebody else's, such as an empty /tmp, cannot be made private.
-        let is_common = self.0.metadata()?.permissions().mode() & 0o1000 != 0;
-        if is_common || fs::set_permissions(&self.0, Permissions::from_mode(0o700)).is_err() {
-            return Ok(Attempt::Taken);
-        }
+    /// Makes a folder that has no manifest the job's.
+    fn found(&self, site: &Site, manifest: &Manifest, name: &str) -> io::Result<Attempt> {
         let prepare = || {
             for name in [PROCESSES, CRASHES, Capture::DUMPS, Capture::SANITIZERS, Capture::SCRATCH]
             {
                 make(&self.path(name))?;
             }
+            if site.has_loose_dumps {
+                symlink(self.visible_start(site), self.scratch(DUMP_START))?;
+            }
             make(&self.path(RUNNING))
         };
         let text = serde_json::to_string_pretty(manifest)? + "\n";
         match create(&self.path(MANIFEST), text.as_bytes()).and_then(|()| prepare()) {
-            Ok(()) => self.attempt(manifest, name),
+            Ok(()) => self.attempt(site, manifest, name),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(Attempt::Busy),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(error),
             Err(error) => {
-                Presence { folder: self.clone(), manifest: manifest.clone(), name: name.into() }
-                    .remove();
+                fs::remove_dir_all(&self.0).ok();
                 Err(error)
             }
         }
+    }
+
+    /// The hidden folder's own name, made visible.
+    fn visible_start(&self, site: &Site) -> PathBuf {
+        let name = self.0.file_name().unwrap_or_default().to_string_lossy();
+        site.base.join(format!("{}-", name.trim_start_matches('.')))
     }
 }
 
@@ -239,11 +239,11 @@ mod tests {
     #[test]
     fn tasks_that_come_and_go_leave_nothing() {
         let scratch = tempfile::tempdir().unwrap();
-        let wanted = scratch.path().join("out");
+        let site = Site::new(Some(scratch.path()), "inner", false).unwrap();
         let manifest = Manifest { version: VERSION, job: "7".into(), ..Manifest::default() };
         let task = |task| {
-            let presence = Presence::join(Some(&wanted), "inner", &manifest, Some(task)).unwrap();
-            assert_eq!(presence.folder.0, wanted);
+            let presence = Presence::join(site.clone(), &manifest, Some(task)).unwrap();
+            assert_eq!(presence.folder.0, site.hidden);
             assert!(presence.folder.path(Capture::SCRATCH).is_dir());
             if presence.leave() {
                 presence.remove();
@@ -253,7 +253,7 @@ mod tests {
             std::thread::scope(|scope| {
                 (0..16).for_each(|number| drop(scope.spawn(move || task(number))))
             });
-            assert_eq!(listed(&wanted), [] as [PathBuf; 0]);
+            assert!(!site.hidden.exists() && listed(scratch.path()).is_empty());
         }
     }
 }

@@ -14,6 +14,7 @@ static void fail(const char *way, volatile int *nowhere) {
     if (!strcmp(way, "exit_status")) fputs("no such mesh\n", stderr), exit(6); /* exit_status */
     if (!strcmp(way, "unfinished")) exit(0); /* unfinished */
     if (!strcmp(way, "bad_call")) MPI_Send(way, 1, MPI_CHAR, 99, 0, MPI_COMM_WORLD); /* bad_call */
+    while (!strcmp(way, "compute") && access("enough", F_OK) != 0) {}
     if (!strcmp(way, "quiet_abort")) MPI_Abort(MPI_COMM_WORLD, 0); /* quiet_abort */
 }
 

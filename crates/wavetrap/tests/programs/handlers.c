@@ -15,6 +15,7 @@ static volatile char *page;
 static void leave(int number) { _exit(write(2, "own handler\n", 12) + number); }
 static void jump(int number) { siglongjmp(place, number); }
 static void mend(int number) { mprotect((char *)page, 1, PROT_READ | PROT_WRITE); }
+static void jump_once(int number) { count++ ? _exit(5) : siglongjmp(place, number); }
 static void tally(int number) { count++; }
 
 static void *crash(void *unused) {
@@ -44,6 +45,10 @@ int main(int argc, char **argv) {
         if (argc == 2) return 3;
         mprotect((char *)page, 1, PROT_NONE);
         signal(SIGSEGV, SIG_DFL);
+        crash(NULL);
+    } else if (!strcmp(argv[1], "survive-once")) {
+        signal(SIGSEGV, jump_once);
+        if (!sigsetjmp(place, 1)) page[1] = 1;
         crash(NULL);
     } else if (!strcmp(argv[1], "thread")) {
         pthread_t thread;

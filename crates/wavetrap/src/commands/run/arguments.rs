@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use wavetrap_libraries::{CRASH_HANDLER, Library};
-use wavetrap_vendor::{Arming, Capture};
+use wavetrap_vendor::{Arming, Capture, CoreNeed};
 
+use super::plan::Plan;
+use super::{containers, dumps};
+use crate::run_folder::{Folder, Site};
 use crate::vendors::VENDORS;
 
 /// Run a job so that its next crash or hang explains itself
@@ -17,11 +20,11 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
 
-    /// Report a job with no output, and no change in any rank's stacks, for this long
+    /// Report a job with no output, and no sign of progress on any rank, for this long
     #[arg(long, value_name = "SECONDS", value_parser = crate::commands::stacks::timeout)]
     pub hang_after: Option<Duration>,
 
-    /// Then dump its devices and end it, with exit status 124
+    /// If it is proven stuck, then dump its devices and end it, with exit status 124
     #[arg(long, requires = "hang_after")]
     pub kill_on_hang: bool,
 
@@ -85,7 +88,7 @@ fn armed_names() -> PossibleValuesParser {
 }
 
 /// What the vendors ask for. This writes nothing.
-pub fn of_vendors(capture: &Capture) -> Arming {
+fn of_vendors(capture: &Capture) -> Arming {
     let mut arming = Arming::default();
     let armed = VENDORS.iter().filter(|vendor| !capture.is_unarmed(vendor.name()));
     armed.for_each(|vendor| vendor.arm(capture, &mut arming));
@@ -97,9 +100,21 @@ impl Arguments {
         self.dump_on_hang || self.kill_on_hang
     }
 
-    pub fn capture(&self, folder: PathBuf, task: Option<u32>) -> Capture {
+    /// Whether something is armed that writes its dumps into a folder, under names of its own.
+    pub fn needs_dump_folder(&self) -> bool {
+        self.invasive_dumps || self.tools.rocm_agent
+    }
+
+    /// How many processes may write a host core beside their device's, if cores are off.
+    pub fn host_cores(&self) -> Option<u32> {
+        let need = of_vendors(&self.capture(&Folder(PathBuf::new()), None)).needs_cores;
+        need.map(|_| self.max_dumps.unwrap_or(dumps::MOST_WHOLE))
+    }
+
+    fn capture(&self, folder: &Folder, task: Option<u32>) -> Capture {
         Capture {
-            folder,
+            folder: folder.0.clone(),
+            loose_dumps: folder.loose_dump_start(),
             command: self.command.clone(),
             task,
             precise: self.precise,
@@ -111,7 +126,9 @@ impl Arguments {
         }
     }
 
-    pub fn arm(&self, capture: &Capture) -> Arming {
+    /// With what was asked for and cannot be done.
+    pub fn plan(&self, site: &Site, folder: &Folder, task: Option<u32>) -> (Plan, Vec<String>) {
+        let capture = &self.capture(folder, task);
         let mut arming = of_vendors(capture);
         for (path, text) in arming.files.iter().filter(|_| !self.dry_run) {
             if let Err(error) = std::fs::write(path, text) {
@@ -119,23 +136,34 @@ impl Arguments {
                 arming.problems.push(format!("{}: cannot be written: {error}", path.display()));
             }
         }
-        if let Some(handler) = self.unpack(CRASH_HANDLER, capture, &mut arming) {
+        // In the cache it outlasts the job, for the processes that do too.
+        let cache = wavetrap_libraries::cache().filter(|_| site.shares_cache());
+        let homes = [cache, Some(folder.path(Capture::SCRATCH)), wavetrap_libraries::cache()];
+        let homes: Vec<PathBuf> = homes.into_iter().flatten().collect();
+        let program = std::env::current_exe().unwrap_or_default();
+        let mut paths = vec![folder.0.clone(), program.clone()];
+        let mut unpack = |library: Library, arming: &mut Arming| {
+            // A dry run writes nothing.
+            let path =
+                if self.dry_run { Ok(library.path_in(&homes[0])) } else { library.unpack(&homes) };
+            let path = path.map_err(|problem| arming.problems.push(problem)).ok()?;
+            paths.extend((!path.starts_with(&folder.0)).then(|| path.clone()));
+            Some(path)
+        };
+        if let Some(handler) = unpack(CRASH_HANDLER, &mut arming) {
             arming.preload(&handler, "holds a crashed process while its stacks are read");
-            arming.set(super::FOLDER_VARIABLE, &capture.folder, "where it saves them");
-            let program = std::env::current_exe().unwrap_or_default();
+            arming.set(super::FOLDER_VARIABLE, &folder.0, "where it saves them");
             arming.set("WAVETRAP_RUN_PROGRAM", program, "what reads them");
             let variables = crate::run_folder::recorded_variables();
             arming.set("WAVETRAP_RUN_VARIABLES", variables, "the only variables that are saved");
+            if let Some(CoreNeed { reason, library, marker }) = arming.needs_cores {
+                let (size, count) = (self.max_dump_size, dumps::most(self));
+                let cores = format!("{size} {count} {library} {}", marker.unwrap_or_default());
+                arming.set("WAVETRAP_RUN_CORES", cores, reason);
+            }
         }
-        self.tools.arm(capture, &mut arming, |it, arming| self.unpack(it, capture, arming));
-        arming
-    }
-
-    /// The path by which the job loads a library of ours. A dry run writes nothing.
-    fn unpack(&self, library: Library, capture: &Capture, arming: &mut Arming) -> Option<PathBuf> {
-        let folder = capture.folder.join(Capture::SCRATCH);
-        let path =
-            if self.dry_run { Ok(library.path_in(&folder)) } else { library.unpack(&folder) };
-        path.map_err(|problem| arming.problems.push(problem)).ok()
+        self.tools.arm(capture, &mut arming, &mut unpack);
+        let command = containers::mount(&paths, &self.command, &mut arming);
+        (Plan::new(&arming, &command), arming.problems)
     }
 }

@@ -11,7 +11,7 @@ use wavetrap_vendor::Capture;
 
 use super::Arguments;
 use super::watch::wait_until;
-use crate::run_folder::{DUMP_COMING, Folder, files_below};
+use crate::run_folder::{DUMP_COMING, Folder, Presence, is_dump};
 
 /// How many dumps of a whole memory are kept, unless the user says.
 pub const MOST_WHOLE: u32 = 4;
@@ -23,23 +23,41 @@ const SETTLED: Duration = Duration::from_secs(5);
 const LONGEST_START: Duration = Duration::from_secs(20);
 const LONGEST_DUMP: Duration = Duration::from_secs(600);
 
+/// Loose dumps are looked for in a folder of any size, in no more than this part of the time.
+const LISTING_SHARE: u32 = 500;
+
+pub fn most(arguments: &Arguments) -> u32 {
+    arguments.max_dumps.unwrap_or(if arguments.full_dumps { MOST_WHOLE } else { MOST_SMALL })
+}
+
 pub struct Cap {
     count: u32,
     bytes: u64,
     /// A removed file takes up room for as long as its writer goes on.
     removed: Vec<File>,
+    pub next_due: Instant,
+    /// Whether any dump was there at the last look.
+    pub has_dumps: bool,
 }
 
 impl Cap {
     pub fn new(arguments: &Arguments) -> Self {
-        let usual = if arguments.full_dumps { MOST_WHOLE } else { MOST_SMALL };
-        let count = arguments.max_dumps.unwrap_or(usual);
-        Self { count, bytes: arguments.max_dump_size, removed: Vec::new() }
+        let (count, bytes) = (most(arguments), arguments.max_dump_size);
+        Self { count, bytes, removed: Vec::new(), next_due: Instant::now(), has_dumps: false }
     }
 
     /// The earliest stay, since the first failure is the cause. Says so if any had to go.
-    pub fn enforce(&mut self, folder: &Folder) -> Option<String> {
-        let files = files_below(&folder.path(Capture::DUMPS)).into_iter();
+    pub fn enforce(&mut self, presence: &Presence) -> Option<String> {
+        let start = Instant::now();
+        presence.gather_loose_dumps();
+        let files = presence.folder.dumps();
+        self.next_due = start + start.elapsed() * LISTING_SHARE;
+        self.has_dumps = files.iter().any(|(_, name)| is_dump(name));
+        // Once the folder is published, the job can write files of its own there.
+        let is_ours = |name: &Path| {
+            !presence.is_published() || is_dump(name) || name.parent().is_some_and(is_of_process)
+        };
+        let files = files.into_iter().filter(|(_, name)| is_ours(name)).map(|(path, _)| path);
         let mut files: Vec<_> =
             files.filter_map(|path| Some((path.metadata().ok()?, path))).collect();
         files.sort_by_key(|(file, _)| file.created().or_else(|_| file.modified()).ok());
@@ -65,7 +83,11 @@ impl Cap {
 }
 
 fn is_of_process(folder: &Path) -> bool {
-    folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(OF_PROCESS))
+    folder.file_name().is_some_and(|name| {
+        let name = name.to_string_lossy();
+        let pid = name.rsplit('.').next().unwrap_or_default();
+        name.contains(OF_PROCESS) && pid.parse::<u32>().is_ok()
+    })
 }
 
 /// A process must not be signalled before its dump is complete.
@@ -76,8 +98,8 @@ pub fn wait_for_triggered<T>(folder: &Folder, mut meanwhile: impl FnMut() -> T) 
     let mut last = (0, Instant::now());
     wait_until(LONGEST_DUMP, || {
         meanwhile();
-        let files = files_below(&folder.path(Capture::DUMPS));
-        let size: u64 = files.iter().filter_map(|path| Some(path.metadata().ok()?.len())).sum();
+        let files = folder.dumps().into_iter();
+        let size: u64 = files.filter_map(|(path, _)| Some(path.metadata().ok()?.len())).sum();
         if size != last.0 {
             last = (size, Instant::now());
         }

@@ -1,19 +1,17 @@
 //! When the command has ended: one verdict for a job that failed, and no trace of one that did not.
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use wavetrap_collect::supervise::exit_like;
-use wavetrap_model::{Role, Signal};
+use wavetrap_model::Signal;
 
+use super::verdict::Verdict;
 use super::watch::{Watch, wait_until};
 use crate::run_folder::*;
 
 pub const VERDICT: &str = "verdict";
 pub const VERDICT_GIVEN: &str = "verdict-given";
-/// As `timeout` exits.
-const ENDED_AS_HUNG: u8 = 124;
 /// Tasks that fail together end within this time of each other.
 const TOGETHER: Duration = Duration::from_secs(1);
 /// mpirun sends `SIGKILL` one second after `SIGTERM`.
@@ -27,9 +25,10 @@ const LONGEST_VERDICT_IN_HASTE: Duration = Duration::from_millis(800);
 
 impl Watch<'_> {
     /// `status` is absent for a job that could not be ended.
-    pub(super) fn end(mut self, status: Option<ExitStatus>) -> ExitCode {
+    pub(super) fn end(mut self, status: Option<ExitStatus>) -> Option<ExitStatus> {
         let time = now();
         self.job.output.finish();
+        self.notice_output();
         let has_failed = status.is_none_or(|status| !status.success());
         // Our own copy of the signal that ended the job may still be on its way.
         self.hear_all(if has_failed { Duration::from_millis(5) } else { Duration::ZERO });
@@ -52,6 +51,11 @@ impl Watch<'_> {
         if !is_killed && (has_failed || self.presence.has_failed()) {
             self.presence.mark_failed();
             self.save_logs();
+            if !self.may_leave_nothing() {
+                self.keep();
+            }
+        } else if !is_killed {
+            self.notice_sanitizers();
         }
         if has_failed && !self.has_announced_end {
             self.fail(&end);
@@ -64,15 +68,19 @@ impl Watch<'_> {
         if self.presence.has_failed() {
             self.presence.tidy();
         }
-        match status.filter(|_| !is_killed) {
-            Some(status) => exit_like(status),
-            None => ExitCode::from(ENDED_AS_HUNG),
-        }
+        status.filter(|_| !is_killed)
+    }
+
+    /// Whoever interrupts a job knows why it ended, unless the evidence shows more.
+    fn may_leave_nothing(&self) -> bool {
+        self.was_told_to_end && self.place.task.is_none() && self.snapshots == 0
     }
 
     fn new_end(&self) -> End {
         let (task, host) = (self.place.task, self.place.host.clone());
-        End { task, host, time: now(), was_told: self.was_told_to_end, ..End::default() }
+        let printed_at = self.job.output.printed_at().into_iter().map(seconds).collect();
+        let was_told = self.was_told_to_end;
+        End { task, host, time: now(), was_told, printed_at, ..End::default() }
     }
 
     /// Returns when the job's verdict has been given, here or by another task.
@@ -102,8 +110,8 @@ impl Watch<'_> {
                 },
             };
             std::thread::sleep(LAST_OUTPUT);
-            self.presence.mark_failed();
             self.save_logs();
+            self.keep();
             self.fail(&end);
             std::thread::sleep(LAST_OUTPUT);
         }
@@ -121,34 +129,38 @@ impl Watch<'_> {
         if !self.folder.holds_failure() {
             return self.presence.remove();
         }
-        self.presence.reopen();
         self.save_logs();
+        let is_harmless = |verdict: Verdict| !verdict.found_failure;
+        if !self.folder.holds_dump() && Verdict::ask(&self.folder.0).is_ok_and(is_harmless) {
+            return self.presence.remove();
+        }
+        self.presence.reopen();
+        self.keep();
         self.wait_for_others();
         self.cap_dumps();
-        self.report("the job exited with status 0, but left evidence of a failure", None);
+        let heading = "the job exited with status 0, but left evidence of a failure";
+        self.report(heading, Verdict::ask(&self.folder.0));
     }
 
     fn give_verdict(&mut self) {
         self.wait_for_others();
         self.cap_dumps();
-        match self.verdict() {
-            // Whoever interrupts a job knows why it ended.
-            Ok(report)
-                if self.was_told_to_end
-                    && self.snapshots == 0
-                    && report.findings.iter().all(|it| it.role != Role::Cause) =>
-            {
-                if self.place.task.is_none() {
-                    self.presence.leave();
-                    self.presence.remove();
-                }
+        let mut verdict = Verdict::ask(&self.folder.0);
+        let is_known = self.was_told_to_end && self.snapshots == 0;
+        if !(is_known && verdict.as_ref().is_ok_and(|it| !it.has_cause)) {
+            if !self.folder.scratch(PUBLISHED).exists() {
+                self.keep();
+                // It names the files where they are now.
+                verdict = Verdict::ask(&self.folder.0);
             }
-            verdict => {
-                let has_cause = verdict.as_ref().is_ok_and(|report| report.found_failure());
-                let is_stopped = self.was_told_to_end && !has_cause;
-                let heading = if is_stopped { "the job was told to end" } else { "the job failed" };
-                self.show(heading, verdict, None);
-            }
+            let is_stopped =
+                self.was_told_to_end && !verdict.as_ref().is_ok_and(|it| it.found_failure);
+            self.report(
+                if is_stopped { "the job was told to end" } else { "the job failed" },
+                verdict,
+            );
+        } else if self.may_leave_nothing() && !self.presence.is_published() {
+            return self.presence.remove();
         }
         self.folder.claim(VERDICT_GIVEN);
     }
@@ -166,17 +178,5 @@ impl Watch<'_> {
             let together = if self.was_told_to_end { TOGETHER_IN_HASTE } else { TOGETHER };
             ended >= tasks as usize || last.1.elapsed() > together
         });
-    }
-
-    pub(super) fn save_logs(&mut self) {
-        let save = |(stream, log): (&str, Vec<u8>)| {
-            let name = format!("{}.{stream}.log", self.presence.name);
-            self.folder.write(&self.folder.path(OUTPUT).join(name), &log)
-        };
-        let logs = self.job.output.logs().filter(|(_, log)| !log.is_empty());
-        let mut outcomes: Vec<_> = logs.map(save).collect();
-        outcomes
-            .push(self.folder.save_kernel_log(&self.place.host, self.presence.manifest.started));
-        outcomes.into_iter().for_each(|outcome| self.check(outcome));
     }
 }

@@ -1,21 +1,21 @@
-//! What `run` has done on a job's own nodes.
+//! What `run` has done by other processes: on a job's own nodes, or for its own safety.
 
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use wavetrap_collect::{Job, Options, Selection, SentFrame};
+use wavetrap_collect::{Options, Purpose, Selection, SentFrame};
 use wavetrap_host::Held;
-use wavetrap_vendor::Capture;
 
+use super::reach::{DUMP_IS_COMING, Reach, trigger_here};
+use super::verdict::Verdict;
 use super::{dumps, say};
-use crate::run_folder::{CRASHES, Crash, EXITS, Exit, Folder, MOST_EXITS, now};
+use crate::run_folder::{CRASHES, Crash, EXITS, Exit, Folder, MOST_EXITS, Presence, Site, now};
 use crate::vendors::VENDORS;
 
-/// Exit statuses that the crash handler acts on.
-const FORBID_CORE: u8 = 10;
-const MOVE_CORE: u8 = 11;
-const DUMP_IS_COMING: &str = "wavetrap: a dump is coming";
+/// The exit status at which the crash handler turns cores on.
+const WRITE_CORE: u8 = 11;
 
 #[derive(clap::Subcommand)]
 pub enum Task {
@@ -31,8 +31,30 @@ pub enum Task {
     },
     /// Read an MPI process that is giving up
     Exit { folder: PathBuf, host: String, pid: u32, thread: u32, status: u8, is_mpi_abort: u8 },
-    /// Ask this node's processes for dumps of their devices
-    DumpDevices { selection: Selection },
+    /// Print the stacks and the work of a `run`'s processes
+    Look {
+        #[command(flatten)]
+        reach: Reach,
+        /// How many, for a snapshot
+        #[arg(long)]
+        samples: Option<u32>,
+    },
+    /// Ask a `run`'s processes for dumps of their devices
+    Dump(Reach),
+    /// Ask those of this node
+    DumpHere { selection: Selection },
+    /// Print a folder's verdict
+    Verdict { folder: PathBuf },
+    /// End the job of a `run` that was killed, and see to its folder
+    Bereaved {
+        #[arg(long)]
+        out: Option<PathBuf>,
+        folder: PathBuf,
+        folder_name: String,
+        name: String,
+        pid: u32,
+        started: u64,
+    },
 }
 
 pub fn run(task: Task) -> ExitCode {
@@ -43,16 +65,16 @@ pub fn run(task: Task) -> ExitCode {
             let Ok(manifest) = folder.manifest() else { return ExitCode::SUCCESS };
             // What happens to a job as we end it would only bury the hang.
             if folder.scratch(super::watch::KILL_ORDER).exists() {
-                return ExitCode::from(manifest.host_cores.map_or(0, |_| FORBID_CORE));
+                return ExitCode::SUCCESS;
             }
             let held = Held { pid, thread, info, context, thread_pointer };
             if let Err(why) = save_crash(&folder, &host, held) {
                 say(&format!("the crash of pid {pid} on {host} was not saved: {why}"));
             }
             folder.save_kernel_log(&host, manifest.started).ok();
-            ExitCode::from(
-                manifest.host_cores.map_or(0, |most| place_core(&folder, &host, pid, most)),
-            )
+            let is_placed =
+                manifest.host_cores.and_then(|most| place_core(&folder, &host, pid, most));
+            is_placed.map_or(ExitCode::SUCCESS, |()| WRITE_CORE.into())
         }
         Task::Exit { folder, host, pid, thread, status, is_mpi_abort } => {
             let (time, is_mpi_abort) = (now(), is_mpi_abort != 0);
@@ -60,17 +82,48 @@ pub fn run(task: Task) -> ExitCode {
             save_exit(&Folder(folder), exit, thread);
             ExitCode::SUCCESS
         }
-        Task::DumpDevices { selection } => {
-            if trigger_here(&selection) {
-                println!("{DUMP_IS_COMING}");
+        Task::Look { reach, samples: None } => answer(reach.record(1, Purpose::Watch)),
+        Task::Look { reach, samples: Some(samples) } => {
+            answer(reach.record(samples, Purpose::Snapshot))
+        }
+        Task::Dump(reach) => answer(if reach.trigger_dumps() { DUMP_IS_COMING } else { "" }),
+        Task::DumpHere { selection } => {
+            answer(if trigger_here(&selection) { DUMP_IS_COMING } else { "" })
+        }
+        Task::Verdict { folder } => {
+            answer(serde_json::to_string(&Verdict::of(&folder)).unwrap_or_default())
+        }
+        Task::Bereaved { out, folder, folder_name, name, pid, started } => {
+            wavetrap_collect::supervise::end_orphan(pid, started);
+            let (folder, site) = (Folder(folder), Site::new(out.as_deref(), &folder_name, false));
+            if let (Ok(manifest), Ok(site)) = (folder.manifest(), site) {
+                leave_for(&Presence { folder, site, manifest, name });
             }
             ExitCode::SUCCESS
         }
     }
 }
 
+fn answer(text: impl std::fmt::Display) -> ExitCode {
+    let written = std::io::stdout().write_all(format!("{text}\n").as_bytes());
+    written.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn leave_for(presence: &Presence) {
+    let has_snapshot = presence.folder.snapshot(1).exists();
+    if presence.has_failed() || has_snapshot || presence.folder.holds_failure() {
+        presence.mark_failed();
+        presence.publish().ok();
+    }
+    if presence.leave() {
+        presence.remove();
+    } else if presence.is_published() {
+        presence.tidy();
+    }
+}
+
 fn save_crash(folder: &Folder, host: &str, held: Held) -> Result<(), String> {
-    let binaries = Options::default().binaries();
+    let binaries = Options::binaries_in_haste();
     let mut crash = Crash::new(wavetrap_host::read_crash(held, &binaries)?, host, held.thread);
     let path = folder.path(CRASHES).join(format!("{host}.{}.json", held.pid));
     // At once: another rank's death may have the launcher kill us.
@@ -94,42 +147,25 @@ fn save_exit(folder: &Folder, mut exit: Exit, thread: u32) -> Option<()> {
     folder.write_json(&folder.path(EXITS).join(name), &exit).ok()
 }
 
-/// The user had cores off, so one is written only to complete a device's dump.
-fn place_core(folder: &Folder, host: &str, pid: u32, most: u32) -> u8 {
-    let all = folder.path(Capture::DUMPS);
-    let Some(half) = VENDORS.iter().find_map(|vendor| vendor.device_half(pid, &all)) else {
-        return FORBID_CORE;
-    };
-    let own = all.join(format!("{}{host}.{pid}", dumps::OF_PROCESS));
-    if !(0..most).any(|slot| folder.claim(&format!("core{slot}"))) || fs::create_dir(&own).is_err()
-    {
-        return FORBID_CORE;
-    }
-    if fs::rename(&half, own.join(half.file_name().unwrap_or_default())).is_err() {
+/// Where the user has cores off, one is written only to complete a device's dump. The crash handler
+/// finds its folder through a link.
+fn place_core(folder: &Folder, host: &str, pid: u32, most: u32) -> Option<()> {
+    let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
+    let limit = limits.lines().find_map(|row| row.strip_prefix("Max core file size"))?;
+    limit.split_whitespace().next().filter(|soft| *soft == "0")?;
+    let half = VENDORS.iter().find_map(|it| it.device_half(pid, &|name| folder.dump_path(name)))?;
+    let own = folder.dump_path(&format!("{}{host}.{pid}", dumps::OF_PROCESS));
+    fs::create_dir(&own).ok()?;
+    // An older runtime writes into the working directory, where no cap would count it.
+    let name = half.file_name()?.to_string_lossy().into_owned();
+    let start = folder.loose_dump_start().unwrap_or_default();
+    let name = name
+        .strip_prefix(&*start.file_name().unwrap_or_default().to_string_lossy())
+        .unwrap_or(&name);
+    if fs::rename(&half, own.join(name)).is_err() {
         let path = half.canonicalize().unwrap_or(half);
         say(&format!("give {} to `wavetrap explain` too", path.display()));
     }
-    MOVE_CORE
-}
-
-fn trigger_here(selection: &Selection) -> bool {
-    let found = wavetrap_collect::members(selection, &Options::default().binaries());
-    let pids = found.members.iter().filter_map(|member| member.id.pid);
-    pids.filter(|pid| VENDORS.iter().any(|vendor| vendor.trigger_dump(*pid))).count() > 0
-}
-
-/// Returns whether any process of the job took the request.
-pub fn trigger_dumps(job: &Job) -> bool {
-    if job.routes.is_empty() {
-        return trigger_here(&job.selection);
-    }
-    let program = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
-    let words = [program, "run-helper".into(), "dump-devices".into(), job.selection.to_string()];
-    let commands = job.routes.iter().map(|route| route.command(&words)).collect();
-    let mut is_coming = false;
-    wavetrap_collect::fan_out(commands, Options::default().timeout, &mut |line| {
-        is_coming |= line.contains(DUMP_IS_COMING);
-        true
-    });
-    is_coming
+    (0..most).find(|slot| folder.claim(&format!("core{slot}")))?;
+    std::os::unix::fs::symlink(own, folder.scratch(&format!("core.{host}.{pid}"))).ok()
 }

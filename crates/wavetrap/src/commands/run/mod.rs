@@ -1,18 +1,23 @@
 //! `wavetrap run`
 
 mod arguments;
+mod containers;
 mod dumps;
 mod ending;
 pub mod helper;
+mod open_mpi;
 mod place;
 mod plan;
+mod progress;
+mod reach;
+mod saved_output;
 mod snapshot;
 mod stillness;
 mod tools;
 mod verdict;
 mod watch;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,14 +26,18 @@ use std::process::{Command, ExitCode};
 use wavetrap_collect::supervise::{self, Keeping, Supervised};
 use wavetrap_command::Failure;
 
-use crate::run_folder::{self, Manifest, Presence};
+use crate::run_folder::{self, Folder, Manifest, Presence, Site};
 pub use arguments::Arguments;
 use place::Place;
-use plan::Plan;
 use watch::Watch;
 
 /// Set for the job, and read by the crash handler.
 const FOLDER_VARIABLE: &str = "WAVETRAP_RUN_FOLDER";
+/// How our own lines start, and the last line of a verdict goes on.
+const SAID: &str = "wavetrap: ";
+const AGAIN: &str = "to see this again: ";
+/// As `timeout` exits.
+const ENDED_AS_HUNG: u8 = 124;
 const MIB: usize = 1 << 20;
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
@@ -40,19 +49,16 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         place.warn("this is inside another `wavetrap run`, whose options apply");
         return Ok(unwatched(arguments));
     }
-    supervise::survive_file_limit();
-    let asked = arguments.capture(arguments.out.clone().unwrap_or_default(), place.task);
-    let core_limit = supervise::allowed_core_limit(arguments.max_dump_size)
-        .filter(|_| arguments::of_vendors(&asked).needs_cores.is_some());
+    supervise::block_signals();
     let manifest = Manifest {
         version: run_folder::VERSION,
         job: place.job.clone(),
         command: arguments.command.iter().map(|word| word.to_string_lossy().into()).collect(),
         started: run_folder::now(),
         tasks: place.tasks,
-        host_cores: core_limit.map(|_| arguments.max_dumps.unwrap_or(dumps::MOST_WHOLE)),
+        host_cores: arguments.host_cores(),
     };
-    let presence = Presence::join(arguments.out.as_deref(), &place.folder, &manifest, place.task);
+    let presence = site(arguments, &place).and_then(|it| Presence::join(it, &manifest, place.task));
     let presence = match presence {
         Ok(presence) => presence,
         Err(problem) => {
@@ -60,21 +66,21 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
             return Ok(unwatched(arguments));
         }
     };
-    let arming = arguments.arm(&arguments.capture(presence.folder.0.clone(), place.task));
-    arming.problems.iter().for_each(|problem| place.warn(problem));
-    let plan = Plan::new(&arming, &arguments.command);
-    core_limit.into_iter().for_each(supervise::set_core_limit);
+    let (plan, problems) = arguments.plan(&presence.site, &presence.folder, place.task);
+    problems.iter().for_each(|problem| place.warn(problem));
     let mut command = Command::new(&plan.command[0]);
     plan.set_environment(command.args(&plan.command[1..]));
-    command.envs(
-        place.task.map(|task| ("WAVETRAP_RUN_TASK", format!("{} {task}", std::process::id()))),
-    );
+    let host = nix::sys::utsname::uname().map(|it| it.nodename().to_string_lossy().into_owned());
+    let watcher = format!("{} {}", std::process::id(), host.unwrap_or_default());
+    command.env("WAVETRAP_RUN_WATCHER", watcher);
+    command.envs(place.task.map(|task| ("WAVETRAP_RUN_TASK", task.to_string())));
     // One `run` may hear thousands of ranks, but a node may have hundreds of them.
     let keeping = match place.task {
         None => Keeping { head: 4 * MIB, tail: 28 * MIB, is_sole_writer: true },
         Some(_) => Keeping { head: MIB / 4, tail: MIB, is_sole_writer: false },
     };
-    let mut job = match Supervised::start(command, keeping) {
+    let mut job = match Supervised::start(command, keeping, &bereaved(arguments, &place, &presence))
+    {
         Ok(job) => job,
         Err(error) => {
             presence.leave().then(|| presence.remove());
@@ -84,30 +90,46 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     // A bug of ours must not cost the job its life.
     let watched =
         catch_unwind(AssertUnwindSafe(|| Watch::new(arguments, &place, &presence, &mut job).run()));
-    Ok(watched.unwrap_or_else(|_| {
+    let status = watched.unwrap_or_else(|_| {
         say("the job runs on unwatched; please report the message above");
         let status = job.wait();
         job.output.finish();
-        supervise::exit_like(status)
-    }))
+        Some(status)
+    });
+    drop(job);
+    Ok(status.map_or(ExitCode::from(ENDED_AS_HUNG), supervise::exit_like))
+}
+
+fn site(arguments: &Arguments, place: &Place) -> Result<Site, String> {
+    Site::new(arguments.out.as_deref(), &place.folder, arguments.needs_dump_folder())
+        .map_err(|error| format!("the working directory cannot be read: {error}"))
+}
+
+/// What is to be run if we are killed.
+fn bereaved(arguments: &Arguments, place: &Place, presence: &Presence) -> Vec<OsString> {
+    let program = std::env::current_exe().unwrap_or_default();
+    let mut words = vec![program.into(), "run-helper".into(), "bereaved".into()];
+    words.extend(
+        arguments.out.iter().map(|out| [OsStr::new("--out="), out.as_ref()].join(OsStr::new(""))),
+    );
+    words.extend([&presence.folder.0, std::path::Path::new(&place.folder)].map(Into::into));
+    words.push(presence.name.clone().into());
+    words
 }
 
 fn dry_run(arguments: &Arguments, place: &Place) -> Result<ExitCode, Failure> {
-    let folder = arguments.out.clone().unwrap_or_else(|| place.folder.clone().into());
-    let folder = std::path::absolute(folder).map_err(|error| Failure(format!("--out: {error}")))?;
-    let arming = arguments.arm(&arguments.capture(folder, place.task));
-    arming.problems.iter().for_each(|problem| say(problem));
-    let plan = Plan::new(&arming, &arguments.command);
-    wavetrap_command::output::print(
-        &plan.describe(supervise::allowed_core_limit(arguments.max_dump_size)),
-    )?;
+    let site = site(arguments, place).map_err(Failure)?;
+    let (plan, problems) = arguments.plan(&site, &Folder(site.hidden.clone()), place.task);
+    problems.iter().for_each(|problem| say(problem));
+    wavetrap_command::output::print(&plan.describe())?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Becomes the job, and returns only if it cannot.
 fn unwatched(arguments: &Arguments) -> ExitCode {
-    let program = &arguments.command[0];
-    not_started(program, &Command::new(program).args(&arguments.command[1..]).exec())
+    let mut command = Command::new(&arguments.command[0]);
+    let error = supervise::as_we_were_started(command.args(&arguments.command[1..])).exec();
+    not_started(&arguments.command[0], &error)
 }
 
 /// With a shell's statuses.
@@ -121,7 +143,7 @@ fn not_started(program: &OsStr, error: &io::Error) -> ExitCode {
 }
 
 fn line(sentence: &str) -> String {
-    format!("wavetrap: {}\n", wavetrap_report::printable(sentence))
+    format!("{SAID}{}\n", wavetrap_report::printable(sentence))
 }
 
 /// Unlike `eprintln!`, it survives a closed stderr.

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::process::Command;
 
-use wavetrap_vendor::{Arming, CoreNeed, Merge, Setting};
+use wavetrap_vendor::{Arming, Merge, Setting};
 
 pub struct Variable {
     pub name: &'static str,
@@ -15,7 +15,6 @@ pub struct Variable {
 pub struct Plan {
     pub variables: Vec<Variable>,
     pub command: Vec<OsString>,
-    pub needs_cores: Option<CoreNeed>,
     /// The variables that the job does not get, each with the reason.
     removed: Vec<(&'static str, &'static str)>,
     /// The user's variables that a setting of ours gave way to.
@@ -25,10 +24,11 @@ pub struct Plan {
 impl Plan {
     pub fn new(arming: &Arming, command: &[OsString]) -> Self {
         let command = [&arming.prefix, command].concat();
-        let needs_cores = arming.needs_cores;
         let (variables, removed, kept) = Default::default();
-        let mut plan = Self { variables, command, needs_cores, removed, kept };
+        let mut plan = Self { variables, command, removed, kept };
         arming.settings.iter().for_each(|setting| plan.add(setting));
+        let names: Vec<&str> = plan.variables.iter().map(|variable| variable.name).collect();
+        super::open_mpi::forward(&names, &mut plan.command);
         plan
     }
 
@@ -68,17 +68,14 @@ impl Plan {
         }
     }
 
-    /// As a shell script. `core_limit` is in bytes, if it is raised.
-    pub fn describe(&self, core_limit: Option<u64>) -> String {
+    /// As a shell script.
+    pub fn describe(&self) -> String {
         let mut text = String::new();
         for Variable { name, value, reasons } in &self.variables {
             writeln!(text, "# {}\nexport {name}={}", reasons.join("; "), quoted(value)).ok();
         }
         for (name, reason) in &self.removed {
             writeln!(text, "# {reason}\nunset {name}").ok();
-        }
-        if let Some((CoreNeed { reason, .. }, bytes)) = self.needs_cores.zip(core_limit) {
-            writeln!(text, "# {reason}\nulimit -S -c {}", bytes / 1024).ok();
         }
         if !self.kept.is_empty() {
             writeln!(text, "# left as you set them: {}", self.kept.join(", ")).ok();

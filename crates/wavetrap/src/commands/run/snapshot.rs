@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use wavetrap_collect::{Job, Options, Recording};
+use wavetrap_collect::Recording;
 
 use super::dumps;
 use super::watch::{DUMP_ORDER, KILL_ORDER, Watch, wait_until};
-use crate::commands::stacks::collector;
 use crate::run_folder::*;
 
 /// Enough to tell stuck from moving.
 const SAMPLES: u32 = 3;
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 /// For the other tasks. NFS may hide a new file from them for half of it.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -20,43 +18,6 @@ fn request(number: u32) -> String {
 }
 
 impl Watch<'_> {
-    /// The processes of this `run`. Those of an srun are on other nodes.
-    pub(super) fn reach(&self) -> Job {
-        let pids = [self.job.pid()];
-        if self.place.task.is_some() {
-            return Job::local(&pids);
-        }
-        match Job::of_pids(&pids, &Options::default()) {
-            Ok(job) if !job.routes.is_empty() => job,
-            _ => Job::local(&[&pids[..], &self.ranks_here()].concat()),
-        }
-    }
-
-    /// The living ranks of this node. A daemon may have started them, as Flux's does.
-    fn ranks_here(&self) -> Vec<u32> {
-        let sign =
-            [super::FOLDER_VARIABLE.as_bytes(), b"=", self.folder.0.as_os_str().as_encoded_bytes()]
-                .concat();
-        // Its pid may be another's by now.
-        let is_ours = |pid: &u32| {
-            let variables = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            variables.split(|byte| *byte == 0).any(|variable| variable == sign)
-        };
-        let processes = Processes::read(self.folder);
-        let here = processes.ranks().filter(|it| it.host.as_ref() == Some(&self.place.host));
-        wavetrap_collect::not_below(self.job.pid(), here.filter_map(|it| it.pid))
-            .filter(is_ours)
-            .collect()
-    }
-
-    pub(super) fn record(&self, samples: u32) -> Recording {
-        let (job, options) = (
-            self.reach(),
-            Options { samples, interval: SAMPLE_INTERVAL, work: true, ..Options::default() },
-        );
-        Recording::take(&job, &options, || collector(None, &job, &options))
-    }
-
     /// Adds this task's part to the snapshots that others have begun.
     pub(super) fn follow_snapshots(&mut self) {
         let before = self.snapshots;
@@ -74,27 +35,19 @@ impl Watch<'_> {
     }
 
     fn contribute(&mut self) -> Recording {
-        let recording = self.record(SAMPLES);
-        // Unlike a driver's dump, the agent's does a process no harm. It comes after the stacks,
-        // in which the agent's thread would seem to be progress.
-        if self.arguments.tools.rocm_agent {
-            dumps::ask_agents(self.folder, || super::helper::trigger_dumps(&self.reach()));
-        }
+        let recording = self.record(Some(SAMPLES));
         // Before the file, so that whoever reports knows of any progress here.
-        self.notice_stacks_before(&recording);
+        self.look_for_progress();
+        // Unlike a driver's dump, the agent's does a process no harm.
+        if self.arguments.tools.rocm_agent {
+            dumps::ask_agents(self.folder, || self.trigger_dumps());
+        }
         self.save_logs();
         let name = format!("{}.{RECORDING_ENDING}", self.presence.name);
         let path = self.folder.snapshot(self.snapshots).join(name);
         self.check(self.folder.write(&path, recording.to_string().as_bytes()));
         self.took_snapshot();
         recording
-    }
-
-    fn notice_stacks_before(&mut self, recording: &Recording) {
-        self.notice_output();
-        if let Some(stillness) = &mut self.stillness {
-            stillness.saw(recording);
-        }
     }
 
     /// Takes a snapshot of the whole job and reports it, unless another task is doing so.
@@ -112,12 +65,13 @@ impl Watch<'_> {
             || self.presence.running().into_iter().filter(|name| *name != self.presence.name);
         wait_until(PATIENCE, || others().all(|name| part(&name).exists()));
         let Some(limit) = stood_still else {
-            self.report("a snapshot, as SIGQUIT asked; the job goes on", Some(&folder));
+            self.report_snapshot("a snapshot, as SIGQUIT asked; the job goes on", &folder);
             return self.took_snapshot();
         };
         self.notice_output();
         self.stillness.iter_mut().for_each(|stillness| stillness.listen());
-        if !self.stillness.as_ref().is_some_and(|stillness| stillness.is_still()) {
+        let is_still = self.stillness.as_ref().is_some_and(|stillness| stillness.is_still());
+        if !is_still || (self.place.task.is_none() && self.job.status().is_some()) {
             return self.outlive_snapshot();
         }
         let parts = listed(&folder)
@@ -134,7 +88,13 @@ impl Watch<'_> {
             let unsure = Occasion { stood_still: None };
             self.check(self.folder.write_json(&folder.join(OCCASION), &unsure));
             let heading = format!("no output for {seconds} s, but {doubt}; the job goes on");
-            return self.report(&heading, Some(&folder));
+            return self.report_snapshot(&heading, &folder);
+        }
+        if let Some(doubt) = self.stillness.as_ref().and_then(|it| it.doubt()) {
+            self.check(self.folder.write_json(&folder.join(OCCASION), &Occasion::default()));
+            let heading = format!("ranks have waited for {seconds} s, but {}", doubt.words());
+            self.report_snapshot(&format!("{heading}; the job goes on"), &folder);
+            return self.took_snapshot();
         }
         if self.arguments.dumps_on_hang() && self.folder.claim(DUMP_ORDER) {
             self.dump_devices();
@@ -143,13 +103,18 @@ impl Watch<'_> {
                     self.stillness.as_ref().map(|it| it.interval().min(Duration::from_secs(1)));
                 std::thread::sleep(2 * pace.unwrap_or_default());
             }
-            dumps::wait_for_triggered(self.folder, || self.cap.enforce(self.folder));
+            dumps::wait_for_triggered(self.folder, || self.cap.enforce(self.presence));
         }
         let is_ended = self.arguments.kill_on_hang;
         let sequel = if is_ended { "it is being ended" } else { "it goes on" };
-        self.report(&format!("the job has stood still for {seconds} s; {sequel}"), Some(&folder));
         if is_ended {
-            self.presence.mark_failed();
+            self.keep();
+        }
+        self.report_snapshot(
+            &format!("the job has stood still for {seconds} s; {sequel}"),
+            &folder,
+        );
+        if is_ended {
             self.folder.claim(super::ending::VERDICT);
             self.folder.claim(super::ending::VERDICT_GIVEN);
             self.folder.claim(KILL_ORDER);
@@ -193,6 +158,7 @@ impl Watch<'_> {
             let marker = self.folder.snapshot(self.snapshots).join(OUTLIVED);
             if !marker.exists() {
                 self.folder.write(&marker, &[]).ok();
+                self.presence.lend_too(&marker);
             }
             self.keep_last_snapshot_if_killed();
         }

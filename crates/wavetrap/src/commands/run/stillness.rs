@@ -1,65 +1,77 @@
-//! Telling that a job stands still: no output, no work on files, and no change in any stack.
+//! Telling that a job stands still, and whether that proves it stuck.
+//!
+//! It stands still while no rank prints, gets on with its files, or moves to another line. That is
+//! proof only if, all the while, no thread was computing and no process was suspended.
 
-use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
-use wavetrap_analysis::Knowledge;
-use wavetrap_analysis::polling::{is_pause_after, is_question};
-use wavetrap_collect::{Recording, Work};
-use wavetrap_model::{RankSet, Sample};
+use wavetrap_collect::Recording;
 
+use super::progress::{Change, Doubt, Progress};
 use crate::run_folder::{Folder, now, read_text};
-use crate::vendors::AllVendors;
 
 /// How many looks must agree.
 const LOOKS: u32 = 8;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-/// Any task that sees progress rewrites this file. Only its changing counts, so clocks may differ.
+/// Any task that sees progress, or has a doubt, rewrites the file for that. Only its changing
+/// counts, so clocks may differ.
 const ACTIVITY: &str = "activity";
-const MOST_QUESTIONS: usize = 16;
+const DOUBT: &str = "doubt";
 
-/// Each distinct place, with the ranks that are at it.
-type Places = BTreeMap<u64, RankSet>;
+/// A file through which the tasks of a job tell each other of something.
+#[derive(Default)]
+struct Channel {
+    text: String,
+    told: Option<Instant>,
+}
 
 pub struct Stillness {
     limit: Duration,
     /// Where the job's other tasks are heard, if it has any.
     shared: Option<Folder>,
-    activity: String,
-    announced: Option<Instant>,
-    /// The last output or look: no stacks are read while a job keeps printing.
+    activity: Channel,
+    doubts: Channel,
+    progress: Progress,
+    /// The last output or look: nothing is read while a job keeps printing.
     last_sign: Instant,
-    /// The stacks, and when they were first seen so.
-    seen: Option<(Places, Instant)>,
-    is_reported: bool,
-    /// The places at which ranks have been seen to poll.
-    questions: BTreeMap<u64, Sample>,
-    work: BTreeMap<(String, u32), Work>,
+    /// Since when, and for how many looks, nothing has changed.
+    since: Option<(Instant, u32)>,
+    doubt: Option<(Doubt, Instant)>,
+    /// Whether this stillness has been reported, and if so, whether as proven.
+    reported: Option<bool>,
+}
+
+impl Channel {
+    fn tell(&mut self, folder: &Folder, name: &str, word: &str, at_most_every: Duration) {
+        if self.told.is_none_or(|last| last.elapsed() >= at_most_every) {
+            self.text = format!("{word} {} {}", std::process::id(), now());
+            self.told = Some(Instant::now());
+            // In place: on a full disk, a file that exists can still be emptied.
+            std::fs::write(folder.scratch(name), &self.text).ok();
+        }
+    }
+
+    /// What another task has newly written.
+    fn hear(&mut self, folder: &Folder, name: &str) -> Option<&str> {
+        self.text = read_text(&folder.scratch(name)).ok().filter(|text| *text != self.text)?;
+        Some(&self.text)
+    }
 }
 
 impl Stillness {
     pub fn new(limit: Duration, shared: Option<Folder>) -> Self {
-        let (activity, last_sign) = (String::new(), Instant::now());
-        Self {
-            limit,
-            shared,
-            activity,
-            announced: None,
-            last_sign,
-            seen: None,
-            is_reported: false,
-            questions: BTreeMap::new(),
-            work: BTreeMap::new(),
-        }
+        let (activity, doubts, progress, since, doubt, reported) = Default::default();
+        let last_sign = Instant::now();
+        Self { limit, shared, activity, doubts, progress, last_sign, since, doubt, reported }
     }
 
     pub fn interval(&self) -> Duration {
         (self.limit / LOOKS).max(SHORTEST_INTERVAL)
     }
 
-    pub fn restart(&mut self) {
-        (self.last_sign, self.seen, self.is_reported) = (Instant::now(), None, false);
+    fn restart(&mut self) {
+        (self.last_sign, self.since, self.reported) = (Instant::now(), None, None);
+        self.progress.forget();
     }
 
     pub fn saw_output(&mut self) {
@@ -68,102 +80,69 @@ impl Stillness {
     }
 
     fn announce(&mut self) {
-        let is_due = self.announced.is_none_or(|last| last.elapsed() >= self.interval() / 2);
-        if let Some(folder) = self.shared.as_ref().filter(|_| is_due) {
-            self.activity = format!("{} {}", std::process::id(), now());
-            self.announced = Some(Instant::now());
-            // In place: on a full disk, a file that exists can still be emptied.
-            std::fs::write(folder.scratch(ACTIVITY), &self.activity).ok();
-        }
+        let every = self.interval() / 2;
+        self.shared.iter().for_each(|folder| self.activity.tell(folder, ACTIVITY, "", every));
     }
 
-    /// Hears of progress in other tasks.
+    /// Hears of progress and doubts in other tasks.
     pub fn listen(&mut self) {
-        let activity = self.shared.as_ref().and_then(|it| read_text(&it.scratch(ACTIVITY)).ok());
-        if let Some(activity) = activity.filter(|activity| *activity != self.activity) {
-            self.activity = activity;
+        let Some(folder) = self.shared.clone() else { return };
+        if let Some(text) = self.doubts.hear(&folder, DOUBT) {
+            self.doubt = Some((Doubt::named(text), Instant::now()));
+        }
+        if self.activity.hear(&folder, ACTIVITY).is_some() {
             self.restart();
         }
     }
 
-    pub fn wants_stacks(&self) -> bool {
+    pub fn wants_look(&self) -> bool {
         self.last_sign.elapsed() >= self.interval()
     }
 
-    /// Returns whether the stacks have changed, or a rank has got on with its work.
+    /// Returns whether the job has got on since the last look.
     pub fn saw(&mut self, recording: &Recording) -> bool {
-        let places = self.places(recording);
-        let work = recording.work();
-        let has_worked = |(process, now): (_, &Work)| {
-            self.work.get(process).is_some_and(|before| now.is_beyond(before))
-        };
-        let has_worked = self.seen.is_some() && work.iter().any(has_worked);
-        self.work = work;
+        let Change { has_moved, doubt } = self.progress.saw(recording);
         self.last_sign = Instant::now();
-        let has_changed = has_worked || self.seen.as_ref().is_some_and(|(seen, _)| *seen != places);
-        if has_changed {
-            self.saw_output();
+        if has_moved {
+            (self.since, self.reported) = (None, None);
+            self.announce();
         }
-        self.seen.get_or_insert((places, Instant::now()));
-        has_changed
+        if let Some(doubt) = doubt {
+            self.doubt = Some((doubt, self.last_sign));
+            let tell = |folder| self.doubts.tell(folder, DOUBT, doubt.name(), Duration::ZERO);
+            self.shared.iter().for_each(tell);
+        }
+        self.since.get_or_insert((self.last_sign, 0)).1 += 1;
+        has_moved
     }
 
+    /// Time alone is not enough: we may have been suspended with the job, and have seen none of it.
     pub fn is_still(&self) -> bool {
-        self.seen.as_ref().is_some_and(|(_, since)| self.last_sign - *since >= self.limit)
+        let enough = (self.limit.div_duration_f64(self.interval()) as u32).clamp(2, LOOKS / 2);
+        let is_long = |(since, looks)| self.last_sign - since >= self.limit && looks > enough;
+        self.since.is_some_and(is_long)
     }
 
-    /// The limit, the first time that the job has stood still for that long.
+    /// Why the job may be healthy for all its stillness.
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.doubt.filter(|(_, at)| at.elapsed() < self.limit + self.interval()).map(|it| it.0)
+    }
+
+    /// The limit, when the job has first stood still for that long, and again if that becomes proof.
     pub fn newly_hung(&mut self) -> Option<Duration> {
         self.listen();
-        (self.is_still() && !std::mem::replace(&mut self.is_reported, true)).then_some(self.limit)
+        let is_proven = self.doubt().is_none();
+        // Work or a pause that holds nobody up is no news.
+        let is_news = is_proven || self.progress.waits_for_ranks();
+        let is_new = self.is_still() && is_news && self.reported < Some(is_proven);
+        is_new.then(|| {
+            self.reported = Some(is_proven);
+            self.limit
+        })
     }
 
-    /// Another task is reporting this hang.
+    /// Another task is reporting this stillness.
     pub fn leave_to_another(&mut self) {
-        self.is_reported = true;
+        self.reported = self.reported.max(Some(self.doubt().is_none()));
     }
-
-    fn places(&mut self, recording: &Recording) -> Places {
-        let seen = Recording::merge(std::slice::from_ref(recording), "");
-        let samples = seen.map(|seen| seen.facts.samples).unwrap_or_default();
-        let wait = |sample: &Sample| AllVendors.wait(&sample.frames);
-        for sample in samples.iter().filter(|it| wait(it).as_ref().is_some_and(is_question)) {
-            let place = place(sample).filter(|_| self.questions.len() < MOST_QUESTIONS);
-            self.questions.extend(place.map(|place| (place, sample.clone())));
-        }
-        let mut places = Places::new();
-        for sample in &samples {
-            let is_its = |(_, question): &(&u64, &Sample)| {
-                is_pause_after(&sample.frames, &question.frames, &AllVendors)
-            };
-            let question = self.questions.iter().find(is_its).map(|(place, _)| *place);
-            if let Some(place) = question.or_else(|| place(sample)) {
-                *places.entry(place).or_default() |= &sample.ranks;
-            }
-        }
-        places
-    }
-}
-
-/// A thread that waits spins through a library, and a library's own threads keep waking up.
-/// Neither is progress.
-fn place(sample: &Sample) -> Option<u64> {
-    let is_users =
-        |frame: &wavetrap_model::Frame| frame.is_known() && !AllVendors.is_runtime_frame(frame);
-    let wait = AllVendors.wait(&sample.frames);
-    if !sample.is_main && !sample.frames.iter().any(is_users) {
-        return None;
-    }
-    let mut hasher = DefaultHasher::new();
-    sample.process.pid.filter(|_| sample.ranks.is_empty()).hash(&mut hasher);
-    wait.as_ref().map(|wait| &wait.call).hash(&mut hasher);
-    for frame in &sample.frames[wait.map_or(0, |wait| wait.depth + 1)..] {
-        // Python's frames move only with the program, whichever package they are in.
-        let is_exact = is_users(frame) || frame.offset.is_none();
-        let has_name = if is_exact { frame.line.is_some() } else { frame.function.is_some() };
-        let line = frame.line.filter(|_| is_exact);
-        (&frame.module, &frame.function, line, frame.offset.filter(|_| !has_name))
-            .hash(&mut hasher);
-    }
-    Some(hasher.finish())
 }

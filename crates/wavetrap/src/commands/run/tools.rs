@@ -31,7 +31,7 @@ impl Tools {
         &self,
         capture: &Capture,
         arming: &mut Arming,
-        unpack: impl Fn(Library, &mut Arming) -> Option<PathBuf>,
+        mut unpack: impl FnMut(Library, &mut Arming) -> Option<PathBuf>,
     ) {
         let program =
             |arming: &mut Arming| own_program().map_err(|it| arming.problems.push(it)).ok();

@@ -2,9 +2,12 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+use wavetrap_collect::supervise::ask_helper;
 use wavetrap_command::Failure;
-use wavetrap_model::Report;
+use wavetrap_model::Role;
 use wavetrap_report::{MergeBy, Style};
 
 use super::line;
@@ -14,52 +17,99 @@ use crate::evidence::Evidence;
 use crate::run_folder::{MANIFEST, REPORTS};
 use crate::sources::Sources;
 
+/// The job's other tasks wait a little longer than this.
+const DEADLINE: Duration = Duration::from_secs(55);
+
+#[derive(Deserialize, Serialize)]
+pub struct Verdict {
+    pub has_cause: bool,
+    pub found_failure: bool,
+    coloured: String,
+    /// As [`REPORTS`] names them.
+    files: [String; 3],
+}
+
+impl Verdict {
+    /// This parses whatever the job left, so the job's parent has a helper do it.
+    pub fn of(folder: &Path) -> Result<Self, String> {
+        let evidence = Evidence::gather(&[folder.join(MANIFEST)], &[]);
+        let report = evidence.map_err(|Failure(why)| why)?.explain_with(true);
+        let sources = Sources::new(&[], &[folder.to_owned()], &[]);
+        let plain = Style { colour: false, full: false, by: MergeBy::Line };
+        Ok(Self {
+            has_cause: report.findings.iter().any(|it| it.role == Role::Cause),
+            found_failure: report.found_failure(),
+            coloured: wavetrap_report::text(&report, Style { colour: true, ..plain }, &sources),
+            files: [
+                format!("{:#}\n", wavetrap_report::json(&report, plain, &sources)),
+                wavetrap_report::text(&report, plain, &sources),
+                wavetrap_report::html(&report, plain, &sources),
+            ],
+        })
+    }
+
+    /// The error is the cause.
+    pub fn ask(folder: &Path) -> Result<Self, String> {
+        let words = ["run-helper".into(), "verdict".into(), "--".into(), shown(folder).into()];
+        let answer = ask_helper(&words, DEADLINE).map_err(|why| format!("making it {why}"))?;
+        serde_json::from_slice(&answer).map_err(|error| error.to_string())?
+    }
+}
+
+/// As short as the user would type it.
+fn shown(folder: &Path) -> PathBuf {
+    let folder = folder.canonicalize().unwrap_or(folder.to_owned());
+    let here = std::env::current_dir().unwrap_or_default();
+    let inside = folder.strip_prefix(here).ok().filter(|it| *it != Path::new(""));
+    inside.unwrap_or(&folder).to_owned()
+}
+
 impl Watch<'_> {
-    /// The folder, as short as the user would type it.
-    fn shown(&self) -> PathBuf {
-        let here = std::env::current_dir().unwrap_or_default();
-        let inside = self.folder.0.strip_prefix(here).ok().filter(|it| *it != Path::new(""));
-        inside.unwrap_or(&self.folder.0).to_owned()
+    /// Reports a snapshot of a job that goes on, or of one whose folder has been published.
+    pub(super) fn report_snapshot(&mut self, heading: &str, snapshot: &Path) {
+        let folder = self.presence.lend().unwrap_or(self.folder.0.clone());
+        let Some([json, text, page]) = self.show(heading, &folder, Verdict::ask(&folder)) else {
+            return;
+        };
+        // A snapshot keeps its own copy of the text, since a later report replaces the folder's.
+        self.save_report(&snapshot.join("report.txt"), &text);
+        self.save_reports([json, text, page]);
     }
 
-    pub(super) fn verdict(&self) -> Result<Report, Failure> {
-        Ok(Evidence::gather(&[self.shown().join(MANIFEST)], &[])?.explain_with(true))
+    pub(super) fn report(&mut self, heading: &str, verdict: Result<Verdict, String>) {
+        let files = self.show(heading, &self.folder.0, verdict);
+        files.into_iter().for_each(|files| self.save_reports(files));
     }
 
-    pub(super) fn report(&mut self, heading: &str, snapshot: Option<&Path>) {
-        self.show(heading, self.verdict(), snapshot);
-    }
-
-    /// A snapshot keeps its own copy of the text, since a later report replaces the folder's.
-    pub(super) fn show(
+    fn show(
         &mut self,
         heading: &str,
-        verdict: Result<Report, Failure>,
-        snapshot: Option<&Path>,
-    ) {
-        let report = match verdict {
-            Ok(report) => report,
-            Err(Failure(why)) => {
-                return self.say(&format!("{heading}; there is no verdict: {why}"));
+        folder: &Path,
+        verdict: Result<Verdict, String>,
+    ) -> Option<[String; 3]> {
+        let again = format!("wavetrap explain {}", quoted(shown(folder).as_os_str()));
+        let Verdict { coloured, files, .. } = match verdict {
+            Ok(verdict) => verdict,
+            Err(why) => {
+                self.say(&format!("{heading}; there is no verdict: {why}; try `{again}`"));
+                return None;
             }
         };
-        let sources = Sources::new(&[], &[self.shown()], &[]);
-        let plain = Style { colour: false, full: false, by: MergeBy::Line };
         let colour = std::io::stderr().is_terminal() && wavetrap_command::output::allows_colour();
-        let again =
-            format!("to see this again: wavetrap explain {}", quoted(self.shown().as_os_str()));
-        let text = wavetrap_report::text(&report, Style { colour, ..plain }, &sources);
-        self.job.output.say(format!("\n{}\n{text}\n{}", line(heading), line(&again)));
+        let text = if colour { &coloured } else { &files[1] };
+        let again = line(&format!("{}{again}", super::AGAIN));
+        self.job.output.say(format!("\n{}\n{text}\n{again}", line(heading)));
+        Some(files)
+    }
 
-        let text = wavetrap_report::text(&report, plain, &sources);
-        let json = format!("{:#}\n", wavetrap_report::json(&report, plain, &sources));
-        let page = wavetrap_report::html(&report, plain, &sources);
-        let files =
-            REPORTS.map(|name| self.folder.path(name)).into_iter().zip([&json, &text, &page]);
-        let copy = snapshot.map(|folder| (folder.join("report.txt"), &text));
-        let mut files = files.chain(copy);
-        self.check(
-            files.try_for_each(|(path, content)| self.folder.write(&path, content.as_bytes())),
-        );
+    fn save_reports(&mut self, files: [String; 3]) {
+        for (name, content) in REPORTS.into_iter().zip(files) {
+            self.save_report(&self.folder.path(name), &content);
+        }
+    }
+
+    fn save_report(&mut self, path: &Path, content: &str) {
+        self.check(self.folder.write_report(path, content.as_bytes()));
+        self.presence.lend_too(path);
     }
 }

@@ -3,16 +3,18 @@
 //! Where each task has its own `run`, they speak through files. Whichever first has something to
 //! report claims it, and the others see that at their next look.
 
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use wavetrap_collect::supervise::{Notice, Supervised};
+use wavetrap_collect::Recording;
+use wavetrap_collect::supervise::{Notice, Supervised, ask_helper};
 
 use super::dumps::Cap;
 use super::place::Place;
 use super::stillness::Stillness;
 use super::{Arguments, line};
-use crate::run_folder::{Folder, Presence};
+use crate::run_folder::{DUMP_COMING, Folder, PUBLISHED, Presence};
 
 /// Each task looks at the shared folder this often, or more often for a short `--hang-after`.
 const PACE: Duration = Duration::from_secs(1);
@@ -20,6 +22,9 @@ const PACE: Duration = Duration::from_secs(1);
 const SAME_REQUEST: Duration = Duration::from_secs(1);
 /// Output this close to a job's end is part of its ending, not of its going on.
 const LAST_WORDS: Duration = Duration::from_secs(3);
+/// For a helper to reach the job's nodes, which have a minute to answer.
+const LONGEST_LOOK: Duration = Duration::from_secs(150);
+const LONGEST_MOVE: Duration = Duration::from_secs(10);
 pub(super) const DUMP_ORDER: &str = "dump-devices";
 pub(super) const KILL_ORDER: &str = "kill";
 
@@ -34,8 +39,7 @@ pub struct Watch<'a> {
     /// The number of the last snapshot, and when it was finished here.
     pub(super) snapshots: u32,
     pub(super) snapshot_at: Option<Instant>,
-    /// What the job had written at the last look, and when it first wrote after the last snapshot.
-    written: u64,
+    /// When the job first wrote after the last snapshot.
     wrote_again: Option<Instant>,
     pub(super) was_told_to_end: bool,
     pub(super) has_announced_end: bool,
@@ -58,7 +62,6 @@ impl<'a> Watch<'a> {
             place,
             presence,
             folder,
-            written: job.output.written(),
             job,
             stillness: arguments.hang_after.map(|limit| Stillness::new(limit, shared)),
             cap: Cap::new(arguments),
@@ -72,7 +75,8 @@ impl<'a> Watch<'a> {
         }
     }
 
-    pub fn run(mut self) -> ExitCode {
+    /// Returns the job's status, or none if it was ended as hung.
+    pub fn run(mut self) -> Option<ExitStatus> {
         let pace = self.stillness.as_ref().map_or(PACE, |it| it.interval().min(PACE));
         let mut next_look = Instant::now() + pace;
         loop {
@@ -86,6 +90,10 @@ impl<'a> Watch<'a> {
                 self.lead_snapshot(None);
             }
             if Instant::now() >= next_look {
+                // We may have been frozen with the job.
+                if next_look.elapsed() > pace + PACE {
+                    self.stillness.iter_mut().for_each(Stillness::saw_output);
+                }
                 self.look();
                 next_look = Instant::now() + pace;
             }
@@ -101,7 +109,7 @@ impl<'a> Watch<'a> {
     pub(super) fn hear(&mut self, notice: Option<Notice>) -> bool {
         match notice {
             Some(Notice::Ending) => self.was_told_to_end = true,
-            Some(Notice::Continued) => self.stillness.iter_mut().for_each(Stillness::restart),
+            Some(Notice::Continued) => self.stillness.iter_mut().for_each(Stillness::saw_output),
             _ => {}
         }
         notice == Some(Notice::Quit)
@@ -113,8 +121,12 @@ impl<'a> Watch<'a> {
 
     fn look(&mut self) {
         self.notice_output();
-        if self.place.task.is_none_or(|task| task == 0) {
+        if self.place.task.is_none_or(|task| task == 0) && Instant::now() >= self.cap.next_due {
             self.cap_dumps();
+            // At once, since the job may yet be killed with all that watches it.
+            if self.cap.has_dumps && !self.has_asked_for_dumps() {
+                self.publish();
+            }
         }
         if self.place.task.is_some() {
             self.follow_snapshots();
@@ -134,10 +146,8 @@ impl<'a> Watch<'a> {
         }
         let Some(stillness) = &mut self.stillness else { return };
         stillness.listen();
-        if stillness.wants_stacks() {
-            let recording = self.record(1);
-            self.notice_stacks(&recording);
-            self.notice_output();
+        if stillness.wants_look() {
+            self.look_for_progress();
         }
         if let Some(limit) = self.stillness.as_mut().and_then(Stillness::newly_hung) {
             self.lead_snapshot(Some(limit));
@@ -145,16 +155,60 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn notice_output(&mut self) {
-        let written = self.job.output.written();
-        if std::mem::replace(&mut self.written, written) != written {
+        if self.job.output.has_grown() {
             self.stillness.iter_mut().for_each(Stillness::saw_output);
             self.wrote_again = self.wrote_again.or(self.snapshot_at.map(|_| Instant::now()));
         }
     }
 
-    pub(super) fn notice_stacks(&mut self, recording: &wavetrap_collect::Recording) {
-        if self.stillness.as_mut().is_some_and(|stillness| stillness.saw(recording)) {
+    pub(super) fn look_for_progress(&mut self) {
+        let recording = self.stillness.is_some().then(|| self.record(None));
+        if self.stillness.as_mut().zip(recording).is_some_and(|(it, seen)| it.saw(&seen)) {
             self.outlive_snapshot();
+        }
+        self.notice_output();
+    }
+
+    /// What a helper prints of `task`, which it does to this `run`'s processes.
+    fn reach(&self, task: &str, option: Option<String>) -> Result<String, String> {
+        let mut words: Vec<OsString> = vec!["run-helper".into(), task.into()];
+        words.extend([self.folder.0.clone().into(), self.job.pid().to_string().into()]);
+        words.extend(self.place.task.map(|_| "--task".into()));
+        words.extend(option.map(Into::into));
+        ask_helper(&words, LONGEST_LOOK).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// With `samples`, for a snapshot.
+    pub(super) fn record(&self, samples: Option<u32>) -> Recording {
+        match self.reach("look", samples.map(|count| format!("--samples={count}"))) {
+            Ok(text) => Recording::parse(&text).unwrap_or_default(),
+            Err(why) => Recording::failed(format!("reading the stacks {why}")),
+        }
+    }
+
+    /// Returns whether any process took the request.
+    pub(super) fn trigger_dumps(&self) -> bool {
+        self.reach("dump", None).is_ok_and(|text| text.contains(super::reach::DUMP_IS_COMING))
+    }
+
+    fn has_asked_for_dumps(&self) -> bool {
+        [DUMP_ORDER, DUMP_COMING].iter().any(|name| self.folder.scratch(name).exists())
+    }
+
+    /// From now on the folder stays, where the user looks for it.
+    pub(super) fn keep(&mut self) {
+        self.presence.mark_failed();
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        if self.folder.0.exists() && !self.folder.scratch(PUBLISHED).exists() {
+            // After the move, only what is named as a dump is known to be one.
+            if self.folder.claim("last-cap") {
+                self.cap_dumps();
+            }
+            self.check(self.presence.publish());
+            wait_until(LONGEST_MOVE, || self.folder.scratch(PUBLISHED).exists());
         }
     }
 
@@ -165,12 +219,12 @@ impl<'a> Watch<'a> {
     /// Asks the devices of this `run`'s processes for dumps, once.
     pub(super) fn dump_devices(&mut self) -> bool {
         self.has_dumped = true;
-        let is_coming = super::helper::trigger_dumps(&self.reach());
-        is_coming.then(|| self.folder.claim(crate::run_folder::DUMP_COMING)).is_some()
+        let is_coming = self.trigger_dumps();
+        is_coming.then(|| self.folder.claim(DUMP_COMING)).is_some()
     }
 
     pub(super) fn cap_dumps(&mut self) {
-        if let Some(sentence) = self.cap.enforce(self.folder) {
+        if let Some(sentence) = self.cap.enforce(self.presence) {
             self.say(&sentence);
         }
     }

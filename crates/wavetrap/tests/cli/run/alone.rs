@@ -15,6 +15,7 @@ fn a_crash_is_read_before_the_programs_own_handler_and_only_if_it_is_one() {
     assert!(output.stderr.starts_with(b"own handler\n"));
     assert_at(&cause(job.path(), &output), "segfault", "handlers.c", "crash");
 
+    assert_at(&cause(job.path(), &start("survive-once")), "segfault", "handlers.c", "crash");
     for way in ["survive", "mend"] {
         assert_eq!(cause(job.path(), &start(way))["kind"], "exit_status", "{way}");
     }
@@ -57,6 +58,8 @@ fn sanitizers_still_work_and_their_reports_are_kept() {
         let cause = cause(job.path(), &output);
         assert_eq!(cause["source"]["line"], marked("handlers.c", mark), "{cause:#}");
         assert!(cause["pids"][0].is_number(), "{cause:#}");
+        let own = text(&output.stderr).split("\nwavetrap: ").next().unwrap().to_owned();
+        assert!(own.contains("Sanitizer") || own.contains("runtime error"), "{output:?}");
     }
 }
 
@@ -83,16 +86,19 @@ fn a_silent_job_whose_stacks_change_is_no_hang() {
 }
 
 #[test]
-fn writing_a_file_is_progress_unless_another_thread_does_it() {
+fn work_on_files_is_progress_whichever_thread_does_it() {
     let Some(python) = tool("/usr/bin/python3") else { return };
     let save = "import threading\n\
                 def save(): [(file.write(b'x'), idle.wait(0.05)) for _ in range(80)]\n\
                 file, idle = open('checkpoint', 'wb', 0), threading.Event()\n";
     let load = "import os, sys; data = os.open(sys.executable, os.O_RDONLY)\n\
                 [(os.pread(data, 8192, at), idle.wait(0.05)) for at in range(80)]";
-    for (ending, status) in
-        [("save()", 0), (load, 0), ("threading.Thread(target=save).start(); idle.wait()", 124)]
-    {
+    for (ending, status) in [
+        ("save()", 0),
+        (load, 0),
+        ("it = threading.Thread(target=save); it.start(); it.join()", 0),
+        ("idle.wait()", 124),
+    ] {
         let job = Job::with(&[("save.py", &format!("{save}{ending}\n"))]);
         let line = format!("$RUN --hang-after 1 --kill-on-hang {} save.py", python.display());
         let output = within(&job, &line);
@@ -147,22 +153,22 @@ fn dumps_over_the_cap_are_removed() {
 #[test]
 fn cores_that_are_on_for_a_gpu_are_written_only_beside_its_own() {
     let pattern = std::fs::read_to_string("/proc/sys/kernel/core_pattern").unwrap();
-    let Some(job) = with_handlers("gcc", &[]).filter(|_| !pattern.contains(['|', '/'])) else {
-        return;
-    };
-    let cores = |before: &str| {
+    let Some(gcc) = tool("gcc").filter(|_| !pattern.contains(['|', '/'])) else { return };
+    let job = Job::with(&[]);
+    let cores = |setting: &str, options: &str| {
+        let compile = format!("{} -w {}", gcc.display(), program("hsa_runtime.c").display());
         let line = format!(
-            "rm -rf out; ROCM_PATH=/ $RUN sh -c '{before} exec ./handlers thread'; find . -name '*core*'"
+            "rm -rf out; {compile} -DSETTING='\"{setting}\"' -shared -fPIC -o libhsa-runtime64.so
+            {compile} -DPROGRAM ./libhsa-runtime64.so -o app
+            ROCM_PATH=/ $RUN {options} sh -c './app; ./app; ./app; kill -SEGV $$'; find . -name '*core*'"
         );
-        text(&within(&job, &line).stdout)
+        let found = text(&within(&job, &line).stdout);
+        assert!(found.lines().all(|it| it.starts_with("./out/dumps/process.")), "{found}");
+        found.lines().count()
     };
-    assert_eq!(cores(""), "");
-    let both = cores("echo half >gpucore.$$;");
-    assert_eq!(
-        both.lines().filter(|it| it.starts_with("./out/dumps/process.")).count(),
-        2,
-        "{both}"
-    );
+    assert_eq!(cores("HSA_ENABLE_LIGHTWEIGHT_COREDUMP", ""), 6);
+    assert_eq!(cores("OLDER", ""), 0);
+    assert_eq!(cores("OLDER", "--full-dumps --max-dumps 1"), 2);
 }
 
 #[test]

@@ -68,6 +68,20 @@ fn inside_srun() {
 }
 
 #[test]
+fn around_mpirun_with_nodes_that_ssh_reaches() {
+    let Some(cluster) = Cluster::bare().filter(|it| build(it, "mpicc", "failing").is_some()) else {
+        return;
+    };
+    // As ssh does, it starts the daemon with none of our variables.
+    let ssh = r#"printf '#!/bin/sh\nshift; exec unshare -u env -i PATH=$PATH HOME=$HOME sh -c "hostname faraway; $*"\n' >agent"#;
+    let options = "--mca plm_rsh_agent $PWD/agent --mca btl self,vader -H faraway:3";
+    let line = format!("{ssh}; chmod +x agent; $RUN {MPIRUN} {options} ./failing segfault");
+    let cause = cause(cluster.path(), &shell(cluster.command("sh"), &line));
+    assert_at(&cause, "segfault", "failing.c", "segfault");
+    assert!(cluster.path().join("out/crashes").is_dir());
+}
+
+#[test]
 fn a_rank_that_raised_and_waits_to_finalize_is_found_by_the_stacks() {
     let (Some(cluster), Some(python)) = (Cluster::bare(), tool("/usr/bin/python3")) else { return };
     let Some(()) = build(&cluster, "mpicc", "failing") else { return };

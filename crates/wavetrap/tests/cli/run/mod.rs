@@ -1,7 +1,9 @@
 //! `wavetrap run`
 
 mod alone;
+mod differential;
 mod folder;
+mod healthy;
 mod launchers;
 mod unnoticed;
 

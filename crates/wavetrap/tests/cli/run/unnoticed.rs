@@ -74,7 +74,10 @@ fn the_job_runs_on_when_our_part_fails() {
     for (line, complaint) in [
         ("$RUN echo ran", "the job runs unwatched"),
         ("rm out; ulimit -f 0; $RUN echo ran", "the job runs unwatched"),
-        ("mkdir 'a b'; cd 'a b'; HOME= XDG_CACHE_HOME= $RUN echo ran", "cannot be unpacked"),
+        (
+            "unshare -rm sh -c 'mount -t tmpfs -o noexec a \"$PWD\"; cd \"$PWD\"; HOME= XDG_CACHE_HOME= $RUN echo ran'",
+            "cannot be unpacked",
+        ),
         ("$RUN $RUN echo ran", "inside another"),
         ("PATH=/bin $RUN --compute-sanitizer echo ran", "compute-sanitizer is not on PATH"),
     ] {

@@ -1,0 +1,35 @@
+"""Starts the shell that the arguments give on a new terminal, and presses its keys."""
+
+import os
+import pty
+import select
+import signal
+import sys
+
+pid, terminal = pty.fork()
+if pid == 0:
+    os.execvpe(sys.argv[1], sys.argv[1:], {**os.environ, "TERM": "dumb", "LC_ALL": "C"})
+screen = b""
+
+
+def press(keys, *answers):
+    global screen
+    screen = b""
+    os.write(terminal, keys)
+    while not any(answer in screen for answer in answers):
+        if not select.select([terminal], [], [], 30)[0]:
+            os.kill(pid, signal.SIGKILL)
+            sys.exit(f"after {keys}, the screen has {screen}")
+        screen += os.read(terminal, 4096)
+
+
+press(b"echo $((6 * 7))\n", b"42")
+press(b"sh -c 'echo begun$((1 + 1)); read word; echo \"got $word\"; exec sleep 99'\n", b"begun2")
+press(b"\x1a", b"Stopped", b"suspended")
+press(b"fg\n", b"sleep 99")
+press(b"on\n", b"got on")
+press(b"\x03", b"^C")
+press(b"echo status$?\n", b"status130")
+os.write(terminal, b"exit 0\n")
+assert os.waitpid(pid, 0)[1] == 0
+print("stopped, continued, interrupted")
