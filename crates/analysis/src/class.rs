@@ -1,14 +1,18 @@
 //! The same failure in many processes is one class.
 
-use rustc_hash::FxHashMap;
-use wavetrap_model::{Event, Finding, Note, Occurrence, ProcessId, RankSet, Role, Witness};
+use rustc_hash::{FxHashMap, FxHashSet};
+use wavetrap_model::{
+    Event, Finding, Frame, Kind, Note, Occurrence, ProcessId, RankSet, Role, Witness,
+};
 
 use crate::incident::{Incident, add_evidence};
-use crate::join::explains;
-use crate::{Knowledge, signature, wording};
+use crate::why::Reason;
+use crate::{Knowledge, same, signature, wording};
 
 /// Classes are matched pairwise, so only this many of the most direct ones take in others.
-const MOST_HOSTS: usize = 64;
+const MOST_OWNERS: usize = 64;
+const CUT_SHORT: Reason =
+    Reason::new("cut-short", "a report that lost its stack has the same signal and address");
 
 #[derive(Debug)]
 pub struct Class {
@@ -22,11 +26,7 @@ pub fn classify(incidents: Vec<Incident>, vendors: &dyn Knowledge) -> Vec<Class>
     let mut classes: Vec<Class> = Vec::new();
     let mut by_key = FxHashMap::default();
     for incident in incidents {
-        let event = &incident.event;
-        // One line of a program can fail in one rank, and merely lose that rank in the others.
-        let is_echo = event.is_echo && event.witness == Witness::Fault;
-        let key = (event.witness, is_echo, signature::recipe(event, vendors));
-        let index = *by_key.entry(key).or_insert(classes.len());
+        let index = *by_key.entry(key(&incident.event, vendors)).or_insert(classes.len());
         match classes.get_mut(index) {
             Some(class) => class.members.push(incident),
             None => classes.push(Class::of(vec![incident])),
@@ -35,10 +35,11 @@ pub fn classify(incidents: Vec<Incident>, vendors: &dyn Knowledge) -> Vec<Class>
     let mut kept: Vec<Class> = Vec::new();
     for mut class in classes {
         class.members.sort_by_key(|member| (member.directness(), member.position));
-        if let Some(host) = host_for(&class, &kept) {
-            kept[host].adopt(&mut class.members);
+        if let Some((owner, reason)) = owner_for(&class, &kept) {
+            kept[owner].adopt(&mut class.members, reason);
         }
         if let Some(whole) = cut_short_of(&class, &kept) {
+            kept[whole].first_mut().record(CUT_SHORT.citing([class.first()]));
             kept[whole].members.append(&mut class.members);
         }
         if !class.members.is_empty() {
@@ -50,28 +51,38 @@ pub fn classify(incidents: Vec<Incident>, vendors: &dyn Knowledge) -> Vec<Class>
     kept
 }
 
+/// What the members of a class share. It is finer than a signature, and free to change.
+fn key(event: &Event, vendors: &dyn Knowledge) -> impl std::hash::Hash + Eq + use<> {
+    // One line of a program can fail in one rank, and merely lose that rank in the others.
+    let is_echo = event.is_echo && event.witness == Witness::Fault;
+    // Exits at one place differ by their status.
+    let status =
+        event.ending.filter(|_| event.witness == Witness::Exit && !event.frames.is_empty());
+    let place = vendors
+        .users_line(event)
+        .and_then(Frame::short_place)
+        .filter(|_| event.kind == Kind::Exception);
+    (event.witness, is_echo, status, place, signature::recipe(event, vendors))
+}
+
 /// The class that `class` is another telling of. Two reports of a fault must match each other
 /// alone; for a launcher's word, the likeliest failure has to do.
-fn host_for(class: &Class, kept: &[Class]) -> Option<usize> {
+fn owner_for(class: &Class, kept: &[Class]) -> Option<(usize, Reason)> {
     let witness = class.first();
-    let mut hosts = kept.iter().take(MOST_HOSTS).enumerate().filter(|(_, host)| {
-        explains(host.first(), witness, false)
-            && class
-                .members
-                .iter()
-                .take(MOST_HOSTS)
-                .any(|member| host.could_hold(&member.event.process))
+    let mut owners = kept.iter().take(MOST_OWNERS).enumerate().filter_map(|(index, owner)| {
+        let reason = same::reason(owner.first(), witness, false)?;
+        let mut members = class.members.iter().take(MOST_OWNERS);
+        members.any(|member| owner.could_hold(&member.event.process)).then_some((index, reason))
     });
     if witness.event.witness == Witness::Context {
         let (file, line) = witness.position;
-        let distance = |host: &Class| {
-            (host.first().position.0 != file, host.first().position.1.abs_diff(line))
-        };
-        return hosts.min_by_key(|(_, host)| distance(host)).map(|(index, _)| index);
+        let distance =
+            |(own_file, own_line): (usize, u64)| (own_file != file, own_line.abs_diff(line));
+        return owners.min_by_key(|(index, _)| distance(kept[*index].first().position));
     }
-    let (first, _) = hosts.next()?;
+    let first = owners.next()?;
     let is_a_report = witness.event.witness == Witness::Fault && witness.event.on_device();
-    (!is_a_report || hosts.next().is_none()).then_some(first)
+    (!is_a_report || owners.next().is_none()).then_some(first)
 }
 
 /// A launcher ends a job while handlers are still printing. A report that was cut before its stack
@@ -80,7 +91,7 @@ fn cut_short_of(class: &Class, kept: &[Class]) -> Option<usize> {
     let cut = &class.members.first()?.event;
     cut.address
         .filter(|_| cut.frames.is_empty() && cut.witness == Witness::Fault && !cut.on_device())?;
-    let mut wholes = kept.iter().take(MOST_HOSTS).enumerate().filter(|(_, whole)| {
+    let mut wholes = kept.iter().take(MOST_OWNERS).enumerate().filter(|(_, whole)| {
         (whole.event().kind, whole.event().signal, whole.event().address)
             == (cut.kind, cut.signal, cut.address)
     });
@@ -117,16 +128,54 @@ impl Class {
     }
 
     fn could_hold(&self, process: &ProcessId) -> bool {
-        let known = self.members.iter().take(MOST_HOSTS).map(|member| &member.event.process);
+        let known = self.members.iter().take(MOST_OWNERS).map(|member| &member.event.process);
         known.into_iter().any(|known| !known.contradicts(process))
     }
 
+    /// Of many that a launcher saw end, keeps those that printed `reason`, if it names any.
+    pub fn narrow_to(&mut self, reason: &Self) {
+        let has_printed = |member: &Incident| reason.could_hold(&member.event.process);
+        if self.members.iter().any(has_printed) {
+            self.members.retain(has_printed);
+        }
+        if let ([only], true) = (&mut self.members[..], reason.members.len() == 1) {
+            only.event.process.complete(&reason.event().process);
+        } else {
+            self.named.extend(reason.processes().filter(|it| it.is_known()).cloned());
+        }
+    }
+
+    /// How many processes failed. A text may be printed twice, as by a handler and again at the top.
+    fn count(&self) -> u64 {
+        let mut named = FxHashSet::default();
+        let (mut nameless, mut has_caught) = (0, false);
+        for member in &self.members {
+            let event = &member.event;
+            match crate::roster::keys(&event.process).next() {
+                Some(key) => drop(named.insert((
+                    key,
+                    event.process.short_host(),
+                    event.on_device().then_some(&event.device),
+                ))),
+                None if event.on_device() => nameless += 1,
+                None if member.was_caught() => has_caught = true,
+                None if event.kind == Kind::Error => nameless += 1,
+                // A handler runs once in each process, and only one exception reaches its top.
+                None => nameless += event.repeats,
+            }
+        }
+        (named.len() as u64 + nameless).max(u64::from(has_caught))
+    }
+
     /// Takes from `witnesses` those that can be of this class's processes.
-    fn adopt(&mut self, witnesses: &mut Vec<Incident>) {
+    fn adopt(&mut self, witnesses: &mut Vec<Incident>, reason: Reason) {
         let mut taken: Vec<Incident> =
             witnesses.extract_if(.., |witness| self.could_hold(&witness.event.process)).collect();
         if taken.first().is_some_and(|first| first.event.witness == Witness::Exit) {
             witnesses.extend(self.surplus_exits(&mut taken));
+        }
+        if let Some(first) = taken.first() {
+            self.first_mut().record(reason.citing([first]));
         }
         let is_named = |incident: &Incident| incident.event.process.is_known();
         let is_pair = self.members.len() == 1
@@ -234,18 +283,13 @@ impl Class {
         hosts.sort();
         hosts.dedup();
         let ranks = self.ranks();
-        // A host's handler runs once in each process, so each nameless report is another process.
-        let processes =
-            |member: &Incident| match member.event.process.is_known() || member.event.on_device() {
-                true => 1,
-                false => member.event.repeats,
-            };
         let mut finding = Finding {
             role,
             summary: Note::default(),
-            source: vendors.source(&event.frames).cloned(),
+            source: vendors.users_line(&event).cloned(),
+            why: self.first().why.clone(),
             signature: signature::of(&event, vendors),
-            occurrence_count: self.members.iter().map(processes).sum::<u64>().max(ranks.len()),
+            occurrence_count: self.count().max(ranks.len()),
             occurrences: self
                 .members
                 .iter()

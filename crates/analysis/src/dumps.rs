@@ -33,6 +33,8 @@ pub fn processes(dumps: &[Dump], events: &[Event]) -> Vec<ProcessId> {
 
 pub fn incidents(dumps: &[Dump], processes: &[ProcessId]) -> Vec<Incident> {
     let mut incidents = Vec::new();
+    let mut paths: Vec<_> = dumps.iter().map(|dump| dump.paths.first()).collect();
+    paths.sort();
     for (index, (dump, process)) in dumps.iter().zip(processes).enumerate() {
         for (number, mut fault) in dump.target.faults().into_iter().enumerate() {
             let event = &mut fault.event;
@@ -42,12 +44,16 @@ pub fn incidents(dumps: &[Dump], processes: &[ProcessId]) -> Vec<Incident> {
                 event.arguments = dump.target.arguments(*unit);
             }
             // After every log, whose number is not known here.
-            let position = (usize::MAX / 2 + index, number as u64);
+            let position = (
+                usize::MAX / 2 + paths.partition_point(|it| *it < dump.paths.first()),
+                number as u64,
+            );
             let dumped = Some(Dumped { dump: index, units: fault.units });
             incidents.push(Incident { dumped, ..Incident::new(fault.event, position) });
         }
         (dump.set_aside)();
     }
+    incidents.sort_by_key(|incident| incident.position);
     incidents
 }
 

@@ -1,9 +1,13 @@
 //! One failure of one process, put together from everything that witnessed it.
 
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use wavetrap_model::{Event, Evidence, Frames, Kind, RelatedStack, Signal, Witness};
+use wavetrap_model::{Event, Evidence, Frames, Kind, Note, RelatedStack, Signal, Value, Witness};
+
+use crate::Knowledge;
+use crate::attempts::{Course, Sequel};
 
 /// How many places an incident or a class cites.
 const MOST_EVIDENCE: usize = 8;
@@ -13,10 +17,18 @@ const MOST_NOTES: usize = 12;
 pub struct Incident {
     pub event: Event,
     pub dumped: Option<Dumped>,
-    /// Its first line: the file, in the order read, and the line's number.
+    /// Its first line: the file, in the order of paths, and the line's number.
     pub position: (usize, u64),
     /// Its process had already given up waiting, so this is part of the teardown.
     pub aftermath: bool,
+    /// It was caught, and its process lived on to die of another exception.
+    pub was_got_over: bool,
+    /// It is an ending that a known message has joined.
+    pub has_reason: bool,
+    pub sequel: Sequel,
+    /// How many of its frames are the user's.
+    pub users_frames: usize,
+    pub why: Vec<Note>,
 }
 
 /// Where in the dumps a failure is.
@@ -28,21 +40,57 @@ pub struct Dumped {
 
 impl Incident {
     pub fn new(event: Event, position: (usize, u64)) -> Self {
-        Self { event, dumped: None, position, aftermath: false }
+        Self {
+            event,
+            dumped: None,
+            position,
+            aftermath: false,
+            was_got_over: false,
+            has_reason: false,
+            sequel: Sequel::default(),
+            users_frames: 0,
+            why: Vec::new(),
+        }
     }
 
+    /// One that is neither before nor after any other.
+    pub fn apart(event: Event) -> Self {
+        Self::new(event, (usize::MAX - 1, 0))
+    }
+
+    /// In the order of their paths and lines, which is not that of the arguments. Records that `run`
+    /// made have no lines, and count as one file in the order of their times.
     pub fn from_logs(events: Vec<Event>) -> Vec<Self> {
-        let mut files: FxHashMap<Arc<str>, usize> = FxHashMap::default();
+        let in_log =
+            |event: &Event| event.evidence.first().and_then(|it| Some((it.path.clone(), it.line?)));
+        let paths: BTreeSet<Arc<str>> =
+            events.iter().filter_map(|it| Some(in_log(it)?.0)).collect();
+        let paths = Vec::from_iter(paths);
+        let (logged, mut recorded): (Vec<_>, Vec<_>) =
+            events.into_iter().partition(|it| in_log(it).is_some());
+        recorded.sort_by_key(|event| {
+            (event.time.is_none(), event.time, event.evidence.first().cloned())
+        });
         let incident = |event: Event| {
-            let position = event.evidence.first().map_or((usize::MAX, 0), |first| {
-                let next = files.len();
-                (*files.entry(first.path.clone()).or_insert(next), first.line.unwrap_or(0))
-            });
-            Self::new(event, position)
+            let place =
+                in_log(&event).map(|(path, line)| (paths.partition_point(|it| *it < path), line));
+            Self::new(event, place.unwrap_or_default())
         };
-        let mut incidents: Vec<Self> = events.into_iter().map(incident).collect();
+        let mut incidents: Vec<Self> = logged.into_iter().map(incident).collect();
         incidents.sort_by_key(|incident| incident.position);
+        incidents.extend(
+            recorded
+                .into_iter()
+                .zip(0..)
+                .map(|(event, order)| Self::new(event, (paths.len(), order))),
+        );
         incidents
+    }
+
+    pub fn observe(&mut self, course: &Course<'_>, vendors: &dyn Knowledge) {
+        self.sequel = course.sequel(&self.event);
+        self.users_frames =
+            self.event.frames.iter().filter(|it| !vendors.is_library_frame(it)).count();
     }
 
     /// Whether it is known to have come after `other`.
@@ -50,10 +98,31 @@ impl Incident {
         if self.position.0 == other.position.0 && self.dumped.is_none() {
             return self.position.1 > other.position.1;
         }
-        self.event
-            .time
-            .zip(other.event.time)
-            .is_some_and(|(mine, theirs)| mine.seconds_after(theirs) > 0)
+        let times = self.event.time.zip(other.event.time);
+        times.and_then(|(mine, theirs)| mine.order(theirs)) == Some(Ordering::Greater)
+    }
+
+    fn unwound_to(&self, end: &str) -> bool {
+        self.event.details.get(Event::UNWOUND_TO).and_then(Value::text) == Some(end)
+    }
+
+    pub fn reached_top(&self) -> bool {
+        self.unwound_to("top")
+    }
+
+    pub fn ended_a_thread(&self) -> bool {
+        self.unwound_to("thread")
+    }
+
+    pub fn was_caught(&self) -> bool {
+        self.unwound_to("handler")
+    }
+
+    /// Each rule is recorded once.
+    pub fn record(&mut self, why: Note) {
+        if self.why.iter().all(|known| known.id() != why.id()) {
+            self.why.push(why);
+        }
     }
 
     /// Lower for the better witness, which is the one that absorbs the other.
@@ -62,7 +131,8 @@ impl Incident {
         let rank = match (event.witness, event.kind) {
             (Witness::Fault, _) if event.on_device() => 0,
             (Witness::Noticed, _) => 1,
-            (Witness::Fault, Kind::Exception) => 5,
+            (Witness::Fault, Kind::Exception) if event.is_echo => 6,
+            (Witness::Fault, Kind::Exception | Kind::Error) => 5,
             (Witness::Fault, Kind::Abort) => 6,
             (Witness::Fault, _) => 2,
             (Witness::Waited, _) => 3,
@@ -73,7 +143,10 @@ impl Incident {
             (Witness::Remark, _) => 10,
         };
         let vagueness = u8::from(!has_line(&event.frames)) + u8::from(event.frames.is_empty());
-        (rank, self.dumped.is_none(), if rank <= 6 { vagueness } else { 0 })
+        // What `run` saw of an exit is surer than a launcher's word.
+        let is_recorded = event.witness == Witness::Exit
+            && (event.headline.is_some() || !event.frames.is_empty());
+        (rank, self.dumped.is_none() && !is_recorded, if rank <= 6 { vagueness } else { 0 })
     }
 
     /// Takes in another witness of the same failure, in the same process.
@@ -84,6 +157,9 @@ impl Incident {
         }
         event.process.complete(&theirs.process);
         event.time = event.time.or(theirs.time);
+        if self.position.0 != other.position.0 && self.sequel.lines_after == 0 {
+            self.sequel = other.sequel;
+        }
         if self.position.0 == other.position.0 && theirs.witness != Witness::Context {
             self.position = self.position.min(other.position);
         }
@@ -110,6 +186,7 @@ impl Incident {
 
     /// Takes the evidence and remarks of a witness that may be another process.
     pub fn cite(&mut self, other: &Self) {
+        other.why.iter().for_each(|why| self.record(why.clone()));
         let (event, theirs) = (&mut self.event, &other.event);
         take_frames(event, theirs);
         add_evidence(event, theirs.evidence.iter().take(1));
@@ -148,11 +225,19 @@ fn complete_failure(event: &mut Event, theirs: &Event) {
         || (event.kind, theirs.kind) == (Kind::Trap, Kind::DeviceAssert);
     if is_more_specific && theirs.kind != Kind::DeviceException {
         (event.kind, event.headline) = (theirs.kind, theirs.headline.clone());
+        (event.words, event.action) = (theirs.words.clone(), theirs.action);
     }
     let is_same_kind = event.kind == theirs.kind;
     event.device.complete(&theirs.device);
     event.details.complete(&theirs.details);
     event.hardware |= theirs.hardware;
+    if is_same_kind {
+        event.action = event.action.or(theirs.action);
+        // A dump's own account is exact, and a runtime's words for it add nothing.
+        let is_placed =
+            event.on_device() && event.kernel.is_some() && event.kind != Kind::DeviceException;
+        event.words = event.words.take().or(theirs.words.clone().filter(|_| !is_placed));
+    }
     if theirs.kernel.is_some()
         && theirs.kernel == event.kernel
         && !theirs.inferred.contains(&"kernel")
@@ -186,6 +271,10 @@ fn complete_failure(event: &mut Event, theirs: &Event) {
         event.pointers.clone_from(&theirs.pointers);
     }
     if is_same_kind && theirs.witness == Witness::Fault {
+        event.headline = event
+            .headline
+            .take()
+            .or(theirs.headline.clone().filter(|_| theirs.kind == Kind::MpiAbort));
         event.message = event.message.take().or(theirs.message.clone());
         event.detail = event.detail.take().or(theirs.detail.clone());
     }
@@ -203,6 +292,9 @@ fn take_frames(event: &mut Event, theirs: &Event) {
     let label = match theirs.frames.is_empty() {
         true => None,
         false if is_asynchronous && !same_side => Some("noticed_at"),
+        false if theirs.is_echo && theirs.kind == Kind::Exception && !event.frames.is_empty() => {
+            Some("raised_again_at")
+        }
         false if event.frames.is_empty() && (theirs.kind != Kind::Abort || is_the_abort) => {
             event.frames = theirs.frames.clone();
             if theirs.inferred.contains(&"frames") {

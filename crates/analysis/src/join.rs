@@ -1,20 +1,32 @@
 //! One failure is told many times: by the driver, the runtime, a traceback and the launcher.
 
 use rustc_hash::FxHashMap;
-use wavetrap_model::{Event, Fields, Kind, ProcessId, RelatedStack, Signal, Value, Witness};
+use wavetrap_model::{Event, Kind, ProcessId, RelatedStack, Witness};
 
 use crate::incident::Incident;
 use crate::roster::{Key, keys};
+use crate::why::Reason;
+use crate::{same, survival};
 
 /// How far back a witness looks for its failure among those of its process.
 const MOST_CANDIDATES: usize = 64;
+const SAME_LINE: Reason =
+    Reason::new("same-line", "an exception's text tells what it was raised for");
+const ABORT_FOR_EXCEPTION: Reason =
+    Reason::new("abort-for-exception", "the rank answered its exception with MPI_Abort");
 
-/// Joins the incidents that are certainly of one process.
-pub fn join(mut incidents: Vec<Incident>) -> Vec<Incident> {
+/// Joins what is told in one line, and sets aside what the job outlived.
+pub fn sift(mut incidents: Vec<Incident>) -> Vec<Incident> {
     incidents.iter_mut().for_each(|incident| set_aside_noticing_frames(&mut incident.event));
     let mut incidents = join_same_lines(incidents);
     trace_aborts_to_exceptions(&mut incidents);
-    set_aside_survived(&mut incidents);
+    trace_timeouts_to_waits(&mut incidents);
+    survival::set_aside(&mut incidents);
+    incidents
+}
+
+/// Joins the incidents that are certainly of one process.
+pub fn join(mut incidents: Vec<Incident>) -> Vec<Incident> {
     incidents.sort_by_key(Incident::directness);
 
     let mut joined: Vec<Incident> = Vec::new();
@@ -25,13 +37,16 @@ pub fn join(mut incidents: Vec<Incident>) -> Vec<Incident> {
             continue;
         };
         let earlier = by_process.entry(key).or_default();
-        let is_its_failure = |index: &&usize| {
-            let known = &joined[**index];
-            !known.event.process.contradicts(&incident.event.process)
-                && explains(known, &incident, true)
+        let as_its_failure = |index: &usize| {
+            let known = Some(&joined[*index])
+                .filter(|it| !it.event.process.contradicts(&incident.event.process))?;
+            Some((*index, same::reason(known, &incident, true)?))
         };
-        match earlier.iter().take(MOST_CANDIDATES).find(is_its_failure) {
-            Some(index) => joined[*index].absorb(&incident),
+        match earlier.iter().take(MOST_CANDIDATES).find_map(as_its_failure) {
+            Some((index, reason)) => {
+                joined[index].record(reason.citing([&incident]));
+                joined[index].absorb(&incident);
+            }
             None => {
                 earlier.push(joined.len());
                 joined.push(incident);
@@ -60,18 +75,28 @@ fn join_same_lines(incidents: Vec<Incident>) -> Vec<Incident> {
     let (exceptions, mut others): (Vec<_>, Vec<_>) = incidents.into_iter().partition(is_exception);
     let mut by_line = FxHashMap::default();
     for (index, other) in others.iter().enumerate() {
-        if other.event.witness != Witness::Context && other.event.witness != Witness::Remark {
+        if other.event.witness.is_failure() {
             by_line.extend(other.event.evidence.iter().map(|evidence| (evidence.clone(), index)));
         }
     }
     for exception in exceptions {
         match exception.event.evidence.iter().find_map(|evidence| by_line.get(evidence)) {
+            // An unknown message's reader knows less of it than the traceback's.
+            Some(index) if others[*index].event.kind == Kind::Error => {
+                let said = std::mem::replace(&mut others[*index], exception).event;
+                let event = &mut others[*index].event;
+                (event.action, event.hardware) = (said.action.or(event.action), said.hardware);
+                event.next_steps.extend(said.next_steps);
+            }
             Some(index) => {
                 let other = &mut others[*index];
                 // A device's error is sticky, but a failed allocation can be caught and retried.
                 let is_caught = exception.event.went_on
                     || (other.event.went_on && exception.event.frames.is_empty());
                 other.event.went_on = is_caught && other.event.kind == Kind::OutOfMemory;
+                other.event.details.complete(&exception.event.details);
+                (other.sequel, other.users_frames) = (exception.sequel, exception.users_frames);
+                other.record(SAME_LINE.citing([&exception]));
                 other.absorb(&exception);
             }
             None => others.push(exception),
@@ -114,24 +139,35 @@ fn trace_aborts_to_exceptions(incidents: &mut [Incident]) {
         exception.process.complete(&process);
         exception.went_on = false;
         incidents[index].event.witness = Witness::Exit;
+        let why = ABORT_FOR_EXCEPTION.citing([&incidents[index]]);
+        incidents[at].record(why);
     }
 }
 
-/// An exception that the job outlived is a remark, unless a launcher saw its process exit and
-/// nothing later accounts for that.
-fn set_aside_survived(incidents: &mut [Incident]) {
-    let exits = incidents.iter().filter(|incident| {
-        incident.event.witness == Witness::Exit && incident.event.signal.is_none()
-    });
-    let exits: Vec<ProcessId> =
-        exits.take(MOST_CANDIDATES).map(|exit| exit.event.process.clone()).collect();
-    let mut accounted: Vec<ProcessId> = Vec::new();
-    for Incident { event, .. } in incidents.iter_mut().rev() {
-        let is_it = |other: &ProcessId| !other.contradicts(&event.process);
-        if event.went_on && (!exits.iter().any(is_it) || accounted.iter().any(is_it)) {
-            event.witness = Witness::Remark;
-        } else if event.witness <= Witness::PeerLost && accounted.len() < 16 * MOST_CANDIDATES {
-            accounted.push(event.process.clone());
+/// A device that waits in a collective runs into its own time limit too. That is the wait again.
+fn trace_timeouts_to_waits(incidents: &mut [Incident]) {
+    const NEAR: u64 = 12;
+    for index in 1..incidents.len() {
+        let (before, [wait, ..]) = incidents.split_at_mut(index) else { continue };
+        let Some(timeout) =
+            before.iter_mut().rev().take(NEAR as usize).find(|it| it.event.witness.is_failure())
+        else {
+            continue;
+        };
+        let is_near =
+            timeout.position.0 == wait.position.0 && wait.position.1 - timeout.position.1 <= NEAR;
+        let rank = wait.event.process.rank.or(timeout.event.process.rank);
+        if (timeout.event.kind, timeout.event.witness, wait.event.witness)
+            == (Kind::Hang, Witness::Noticed, Witness::Waited)
+            && is_near
+            && timeout.event.process.rank.is_none_or(|own| Some(own) == rank)
+        {
+            wait.event.process.complete(&timeout.event.process);
+            timeout.event = Event {
+                evidence: timeout.event.evidence.clone(),
+                related: timeout.event.related.clone(),
+                ..wait.event.clone()
+            };
         }
     }
 }
@@ -145,140 +181,5 @@ fn mark_aftermath(joined: &mut [Incident], of_process: &[usize]) {
         let is_host_fault =
             joined[index].event.witness == Witness::Fault && !joined[index].event.on_device();
         joined[index].aftermath = is_host_fault && joined[index].is_after(&joined[wait]);
-    }
-}
-
-/// Whether `witness` can be another telling of `failure`, or its direct outcome. Where the two
-/// are not known to be of one process, only a close match will do.
-pub fn explains(failure: &Incident, witness: &Incident, same_process: bool) -> bool {
-    let (known, new) = (&failure.event, &witness.event);
-    let is_failure = matches!(known.witness, Witness::Fault | Witness::Noticed);
-    if matches!(known.witness, Witness::Context | Witness::Remark) {
-        return false;
-    }
-    match new.witness {
-        Witness::Remark | Witness::Said => false,
-        Witness::Context => {
-            is_failure
-                && new.collective.is_none()
-                && new.vendor.is_none_or(|_| new.vendor == known.vendor)
-        }
-        Witness::Killed => same_process,
-        Witness::Exit if same_process => {
-            known.witness != Witness::Killed || !witness.is_before_kill(failure)
-        }
-        Witness::Exit => (is_failure || known.witness == Witness::Exit) && ends_with(known, new),
-        Witness::Waited | Witness::PeerLost => {
-            same_process && (known.on_device() || !is_failure || !failure.is_after(witness))
-        }
-        Witness::Noticed => is_same_device_failure(failure, witness, same_process),
-        Witness::Fault if new.on_device() => is_same_device_failure(failure, witness, same_process),
-        Witness::Fault => explains_host_fault(failure, witness, same_process),
-    }
-}
-
-impl Incident {
-    /// A crash signal is the process's own, even if the launcher was about to end it anyway.
-    fn is_before_kill(&self, kill: &Self) -> bool {
-        self.event.signal.is_some_and(|signal| signal.kind() != Kind::Killed)
-            && !self.is_after(kill)
-    }
-}
-
-/// Whether a launcher could report `failure` as `exit`.
-fn ends_with(failure: &Event, exit: &Event) -> bool {
-    if matches!(failure.kind, Kind::TimeLimit | Kind::NodeFailure) {
-        return false;
-    }
-    match (failure.signal.filter(|_| !failure.on_device()), exit.signal) {
-        (Some(own), Some(seen)) => own == seen,
-        (None, Some(_)) if failure.witness == Witness::Exit => failure.detail.is_none(),
-        (None, Some(seen)) => seen == Signal::ABORT,
-        // Shells and some runtimes turn a signal into a status.
-        (_, None) => {
-            failure.witness != Witness::Exit
-                || !exit.process.is_known()
-                || failure.signal.is_none() && exit.detail.is_none()
-        }
-    }
-}
-
-fn is_same_device_failure(failure: &Incident, witness: &Incident, same_process: bool) -> bool {
-    let (known, new) = (&failure.event, &witness.event);
-    if !known.on_device()
-        || known.vendor != new.vendor
-        || devices_differ(&known.device, &new.device)
-    {
-        return false;
-    }
-    let kinds = [known.kind, new.kind];
-    let is_memory = kinds.map(|kind| kind == Kind::OutOfMemory);
-    let kinds_agree = known.kind == new.kind
-        || (kinds.contains(&Kind::DeviceException) && is_memory == [false; 2])
-        || kinds.iter().all(|kind| matches!(kind, Kind::Trap | Kind::DeviceAssert));
-    if new.witness == Witness::Noticed {
-        return kinds_agree || (same_process && is_memory == [false; 2]);
-    }
-    fn differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
-        one.zip(other).is_some_and(|(one, other)| one != other)
-    }
-    let page = |event: &Event| event.address.map(|address| address >> 12);
-    let kernel = |event: &Event| {
-        event.kernel.as_ref().map(|kernel| crate::signature::plain_name(&kernel.name))
-    };
-    let both_dumped = failure.dumped.is_some() && witness.dumped.is_some();
-    let both_placed = differ(known.pc, new.pc) && failure.dumped.is_none();
-    let is_other_source =
-        known.detail != new.detail || failure.dumped.is_some() || known.pc.is_some();
-    kinds_agree
-        && !both_dumped
-        && !both_placed
-        && !differ(kernel(known), kernel(new))
-        && (same_process || (is_other_source && !differ(page(known), page(new))))
-}
-
-/// A dump may know a PCI address only without its domain.
-fn devices_differ(one: &Fields, other: &Fields) -> bool {
-    let bus_differs = |whole: &Fields, part: &Fields| {
-        let text =
-            |fields: &Fields, name| fields.get(name).and_then(Value::text).map(str::to_owned);
-        text(whole, "pci").zip(text(part, "pci_bus")).is_some_and(|(pci, bus)| !pci.ends_with(&bus))
-    };
-    one.contradicts(other) || bus_differs(one, other) || bus_differs(other, one)
-}
-
-fn explains_host_fault(failure: &Incident, witness: &Incident, same_process: bool) -> bool {
-    let (known, new) = (&failure.event, &witness.event);
-    let quotes_it = || {
-        let texts = known.message.as_ref().zip(new.message.as_ref());
-        known.kind != Kind::Exception && texts.is_some_and(|(quoted, whole)| whole.contains(quoted))
-    };
-    let has_given_up = matches!(known.witness, Witness::Waited | Witness::PeerLost);
-    let follows = !failure.is_after(witness);
-    match new.kind {
-        Kind::Sanitizer => false,
-        Kind::Exception => {
-            quotes_it() || (same_process && (known.on_device() || (has_given_up && follows)))
-        }
-        Kind::MpiAbort if known.on_device() => same_process,
-        Kind::Abort if known.kind != Kind::Abort => {
-            let aborts = known.on_device()
-                || (known.signal.is_none_or(|signal| signal == Signal::ABORT) && !has_given_up);
-            (same_process && (follows || known.on_device()))
-                || (aborts && follows && known.kind != Kind::TimeLimit)
-        }
-        _ => {
-            let is_other_source = failure.dumped.is_some() != witness.dumped.is_some()
-                || known.frames.is_empty()
-                || new.frames.is_empty()
-                || known.message.is_some() != new.message.is_some();
-            let same_address =
-                known.address.zip(new.address).is_none_or(|(one, other)| one == other);
-            let is_same_kind =
-                known.kind == new.kind || (known.kind == Kind::Sanitizer && same_process);
-            is_same_kind
-                && !known.on_device()
-                && (same_process || (is_other_source && same_address))
-        }
     }
 }

@@ -148,6 +148,10 @@ impl Roster {
         }
     }
 
+    pub fn host_count(&self) -> usize {
+        self.hosts.len()
+    }
+
     /// Every host that was named, with its ranks. Those `of_job` are listed already.
     pub fn nodes(&self, of_job: &[JobNode]) -> Vec<JobNode> {
         if !of_job.is_empty() {

@@ -30,6 +30,12 @@ pub enum Witness {
     Remark,
 }
 
+impl Witness {
+    pub fn is_failure(self) -> bool {
+        self <= Self::Killed
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Access {
     Read,
@@ -259,6 +265,10 @@ impl Event {
     pub const GUESSED_POINTER: &str = "guessed-pointer";
     /// The id of advice on how to get a stack, which goes once there is one.
     pub const SEE_CALLER: &str = "see-caller";
+    /// The name in `details` of how far an exception got: `top`, the end of a `thread`, or a `handler`.
+    pub const UNWOUND_TO: &str = "unwound_to";
+    /// The name in `details` of how many times the job printed after a crash, where `run` saw that.
+    pub const PRINTED_AFTER: &str = "printed_after";
 
     pub fn new(kind: Kind, witness: Witness) -> Self {
         Self {

@@ -135,6 +135,11 @@ impl Note {
         Self { template: template.into(), ..self }
     }
 
+    #[must_use]
+    pub fn followed_by(self, more: &str) -> Self {
+        Self { template: format!("{}{more}", self.template).into(), ..self }
+    }
+
     pub fn id(&self) -> &str {
         &self.id
     }

@@ -48,9 +48,16 @@ pub struct Finding {
     /// The user's line.
     pub source: Option<Frame>,
     pub signature: String,
+    /// The rules behind its role, each with its name as the id.
+    pub why: Vec<Note>,
 }
 
 impl Finding {
+    /// A note may be one too, where the evidence shows no cause for it.
+    pub fn is_failure(&self) -> bool {
+        self.event.witness.is_failure()
+    }
+
     /// Whether a suppression or a baseline has set it aside.
     pub fn is_accepted(&self) -> bool {
         ["suppressed_by", "known"].iter().any(|name| self.event.details.get(name).is_some())
@@ -115,6 +122,6 @@ pub struct Report {
 
 impl Report {
     pub fn found_failure(&self) -> bool {
-        self.findings.iter().any(|finding| finding.event.witness < crate::Witness::Context)
+        self.findings.iter().any(Finding::is_failure)
     }
 }

@@ -22,7 +22,7 @@ pub use json::{fields_json, frame_json, json};
 pub use redact::{Names, Redacted, mask_credentials};
 pub use sarif::sarif;
 pub use style::{Style, printable, printable_json};
-pub use text::text;
+pub use text::{text, why};
 pub use tree::MergeBy;
 
 /// Lines of a file, each with its number.

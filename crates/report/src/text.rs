@@ -1,8 +1,8 @@
 //! The report for people. The answer comes first and fits one screen, whatever the job's size.
 
 use wavetrap_model::{
-    Event, Fields, Finding, Frame, Group, HOST, Kind, RankSet, RelatedStack, Report, Role, Witness,
-    byte_size, counted, thousands,
+    Action, Event, Fields, Finding, Frame, Group, HOST, Kind, Part, RankSet, RelatedStack, Report,
+    Role, Witness, byte_size, counted, thousands,
 };
 
 use crate::{Style, Surroundings, printable, stack, tree_text};
@@ -38,6 +38,19 @@ pub fn text(report: &Report, style: Style, around: &dyn Surroundings) -> String 
     }
     page.footer(report, headline);
     page.lines.join("\n") + "\n"
+}
+
+/// The rules behind each finding's role, and the lines that they went by.
+pub fn why(report: &Report, style: Style) -> String {
+    let mut lines = vec![String::new(), style.bold("why")];
+    for finding in report.findings.iter().take(style.most(12)) {
+        lines.push(printable(&format!("  {}: {}", finding.role.name(), finding.summary)));
+        lines.extend(finding.why.iter().map(|why| printable(&format!("    {}: {why}", why.id()))));
+    }
+    if report.findings.is_empty() {
+        lines.push("  no line of the evidence tells of a failure".to_owned());
+    }
+    lines.join("\n") + "\n"
 }
 
 /// The finding that leads, if anything failed, and the others.
@@ -90,7 +103,7 @@ impl Page<'_> {
         self.lines.push(summary + &printable(&in_brackets(&whereabouts(finding))));
         let start = self.lines.len();
         if let Some(message) = words(finding) {
-            self.indented(&message);
+            message.lines().take(style.most(3)).for_each(|line| self.indented(line.trim()));
         }
         let rows = stack::rows(&event.frames, finding.source.as_ref(), style, self.around);
         // A lone name or address is in the summary, or in the line with the PC.
@@ -171,7 +184,8 @@ impl Page<'_> {
             });
             let place = if is_plain { String::new() } else { in_brackets(&whereabouts(finding)) };
             self.indented(&format!("{}{line}{place}", finding.summary));
-            let remark = words(finding).or(finding
+            let is_quoted = finding.summary.takes("words");
+            let remark = words(finding).filter(|_| !is_quoted).or(finding
                 .event
                 .notes
                 .iter()
@@ -239,6 +253,8 @@ impl Page<'_> {
         let cited: Vec<String> =
             cited.iter().take(style.most(3)).map(ToString::to_string).collect();
         self.labelled("evidence", Some(cited.join("   ")).filter(|line| !line.is_empty()), 1);
+        let action = headline.and_then(|it| it.event.action).and_then(in_words);
+        self.labelled("action", action.map(str::to_owned), 1);
         self.labelled("next", report.next_steps.iter().map(ToString::to_string), 4);
         let problems = report.inputs.iter().flat_map(|input| {
             input.problems.iter().map(|problem| format!("{}: {problem}", input.path))
@@ -272,16 +288,32 @@ impl Page<'_> {
     }
 }
 
+/// Nothing for what the next steps say better.
+fn in_words(action: Action) -> Option<&'static str> {
+    match action {
+        Action::FixCode => Some("fix the code"),
+        Action::FixSetup => Some("fix the setup: arguments, input, environment or installation"),
+        Action::MoreMemory => Some("give the job more memory, or make it use less"),
+        Action::Retry => Some("run it again: the trouble came from outside the job"),
+        Action::MoreTime | Action::ExcludeNode | Action::Investigate => None,
+    }
+}
+
 /// `node12`, `device 5`, `H100`. Nothing, where the occurrences do not share it.
 pub fn whereabouts(finding: &Finding) -> Vec<String> {
     let event = &finding.event;
     let mut parts = match &finding.hosts[..] {
+        _ if matches!(finding.summary.argument("end"), Some(Part::Note(end)) if end.is("shared")) => {
+            Vec::new()
+        }
         hosts if hosts.len() <= 3 => hosts.to_vec(),
         hosts => vec![counted(hosts.len() as u64, "node")],
     };
     if let ([pid], false) = (
         &finding.pids[..],
-        finding.summary.to_string().starts_with("process ") || event.inferred.contains(&"pids"),
+        finding.summary.argument("who")
+            == Some(&Part::own(format!("process {}", finding.pids.first().unwrap_or(&0))))
+            || event.inferred.contains(&"pids"),
     ) {
         parts.extend((finding.occurrence_count == 1).then(|| format!("pid {pid}")));
     }
@@ -311,10 +343,14 @@ pub fn device(device: &Fields) -> Vec<String> {
 pub fn words(finding: &Finding) -> Option<String> {
     let event = &finding.event;
     let is_wait = event.witness == Witness::Waited || event.kind == Kind::CollectiveTimeout;
-    event
-        .message
-        .clone()
-        .filter(|message| !is_wait && !finding.summary.to_string().contains(message))
+    let is_said = |words: &&String| {
+        let shown = finding.summary.argument("words").map(ToString::to_string).unwrap_or_default();
+        let is_nearly_whole =
+            !shown.is_empty() && words.len() <= shown.len() + 16 && words.contains(&shown);
+        is_nearly_whole || finding.summary.to_string().contains(words.trim_end_matches('.'))
+    };
+    let all = event.message.iter().chain(&event.words).filter(|words| !is_wait && !is_said(words));
+    all.max_by_key(|words| words.len()).cloned()
 }
 
 pub fn units(event: &Event) -> Option<String> {

@@ -249,8 +249,9 @@ impl Walk<'_> {
             pids: _,
             occurrence_count: _,
             signature: _,
+            why,
         } = finding;
-        self.notes([summary]);
+        self.notes(why.iter_mut().chain([summary]));
         self.event(event);
         self.hosts(hosts);
         self.frame(source);

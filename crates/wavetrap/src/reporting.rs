@@ -23,6 +23,10 @@ pub struct ReportOptions {
     #[arg(long)]
     pub full: bool,
 
+    /// Also print the rules and the lines of evidence behind each finding's role
+    #[arg(long)]
+    pub why: bool,
+
     /// Merge stacks into one tree by source line, or only by function
     #[arg(long, value_name = "LEVEL", value_parser = ["line", "function"], default_value = "line")]
     pub by: String,
@@ -79,9 +83,7 @@ impl ReportOptions {
             sources.files.advice(finding.source.as_ref()?, failed_at)
         });
         report.next_steps.extend(advice.filter(|_| !self.redact));
-        if self.redact {
-            crate::evidence::last_words::remove_quotes(&mut report.findings);
-        }
+
         let redacted = self.redact.then(|| own_names(evidence).redact(&mut report, &sources));
         let around: &dyn Surroundings = redacted.as_ref().map_or(&sources, |it| it);
         let by = if self.by == "function" { MergeBy::Function } else { MergeBy::Line };
@@ -98,6 +100,8 @@ impl ReportOptions {
         }
         let text = if self.json {
             format!("{:#}\n", wavetrap_report::json(&report, style, around))
+        } else if self.why {
+            wavetrap_report::text(&report, style, around) + &wavetrap_report::why(&report, style)
         } else {
             wavetrap_report::text(&report, style, around)
         };

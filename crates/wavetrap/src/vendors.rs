@@ -29,14 +29,18 @@ pub fn pictures(event: &Event) -> Vec<Picture> {
 }
 
 pub fn is_runtime_frame(frame: &Frame) -> bool {
-    VENDORS.iter().any(|vendor| vendor.is_runtime_frame(frame))
+    AllVendors.is_library_frame(frame)
 }
 
 pub struct AllVendors;
 
 impl Knowledge for AllVendors {
     fn is_runtime_frame(&self, frame: &Frame) -> bool {
-        is_runtime_frame(frame)
+        VENDORS.iter().any(|vendor| vendor.is_runtime_frame(frame))
+    }
+
+    fn is_library_frame(&self, frame: &Frame) -> bool {
+        self.is_runtime_frame(frame) || wavetrap_host::is_library_frame(frame)
     }
 
     fn wait(&self, frames: &[Frame]) -> Option<Wait> {

@@ -153,28 +153,6 @@ impl Waits {
         Self { timeouts, lost_peer, bystanders: rest }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.timeouts.is_empty() && self.lost_peer.is_empty() && self.bystanders.is_empty()
-    }
-
-    pub fn has_timeouts(&self) -> bool {
-        !self.timeouts.is_empty()
-    }
-
-    pub fn timed_out_before(&self, incident: &Incident) -> bool {
-        self.timeouts.iter().any(|timeout| incident.is_after(timeout))
-    }
-
-    /// Whether all that happened is that ranks lost their peers after `incident`.
-    pub fn are_losses_after(&self, incident: &Incident) -> bool {
-        let is_after = |lost: &Incident| lost.is_after(incident);
-        !self.has_timeouts() && !self.lost_peer.is_empty() && self.lost_peer.iter().all(is_after)
-    }
-
-    pub fn time(&self) -> Option<wavetrap_model::Stamp> {
-        self.timeouts.iter().find_map(|timeout| timeout.event.time)
-    }
-
     /// The waits as consequences of `cause`, or without one, with the rank that they point at.
     pub fn findings(
         mut self,
@@ -200,13 +178,19 @@ impl Waits {
         let mut found = culprit.map(|culprit| self.blame(culprit, roster, vendors));
         let cause = cause.or(found.as_mut());
         let awaited = cause.as_ref().map(|cause| cause.ranks.clone());
-        let role = if cause.is_some() { Role::Consequence } else { Role::Note };
+        let is_explained = cause.is_some();
 
         let mut findings = Vec::new();
         for waiters in
             [self.timeouts, self.lost_peer].into_iter().filter(|waiters| !waiters.is_empty())
         {
             let place = names(&waiters);
+            let role = match waiters[0].event.witness {
+                _ if is_explained => Role::Consequence,
+                // With no timeout and no end before it, the link itself is the likeliest to have failed.
+                Witness::PeerLost if findings.is_empty() => Role::Cause,
+                _ => Role::Note,
+            };
             let mut finding = Class::of(waiters).into_finding(role, vendors);
             let who = crate::wording::who(&finding);
             finding.waiting_ranks = std::mem::take(&mut finding.ranks);
@@ -234,15 +218,14 @@ impl Waits {
                 }
                 Some(_) => None,
                 None if is_timeout => Some("; the log does not show which rank was late".into()),
-                None => Some("; the log does not show why".into()),
+                None => None,
             };
-            finding.summary = note!(
-                "collective.waited",
-                "{who} {what}{why}",
-                who = part(who),
-                what = note(what),
-                why = note(why)
-            );
+            let words = finding.event.words.as_deref().or(finding.event.message.as_deref());
+            let words = words
+                .filter(|_| awaited.is_none() && (!is_timeout || finding.event.words.is_some()));
+            let deed =
+                note!("collective.waited", "{who} {what}", who = part(who), what = note(what));
+            finding.summary = crate::wording::finish(deed, words, None, why.unwrap_or_default());
             if awaited.is_none() && is_timeout {
                 doubt.iter().for_each(|sentence| finding.event.note(sentence.clone()));
             }
@@ -274,7 +257,9 @@ impl Waits {
         let event = &mut finding.event;
         (event.kind, event.vendor, event.message) = (culprit.kind, lead.event.vendor, None);
         event.infer("ranks");
-        event.note(culprit.reason);
+        event.words = None;
+        event.note(culprit.reason.clone());
+        finding.why = vec![note!("late-rank", "{reason}", reason = note(culprit.reason))];
         if spoke.is_empty() && !event.frames.is_empty() {
             event.note("The stack is that of a waiting rank: it shows the collective, not what delayed it.");
         }

@@ -9,6 +9,7 @@ use crate::Knowledge;
 use crate::class::Class;
 use crate::incident::Incident;
 use crate::roster::Roster;
+use crate::why::Reason;
 
 pub const IS: [&str; 2] = ["is", "are"];
 pub const WAS: [&str; 2] = ["was", "were"];
@@ -91,6 +92,13 @@ impl<'a> Members<'a> {
             listed.push(incident(ProcessId::default()));
         }
         let mut finding = Class::of(listed).into_finding(role, self.vendors);
+        finding.why = vec![
+            Reason::new(
+                "standstill",
+                "stacks or records of collectives show who waits, and who does not",
+            )
+            .citing([]),
+        ];
         finding.event.notes = event.notes;
         finding.event.inferred = event.inferred;
         if set.len() > Finding::MOST_OCCURRENCES as u64 {

@@ -13,6 +13,7 @@ use crate::roster::Roster;
 use members::Members;
 
 /// What stacks and records of collectives say by themselves. Other evidence may outrank it.
+#[derive(Default)]
 pub struct Standstill(Vec<Finding>);
 
 impl Standstill {

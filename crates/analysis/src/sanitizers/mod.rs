@@ -14,6 +14,7 @@ use wavetrap_model::{
 use crate::class::Class;
 use crate::incident::{Incident, add_evidence};
 use crate::roster::Roster;
+use crate::why::Reason;
 use crate::{Knowledge, signature};
 
 /// A cut report is compared with this many whole bugs, and a failure with this many processes.
@@ -206,6 +207,7 @@ impl Bugs {
             };
         }
         wording::describe(&mut bugs, vendors);
+        join_warnings_to_crashes(&mut bugs, findings);
 
         // A crash comes before what the program outlived, and broken hardware before all.
         let (fatal, rest): (Vec<_>, Vec<_>) =
@@ -224,6 +226,52 @@ impl Bugs {
         }
         findings.sort_by_key(|finding| (finding.role, finding.event.witness >= Witness::Context));
     }
+}
+
+/// UBSan reports a null pointer or a division by zero, and lets the process go on to crash of it.
+fn join_warnings_to_crashes(bugs: &mut Vec<Finding>, others: &mut [Finding]) {
+    let is_warning =
+        |bug: &mut Finding| tally(&bug.event).nature == Nature::Survived && !bug.event.on_device();
+    let line = |it: &Finding| {
+        it.source.as_ref().filter(|it| it.line.is_some()).and_then(Frame::short_place)
+    };
+    let mut kept = Vec::new();
+    for (index, warning) in
+        bugs.extract_if(.., is_warning).collect::<Vec<_>>().into_iter().enumerate()
+    {
+        let is_its_crash = |crash: &&mut Finding| {
+            let event = &crash.event;
+            let is_signal = matches!(event.kind, Kind::Segfault | Kind::Arithmetic)
+                || matches!(event.detail.as_deref(), Some("SEGV" | "FPE"));
+            is_signal
+                && crash.role == Role::Cause
+                && line(crash).is_some()
+                && line(crash) == line(&warning)
+                && may_share_process(&warning, crash)
+        };
+        let crashes = bugs.iter_mut().chain(others.iter_mut()).take(MOST_COMPARED);
+        let Some(crash) = crashes.filter(|_| index < MOST_COMPARED).find(is_its_crash) else {
+            kept.push(warning);
+            continue;
+        };
+        let words =
+            warning.event.message.clone().or(warning.event.detail.clone()).unwrap_or_default();
+        crash.event.notes.insert(
+            0,
+            note!(
+                "sanitizer.foretold",
+                "{tool} reported it just before: {words}",
+                tool = own(tally(&warning.event).tool),
+                words = quote(words)
+            ),
+        );
+        add_evidence(&mut crash.event, warning.event.evidence.iter().take(1));
+        crash
+            .why
+            .push(Reason::new("foretold", "a sanitizer warned of it at the same line").citing([]));
+    }
+    bugs.append(&mut kept);
+    bugs.sort_by(|one, other| one.event.evidence.first().cmp(&other.event.evidence.first()));
 }
 
 /// Gives each process all the names that the job's other lines have for it.
@@ -277,6 +325,7 @@ fn finding(mut event: Event, vendors: &dyn Knowledge) -> Finding {
     Finding {
         role: Role::Cause,
         summary: Note::default(),
+        why: vec![Reason::new("sanitizer", "a sanitizer's report is whole in itself").citing([])],
         source: vendors.source(&event.frames).cloned(),
         signature: signature::of(&event, vendors),
         waiting_ranks: RankSet::new(),

@@ -94,6 +94,22 @@ fn summary(bug: &Finding, shares_place: bool, vendors: &dyn Knowledge) -> Note {
             format!("had undefined behaviour ({name})")
         }
         _ if ["SEGV", "BUS", "FPE", "ILL", "TRAP"].contains(&name) => format!("got SIG{name}"),
+        _ if name.starts_with("invalid-")
+            && name.ends_with("-access")
+            && event.access.is_some() =>
+        {
+            let space = name.trim_start_matches("invalid-").trim_end_matches("-access");
+            let access = event.access.map_or("access", |it| it.name());
+            let is_outside = event
+                .message
+                .as_deref()
+                .is_some_and(|it| it.contains("out of bounds"))
+                || ["bytes_after", "bytes_before"].iter().any(|it| tally.ranges.contains_key(it));
+            format!(
+                "made an invalid {space} {access}{}",
+                if is_outside { ", out of bounds," } else { "" }
+            )
+        }
         _ if name.starts_with("unused-") => format!("left {}", name.replace('-', " ")),
         _ => {
             let has_vowel = name.starts_with(['a', 'e', 'i', 'o', 'u']) && !name.starts_with("use");

@@ -22,6 +22,8 @@ parts! {
     pub struct Document<'a> {
         #[cfg_attr(test, schemars(extend("const" = super::SCHEMA)))]
         pub schema: u32,
+        /// Something failed, whether or not its cause is known.
+        pub failed: bool,
         /// Causes, the likeliest first; then consequences; then notes.
         pub findings: Vec<Finding<'a>>,
         pub groups: Vec<Group<'a>>,
@@ -44,6 +46,11 @@ parts! {
         pub kind: &'a str,
         /// A sentence for people. Its wording may change.
         pub summary: String,
+        /// What to do about it.
+        #[cfg_attr(test, schemars(extend("enum" = wavetrap_model::Action::ALL.map(|it| it.name()))))]
+        pub action: &'a str,
+        /// True of a note too, where it is a failure of no known cause.
+        pub failure: bool,
         /// The vendor's or tool's own name for the failure.
         pub detail: Option<&'a str>,
         /// The failure's own words.
@@ -95,6 +102,13 @@ parts! {
         /// Equal for the same bug on another run, rank or node. It starts with its recipe's version.
         pub signature: &'a str,
         pub evidence: Vec<Evidence<'a>>,
+        /// The rules behind its role. Their names and wording may change.
+        pub why: Vec<Why<'a>>,
+    }
+
+    pub struct Why<'a> {
+        pub rule: &'a str,
+        pub reason: String,
     }
 
     /// A class of equal stacks.

@@ -24,6 +24,7 @@ pub fn json(report: &Report, style: Style, around: &dyn Surroundings) -> Json {
     let passed = report.passed_over;
     json!(Document {
         schema: SCHEMA,
+        failed: report.found_failure(),
         findings: report.findings.iter().map(|each| finding(each, around)).collect(),
         groups: report.groups.iter().map(|each| group(each, around)).collect(),
         tree: tree.nodes.iter().map(node).collect(),
@@ -43,8 +44,10 @@ fn finding<'a>(finding: &'a Finding, around: &dyn Surroundings) -> document::Fin
         role: finding.role.name(),
         kind: event.kind.name(),
         summary: finding.summary.to_string(),
+        action: event.action.unwrap_or_default().name(),
+        failure: finding.is_failure(),
         detail: event.detail.as_deref(),
-        message: event.message.as_deref(),
+        message: event.message.as_deref().or(event.words.as_deref()),
         inferred: &event.inferred,
         vendor: event.vendor,
         hardware: event.hardware,
@@ -76,6 +79,11 @@ fn finding<'a>(finding: &'a Finding, around: &dyn Surroundings) -> document::Fin
         details: named(&event.details),
         notes: sentences(&event.notes),
         signature: &finding.signature,
+        why: finding
+            .why
+            .iter()
+            .map(|it| document::Why { rule: it.id(), reason: it.to_string() })
+            .collect(),
         evidence: evidence.map(|it| document::Evidence { path: &it.path, line: it.line }).collect(),
     }
 }

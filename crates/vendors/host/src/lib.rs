@@ -23,6 +23,8 @@ pub use dump::{Held, read_crash};
 
 const VENDOR: &str = wavetrap_model::HOST;
 
+pub use runtime::is_library_frame;
+
 pub struct Host;
 
 impl Vendor for Host {

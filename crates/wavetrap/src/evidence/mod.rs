@@ -1,7 +1,7 @@
 //! Everything that was read of a job, on its way to a verdict or to the prompt.
 
 mod gather;
-pub mod last_words;
+
 mod sniff;
 mod written;
 
@@ -34,7 +34,7 @@ pub struct Evidence {
     inspected: Vec<Rc<dyn Inspect>>,
     /// What `run` saved: stacks alone, with nothing to look around in.
     crashes: Vec<Dump>,
-    last_words: last_words::LastWords,
+
     pub context: Context,
     inputs: Vec<Input>,
     passed_over: PassedOver,
@@ -110,7 +110,7 @@ impl Evidence {
             }
         }
         let mut report = wavetrap_analysis::explain(events, &self.facts, &self.dumps, &AllVendors);
-        self.last_words.complete(&mut report);
+
         if maps {
             report.unit_maps =
                 wavetrap_analysis::unit_maps(&self.dumps, &report.findings, &AllVendors);

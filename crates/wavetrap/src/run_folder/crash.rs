@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wavetrap_collect::SentFrame;
 use wavetrap_model::{
     Access, Address, Event, Fault, Fields, Frame, HOST, Kind, Missing, Note, Part, ProcessId,
-    RankSet, Register, Signal, Target, Thread, ThreadStack, Unit, Witness, note,
+    RankSet, Register, Signal, Stamp, Target, Thread, ThreadStack, Unit, Witness, note,
 };
 
 const ACCESSES: [Access; 4] = [Access::Read, Access::Write, Access::Atomic, Access::Execute];
@@ -19,6 +19,9 @@ pub struct Crash {
     pid: u32,
     /// In seconds since 1970.
     pub time: Option<f64>,
+    /// At how many moments the job printed afterwards.
+    #[serde(skip)]
+    pub printed_after: Option<usize>,
     pub rank: Option<u32>,
     local_rank: Option<u32>,
     command: Option<String>,
@@ -56,6 +59,7 @@ impl Crash {
             host: host.to_owned(),
             pid: event.process.pid.unwrap_or(0),
             time: Some(super::now()),
+            printed_after: None,
             rank: event.process.rank,
             local_rank: event.process.local_rank,
             command: text("command"),
@@ -153,7 +157,10 @@ impl Target for Crash {
             notes: self.notes.iter().map(stored).collect(),
             next_steps: self.next_steps.iter().map(stored).collect(),
             frames: self.frames(Thread::of_unit(0)).into(),
-            details: Fields::new().with_known("command", self.command.as_deref()),
+            details: Fields::new()
+                .with_known("command", self.command.as_deref())
+                .with_known(Event::PRINTED_AFTER, self.printed_after),
+            time: self.time.and_then(Stamp::from_unix),
             ..Event::new(kind, if self.was_sent { Witness::Killed } else { Witness::Fault })
         };
         // Open MPI's mpirun is apt to, after a job has been aborted.

@@ -54,7 +54,10 @@ fn a_log_gives_one_verdict_however_it_was_saved() {
         }),
     ];
     let plain = gist(&Job::with(&[("job.log", LOG)]).explain());
-    assert_eq!(plain[0][0], "rank 3 failed an assertion in kernel lookup_rows_in_the_table");
+    assert_eq!(
+        plain[0][0],
+        "rank 3 failed an assertion in kernel lookup_rows_in_the_table: Assertion `row < rows && column < columns` failed"
+    );
     for (index, variant) in variants.iter().enumerate() {
         let job = Job::with(&[]);
         assert_eq!(gist(&explain([job.write("saved", variant)])), plain, "variant {index}");

@@ -11,9 +11,9 @@ fn told(log: &str) -> Vec<String> {
 }
 
 fn assert_told(cases: &[(&str, &str)]) {
-    for (log, cause) in cases {
-        assert_eq!(told(log), [*cause], "{log}");
-    }
+    let results = cases.iter().map(|(log, cause)| (cause, told(log)));
+    let wrong: Vec<_> = results.filter(|(cause, told)| *told != [**cause]).collect();
+    assert!(wrong.is_empty(), "expected, and told: {wrong:#?}");
 }
 
 fn raised(prefix: &str, exception: &str) -> String {
@@ -30,11 +30,11 @@ fn a_fatal_mpi_error_is_no_call_of_mpi_abort() {
     assert_told(&[
         (
             "Rank 12 [Tue Mar  3 10:00:00 2026] [c0] Fatal error in PMPI_Wait: Message truncated, error stack:\n",
-            "mpi_abort: rank 12 had a fatal MPI error in PMPI_Wait",
+            "mpi_abort: rank 12 had a fatal MPI error: Message truncated, in PMPI_Wait",
         ),
         (
             "Fatal error in MPI_Send: Invalid tag, error stack:\n",
-            "mpi_abort: a process had a fatal MPI error in MPI_Send",
+            "mpi_abort: a process had a fatal MPI error: Invalid tag, in MPI_Send",
         ),
         (
             "[n1:00000] *** An error occurred in MPI_Recv\n[n1:00000] *** reported by process [9,5]\n",
@@ -42,7 +42,7 @@ fn a_fatal_mpi_error_is_no_call_of_mpi_abort() {
         ),
         (
             "*** The MPI_Wait() function was called after MPI_FINALIZE was invoked.\n",
-            "mpi_abort: a process had a fatal MPI error",
+            "mpi_abort: a process had a fatal MPI error: The MPI_Wait() function was called after MPI_FINALIZE",
         ),
         (
             "MPI_ABORT was invoked on rank 3 in communicator ROWS\n  Proc: [[47,1],7]\n",
@@ -69,12 +69,12 @@ fn the_answer_to_another_processs_end_is_no_cause() {
             &format!("{LOST_PEER}srun: error: n2: task 9: Killed\n"),
             "killed: rank 9 was killed by SIGKILL",
         ),
-        (&engine, "exception: Engine raised KeyError"),
+        (&engine, "exception: Engine raised KeyError: 'a'"),
         (
             &(raised("[rank1]: ", "BrokenPipeError: 32") + &raised("[rank2]: ", "KeyError: 'a'")),
-            "exception: rank 2 raised KeyError",
+            "exception: rank 2 raised KeyError: 'a'",
         ),
-        (&raised("", "BrokenPipeError: 32"), "exception: a process raised BrokenPipeError"),
+        (&raised("", "BrokenPipeError: 32"), "exception: a process raised BrokenPipeError: 32"),
         (petsc, "arithmetic: rank 6 hit an arithmetic exception"),
         (table, "exit_status: rank 1 ended with exit status 1"),
         (
@@ -95,7 +95,7 @@ fn the_answer_to_another_processs_end_is_no_cause() {
 }
 
 #[test]
-fn a_crash_that_only_the_kernel_logged_may_be_a_strangers() {
+fn a_crash_that_only_the_kernel_logged_may_be_another_programs() {
     let crash = "[9.5] sshd[77]: segfault at 0 ip 4011 sp 7ffc error 4 in sshd[400000+1000]\n";
     let count = |log| causes(&Job::with(&[("dmesg", crash), ("job.log", log)]).explain()).len();
     assert_eq!(count(TIMEOUT), 0);
@@ -124,27 +124,36 @@ fn tracebacks_of_every_shape() {
         + "-- Process 2 terminated with the following error:\n"
         + &raised("", "KeyError: 'a'");
     assert_told(&[
-        (&rich, "exception: a process raised KeyError in load"),
-        (&group, "exception: a process raised KeyError"),
-        (&spawned, "exception: local rank 2 raised KeyError"),
+        (&rich, "exception: a process raised KeyError: 'a', in load"),
+        (&group, "exception: a process raised KeyError: 'a'"),
+        (&spawned, "exception: local rank 2 raised KeyError: 'a'"),
         (
             "KeyError     Traceback (most recent call last)\nFile ~/m.py:44, in f(x)\n---> 44 d[x]\n\nKeyError: 1\n",
-            "exception: a process raised KeyError in f",
+            "exception: a process raised KeyError: 1, in f",
         ),
         (
             "  File \"a.py\", line 3\n    x = (\n        ^\nSyntaxError: never closed\n",
-            "exception: a process raised SyntaxError",
+            "exception: a process raised SyntaxError: never closed",
         ),
-        ("[rank4]: RuntimeError: shapes differ\n", "exception: rank 4 raised RuntimeError"),
-        (&raised("", "socket.gaierror: unknown"), "exception: a process raised socket.gaierror"),
-        (&(raised("", "KeyError: 'a'") + "Job finished\n"), "exception: a process raised KeyError"),
+        (
+            "[rank4]: RuntimeError: shapes differ\n",
+            "exception: rank 4 raised RuntimeError: shapes differ",
+        ),
+        (
+            &raised("", "socket.gaierror: unknown"),
+            "exception: a process raised socket.gaierror: unknown",
+        ),
+        (
+            &(raised("", "KeyError: 'a'") + "Job finished\n"),
+            "exception: a process raised KeyError: 'a'",
+        ),
         (
             &(raised("", "KeyError: 'a'") + &"Epoch 0: 12%|# | 12/100\n".repeat(2)),
-            "exception: a process raised KeyError",
+            "exception: a process raised KeyError: 'a'",
         ),
         (
             &raised("", "x.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while"),
-            "out_of_memory: a process ran out of device memory",
+            "out_of_memory: a process ran out of device memory: RESOURCE_EXHAUSTED: Out of memory while",
         ),
     ]);
 }
@@ -171,11 +180,11 @@ fn runtimes_and_launchers() {
         ("step 1\n 5%|# | [00:01<00:09]Killed\n\n", "killed: a process was killed by SIGKILL"),
         (
             "./a: error while loading shared libraries: libz.so: cannot open\n",
-            "exit_status: a process could not load ./a",
+            "exit_status: a process could not load ./a: error while loading shared libraries: libz.so: cannot open",
         ),
         (
             "slurmstepd: error: execve(): a: No such file or directory\n",
-            "exit_status: Slurm could not start the program",
+            "exit_status: Slurm could not start the program: execve(): a: No such file or directory",
         ),
         (
             "ORTE has lost communication with a remote daemon.\n\n  Remote daemon: [[1,0],3] on node n4\n",
@@ -183,18 +192,21 @@ fn runtimes_and_launchers() {
         ),
         (
             "ERROR STOP 2\n#0  0x4011 in solve\n\tat a.f90:12\n",
-            "exception: a process reached an ERROR STOP in solve",
+            "exception: a process reached an ERROR STOP: ERROR STOP 2, in solve",
         ),
         (
             "In file 'a.f90', around line 7: Error allocating 80 bytes: Cannot allocate memory\n",
-            "out_of_memory: a process ran out of host memory",
+            "out_of_memory: a process ran out of host memory: Error allocating 80 bytes: Cannot allocate memory",
         ),
         (
             "[4]PETSC ERROR: ---- Error Message ----\n[4]PETSC ERROR: Zero pivot\n[4]PETSC ERROR: #1 Factor() at a.c:9\n",
-            "exception: rank 4 raised a PETSc error in Factor",
+            "exception: rank 4 raised a PETSc error: Zero pivot, in Factor",
         ),
-        ("thread 'main' panicked at a.rs:4:5:\nno\n", "exception: a process panicked"),
-        ("F0612 10:00:00.123456 12 a.cc:71] Check failed: n > 0\n", "abort: a process aborted"),
+        ("thread 'main' panicked at a.rs:4:5:\nno\n", "exception: a process panicked: no"),
+        (
+            "F0612 10:00:00.123456 12 a.cc:71] Check failed: n > 0\n",
+            "abort: a process aborted: Check failed: n > 0",
+        ),
         (
             "*** SIGSEGV (@0x0) received by PID 42 (TID 0x7f) from PID 0; stack trace: ***\n",
             "segfault: process 42 crashed with a segmentation fault",
@@ -238,7 +250,7 @@ fn devices() {
         ),
         (
             "GPUassert: invalid configuration argument a.cu 8\n",
-            "exception: a process could not launch a kernel",
+            "exception: a process could not launch a kernel: invalid configuration argument",
         ),
         (
             &raised("", "RuntimeError: HIP error: out of memory"),
@@ -246,23 +258,26 @@ fn devices() {
         ),
         (
             &raised("", "torch.OutOfMemoryError: XPU out of memory. Tried to allocate 2 GiB"),
-            "out_of_memory: a process ran out of device memory",
+            "out_of_memory: a process ran out of device memory: tried to allocate 2 GiB",
         ),
         (
             "RuntimeError: ACL stream synchronize failed, error code:507015\n[ERROR] 10:00 (PID:42, Device:3, RankID:11) ERR00100\n",
-            "device_exception: rank 11 hit an exception on the device",
+            "device_exception: rank 11 hit an exception on the device: 507015 (AI core exception)",
         ),
         (
             &xid("140, An uncorrectable ECC error detected"),
-            "ecc_uncorrectable: a device had an uncorrectable memory error",
+            "ecc_uncorrectable: a device had an uncorrectable memory error: Xid 140",
         ),
-        (&xid("149, NETIR_LINK_EVT Fatal XC0"), link),
-        (&xid("45, pid=7, name=a, Ch 1 caused by previous Xid 74"), link),
-        ("nvidia-nvswitch3: SXid (PCI:0000:c1:00.0): 20034, Fatal, Link 30 down\n", link),
+        (&xid("149, NETIR_LINK_EVT Fatal XC0"), &format!("{link}: Xid 149")),
+        (&xid("45, pid=7, name=a, Ch 1 caused by previous Xid 74"), &format!("{link}: Xid 45")),
+        (
+            "nvidia-nvswitch3: SXid (PCI:0000:c1:00.0): 20034, Fatal, Link 30 down\n",
+            &format!("{link}: NVSwitch 0000:c1:00: Link 30 down"),
+        ),
         (
             &(xid("79, GPU has fallen off the bus.")
                 + "NVRM: GPU 0000:0b:00.0: GPU has fallen off the bus.\n"),
-            "device_lost: a device fell off the bus",
+            "device_lost: a device fell off the bus: Xid 79",
         ),
         (
             "i915 0000:03:00.0: [drm] GPU HANG: ecode 12:10:85\n",
@@ -345,7 +360,7 @@ fn an_earlier_jobs_failure_does_not_explain_the_last() {
         "{text}"
     );
     job.write("slurm-100.out", b"ok\n");
-    assert!(explain_text([job.path()]).starts_with("rank 1 raised KeyError"));
+    assert!(explain_text([job.path()]).starts_with("rank 1 raised KeyError: 'a'"));
 }
 
 fn text(log: &str) -> String {

@@ -1,14 +1,21 @@
 //! Reading the folder that `run` left.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::{Duration, SystemTime};
 
 use wavetrap_analysis::Dump;
 use wavetrap_collect::Recording;
-use wavetrap_model::{Event, Evidence, Facts, Kind, ProcessId, RankSet, Signal, Witness, counted};
+use wavetrap_model::{
+    Action, Ending, Event, Evidence, Facts, Frame, Kind, ProcessId, RankSet, Signal, Stamp,
+    Witness, counted, note,
+};
 
+use super::folder::is_named_like_a_log;
 use super::{Found, Gathering, UNKNOWN, shown};
 use crate::run_folder::*;
+use crate::vendors::is_runtime_frame;
 
 const RUN: &str = "run";
 
@@ -19,8 +26,67 @@ pub fn named(path: &Path) -> Option<Folder> {
     folder.join(MANIFEST).is_file().then(|| Folder(folder.to_owned()))
 }
 
+fn written(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
+}
+
+/// Whether a file was begun after a run, or written to for longer than a job takes to end.
+fn is_later(path: &Path, run: &Folder) -> bool {
+    const ENDING: Duration = Duration::from_secs(120);
+    let own =
+        listed(&run.path(ENDS)).into_iter().take(1).chain([run.path(MANIFEST), run.path(OUTPUT)]);
+    let Some(end) = own.filter_map(|it| written(&it)).max() else { return false };
+    let begun = path.metadata().and_then(|it| it.created()).ok();
+    written(path).is_some_and(|last| last > end + ENDING || (last > end && begun > Some(end)))
+}
+
 fn mpi_abort() -> Event {
     Event { vendor: Some(wavetrap_model::HOST), ..Event::new(Kind::MpiAbort, Witness::Fault) }
+}
+
+/// Where a process gave up. None for what a handler does when the job is told to end.
+fn exit_event(exit: Exit, processes: &Processes, path: &str) -> Option<Event> {
+    let frames: Vec<Frame> = exit.frames.into_iter().map(|frame| frame.0).collect();
+    let names = || frames.iter().filter_map(|frame| frame.function.as_deref());
+    let mut event = match exit.is_mpi_abort {
+        true => Event { ending: Some(Ending::MpiAbort), ..mpi_abort() },
+        false if names().any(|name| name == "<signal handler called>") => return None,
+        false => Event {
+            detail: Some(format!("exit status {}", exit.status)),
+            ending: Some(Ending::Exit(Some(exit.status.into()))),
+            ..Event::new(Kind::ExitStatus, Witness::Exit)
+        },
+    };
+    let own = ProcessId { host: Some(exit.host), pid: Some(exit.pid), ..ProcessId::default() };
+    let listed = processes.ranks().find(|it| it.pid == own.pid && it.host == own.host);
+    event.process = listed.cloned().unwrap_or(own);
+    event.details.set("exit_code", u32::from(exit.status));
+    (event.time, event.evidence) = (Stamp::from_unix(exit.time), vec![Evidence::file(path)]);
+    // After a return from `main`, or from Python, nothing of the program is left on the stack.
+    let first_own = frames.iter().position(|it| it.is_known() && !is_runtime_frame(it));
+    if let Some(depth) = first_own {
+        event.frames = frames[depth.saturating_sub(1)..].into();
+    }
+    if event.ending == Some(Ending::Exit(Some(0))) {
+        event.headline =
+            Some(note!("run.unfinalized", "{who} exited without calling MPI_Finalize"));
+        event.action = Some(Action::FixCode);
+        if first_own.is_none() {
+            event.note("None of your code was on its stack, as after a return from main.");
+        }
+    }
+    // The launcher may have lost the report of Open MPI's own error handler.
+    if names().any(|name| name.starts_with("ompi_mpi_errors_are_fatal"))
+        && let Some(call) =
+            names().map(|name| name.trim_start_matches('P')).rfind(|name| name.starts_with("MPI_"))
+    {
+        event.note(note!(
+            "run.fatal-call",
+            "The program did not call MPI_Abort: {call} had a fatal error.",
+            call = name(call)
+        ));
+    }
+    Some(event)
 }
 
 impl Gathering {
@@ -35,6 +101,18 @@ impl Gathering {
             .collect();
         let started = |run: &&Folder| run.manifest().map_or(0, |it| (it.started * 1e3) as u64);
         let Some(newest) = runs.iter().max_by_key(started) else { return Vec::new() };
+        if newest.0 != path {
+            let is_later_log =
+                |it: &PathBuf| is_named_like_a_log(it) && is_later(it, newest) && it.is_file();
+            let mut later: Vec<PathBuf> = listed(path).into_iter().filter(is_later_log).collect();
+            // Only the last job's: the others are for the folder's own search to weigh.
+            later.sort_by_cached_key(|it| written(it));
+            let stem = later.last().and_then(|it| it.file_stem()).map(ToOwned::to_owned);
+            later
+                .iter()
+                .filter(|it| it.file_stem() == stem.as_deref())
+                .for_each(|it| self.file(it, Found::InFolder));
+        }
         self.run(newest);
         if let Some(other) = runs.iter().find(|run| run.0 != newest.0) {
             let problem = format!(
@@ -50,6 +128,12 @@ impl Gathering {
     pub(super) fn run(&mut self, run: &Folder) {
         if !self.is_new(&run.path(MANIFEST)) {
             return;
+        }
+        if let Some(log) = self.later_failure(run) {
+            let problem = format!(
+                "passed over, since {log} is of a later job that failed; name this folder alone to have it read"
+            );
+            return self.add(&run.0, RUN, Some(problem));
         }
         let version =
             read_json::<serde_json::Value>(&run.path(MANIFEST)).map(|it| it["version"].as_u64());
@@ -74,13 +158,13 @@ impl Gathering {
             .filter(|it| it.is_file())
             .for_each(|it| self.file(it, Found::InFolder));
         listed(&run.path(KERNEL_LOGS)).iter().for_each(|path| self.kernel_log(path, &processes));
-        listed(&run.path(CRASHES)).iter().for_each(|path| self.crash(path));
+        let printed_at = self.ends(run);
+        listed(&run.path(CRASHES)).iter().for_each(|path| self.crash(path, &printed_at));
         for process in &processes.aborted {
             let evidence = vec![Evidence::file(&shown(&run.path(PROCESSES)))];
             self.evidence.facts.add(Event { process: process.clone(), evidence, ..mpi_abort() });
         }
         self.exits(run, &processes);
-        self.ends(run);
         self.snapshot(run);
         let own =
             [&[PROCESSES, OUTPUT, KERNEL_LOGS, CRASHES, ENDS, EXITS, SNAPSHOTS][..], &REPORTS]
@@ -92,6 +176,28 @@ impl Gathering {
                 self.folder(path);
             }
         }
+    }
+
+    /// The log of a job that failed after this run was over. The run's own job names its folder.
+    fn later_failure(&self, run: &Folder) -> Option<String> {
+        let is_jobs = |event: &&Event| {
+            let may_be_kernels =
+                event.hardware || event.on_device() || event.inferred.contains(&"pids");
+            event.witness.is_failure()
+                && !event.went_on
+                && !may_be_kernels
+                && event.kind != Kind::OutOfMemory
+        };
+        let events = self.evidence.facts.events().iter().filter(is_jobs);
+        let logs: BTreeSet<&str> =
+            events.filter_map(|it| Some(&*it.evidence.first()?.path)).collect();
+        let name = run.0.canonicalize().ok()?.file_name()?.to_string_lossy().into_owned();
+        let names_run =
+            |log: &str| read_text(Path::new(log)).is_ok_and(|text| text.contains(&name));
+        let mut all =
+            self.evidence.inputs.iter().filter(|input| is_later(Path::new(&input.path), run));
+        let log = logs.into_iter().find(|log| is_later(Path::new(log), run))?;
+        (!all.any(|input| names_run(&input.path))).then(|| log.to_owned())
     }
 
     /// The kernel tells of every job on the node.
@@ -113,9 +219,11 @@ impl Gathering {
         }
     }
 
-    fn crash(&mut self, path: &Path) {
+    fn crash(&mut self, path: &Path, printed_at: &[f64]) {
         match read_json::<Crash>(path) {
-            Ok(crash) if crash.is_whole() => {
+            Ok(mut crash) if crash.is_whole() => {
+                crash.printed_after =
+                    crash.time.map(|time| printed_at.iter().filter(|it| **it > time).count());
                 self.add(path, "crash", None);
                 let (paths, target) = (vec![shown(path)], Rc::new(crash));
                 self.evidence.crashes.push(Dump { paths, target, set_aside: Box::new(|| ()) });
@@ -126,74 +234,38 @@ impl Gathering {
     }
 
     fn exits(&mut self, run: &Folder, processes: &Processes) {
-        self.evidence.last_words.add_logs(listed(&run.path(OUTPUT)));
+        let mut exits = Vec::new();
         for path in listed(&run.path(EXITS)) {
             match read_json::<Exit>(&path) {
-                Ok(exit) => self.evidence.last_words.add_exit(exit, processes, &shown(&path)),
+                Ok(exit) => exits.push((exit, shown(&path))),
                 Err(error) => self.report_failure(&path, Err(error)),
             }
         }
-    }
-
-    /// The launcher of a whole job may name no rank, or may name one as if it had itself ended it.
-    fn name_first_to_end(&mut self, status: Option<i32>) {
-        let facts = &mut self.evidence.facts;
-        let is_told = |event: &&Event| event.witness < Witness::Context;
-        let told: Vec<&Event> = facts.events().iter().filter(is_told).collect();
-        let first = match told[..] {
-            [] if self.evidence.crashes.is_empty() => self.evidence.last_words.first_exit(),
-            [only] if only.witness == Witness::Killed && only.message.is_none() => {
-                let as_status = only.signal.map(|signal| 128 + signal.0 as i32);
-                if status.is_some() && as_status == status {
-                    for mut event in facts.take_events() {
-                        if event.witness == Witness::Killed {
-                            event.witness = Witness::Exit;
-                        }
-                        facts.add(event);
-                    }
-                }
-                None
+        // Some programs never call `MPI_Finalize`, and their ranks all leave like that.
+        let (count, size) = (exits.len() as u32, self.evidence.facts.job_size.unwrap_or(0));
+        let is_usual = count >= MOST_EXITS || 2 * count > size;
+        for (exit, path) in exits {
+            if exit.is_mpi_abort || exit.status != 0 || !is_usual {
+                exit_event(exit, processes, &path)
+                    .into_iter()
+                    .for_each(|it| self.evidence.facts.add(it));
             }
-            _ => None,
-        };
-        first.into_iter().for_each(|event| facts.add(event));
-    }
-
-    /// Slurm lets the others wait for a rank that left with status 0, and mpirun ends them.
-    fn name_deserter(&mut self) {
-        let facts = &mut self.evidence.facts;
-        let is_sequel = |event: &Event| {
-            matches!(event.witness, Witness::Killed | Witness::PeerLost)
-                || event.witness >= Witness::Context
-        };
-        if self.evidence.crashes.is_empty() && facts.events().iter().all(is_sequel) {
-            let deserter = self.evidence.last_words.deserter(facts.job_size);
-            deserter.into_iter().for_each(|event| facts.add(event));
         }
     }
 
-    fn ends(&mut self, run: &Folder) {
+    /// Returns the last moments at which the job printed.
+    fn ends(&mut self, run: &Folder) -> Vec<f64> {
         let mut ends = Vec::new();
         for path in listed(&run.path(ENDS)) {
             match read_json::<End>(&path) {
-                Ok(end) if end.exit_code == Some(0) && !end.is_mpi_abort => {}
                 Ok(end) => ends.push((end, path)),
                 Err(error) => self.report_failure(&path, Err(error)),
             }
         }
-        match &ends[..] {
-            [] => self.name_first_to_end(None),
-            [(end, _)] if end.task.is_none() && !end.was_told => {
-                self.name_first_to_end(end.exit_code);
-            }
-            _ => {}
-        }
-        if ends.iter().all(|(end, _)| end.was_told) {
-            self.name_deserter();
-        }
-        // The analysis takes the first for the likeliest cause.
-        ends.sort_by(|one, other| one.0.time.total_cmp(&other.0.time));
-        for (end, path) in ends.into_iter().filter(|(end, _)| !end.was_told) {
+        let printed_at = ends.first().map(|(end, _)| end.printed_at.clone()).unwrap_or_default();
+        let has_failed =
+            |end: &End| !end.was_told && (end.exit_code != Some(0) || end.is_mpi_abort);
+        for (end, path) in ends.into_iter().filter(|(end, _)| has_failed(end)) {
             let signal = end.signal.map(Signal);
             let mut event =
                 Event::new(signal.map_or(Kind::ExitStatus, Signal::kind), Witness::Exit);
@@ -210,9 +282,16 @@ impl Gathering {
             if end.is_mpi_abort {
                 event = Event { process: event.process, details: event.details, ..mpi_abort() };
             }
+            event.time = Stamp::from_unix(end.time);
+            event.ending = Some(match signal {
+                _ if end.is_mpi_abort => Ending::MpiAbort,
+                Some(signal) => Ending::Signal(signal),
+                None => Ending::Exit(end.exit_code.map(i32::unsigned_abs)),
+            });
             event.evidence.push(Evidence::file(&shown(&path)));
             self.evidence.facts.add(event);
         }
+        printed_at
     }
 
     /// The last, unless the job went on after it.

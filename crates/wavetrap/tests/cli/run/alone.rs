@@ -111,7 +111,7 @@ fn a_plain_failure_quotes_the_last_output() {
     let job = Job::with(&[]);
     let output = within(&job, "$RUN sh -c 'echo mesh.h5: not found >&2; exit 3'");
     let cause = cause(job.path(), &output);
-    assert_eq!(cause["notes"], serde_json::json!(["The last stderr: mesh.h5: not found"]));
+    assert_eq!(cause["summary"], "a process ended with exit status 3: mesh.h5: not found");
     let redacted = within(&job, &format!("{WAVETRAP} explain --redact --json --html page out"));
     let page = std::fs::read_to_string(job.path().join("page")).unwrap();
     for shown in [text(&redacted.stdout), page] {

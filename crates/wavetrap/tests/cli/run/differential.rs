@@ -23,7 +23,10 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("descriptors", "$GO sh -c 'cd /proc/$$/fd; stat -Lc \"%n %F\" *; true' 7>seven 2>errors"),
     ("closed streams", "$GO sh -c 'exec 3>&2; ls /proc/$$/fd >&3; true' <&- >&-"),
     // `run` keeps SIGQUIT for itself, and the C library signals 32 and 33.
-    ("ignored signals", "trap '' PIPE HUP QUIT; $GO grep -E 'Sig(Ign|Blk)' /proc/self/status | cut -c 1-7,18-"),
+    (
+        "ignored signals",
+        "trap '' PIPE HUP QUIT; $GO grep -E 'Sig(Ign|Blk)' /proc/self/status | cut -c 1-7,18-",
+    ),
     (
         "blocked signals",
         "env --block-signal=USR1 --ignore-signal=CHLD,QUIT $GO grep -E 'Sig(Ign|Blk)' /proc/self/status | cut -c 1-7,18-",

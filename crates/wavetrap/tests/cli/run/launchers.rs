@@ -37,7 +37,8 @@ fn every_failure(cluster: Option<Cluster>, launch: &str, host: Option<&str>) {
         assert_eq!(cause["ranks"], "2", "{cause:#}");
         assert!(host.is_none_or(|host| cause["hosts"][0] == host), "{cause:#}");
         assert!(!output.status.success());
-        assert_eq!(cause["notes"].to_string().contains("no such mesh"), kind == "exit_status");
+        let words = format!("{} {}", cause["summary"], cause["notes"]);
+        assert_eq!(words.contains("no such mesh"), kind == "exit_status", "{words}");
         if kind == "hang" {
             assert_eq!((output.status.code(), &cause["waiting_ranks"]), (Some(124), &"0-1".into()));
         }
@@ -107,7 +108,7 @@ fn a_rank_that_leaves_without_finalizing_has_its_line() {
     let inside = causes(&explain([cluster.path().join("out")]))[0].clone();
     for cause in [around, inside] {
         assert_at(&cause, "exit_status", "failing.c", "unfinished");
-        assert_eq!(cause["summary"], "rank 2 exited without calling MPI_Finalize");
+        assert_eq!(cause["summary"], "rank 2 exited without calling MPI_Finalize in fail");
     }
 }
 

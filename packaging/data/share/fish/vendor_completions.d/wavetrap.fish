@@ -45,15 +45,17 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l dot -d 'Al
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l sarif -d 'Also write the causes as SARIF, for code scanning' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l suppressions -d 'Set aside the sanitizer bugs that match a rule in this file, such as `leak:libfoo.so`' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l baseline -d 'Set aside the causes that are also in this earlier `--json` report' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l rules -d 'Also know the messages in this file, which come before the built-in ones' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l source-map -d 'Read source files that were built under OLD from NEW' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l search-path -d 'A folder with binaries, debug files or sources that were moved from another machine' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l json -d 'Write the report as JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l full -d 'Print every finding, frame and thread group, not only what fits a screen'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l why -d 'Also print the rules and the lines of evidence behind each finding\'s role'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l redact -d 'Make every output safe to publish: no source text, folders, hosts, users or unknown words'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l check -d 'Exit with status 1 if a failure was found, or else with 2 if some evidence could not be read'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l out -d 'The evidence folder, which every node must see [default: wavetrap-JOB]' -r -F
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l hang-after -d 'Report a job with no output, and no change in any rank\'s stacks, for this long' -r
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l hang-after -d 'Report a job with no output, and no sign of progress on any rank, for this long' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l unarmed -d 'Set nothing for these vendors or frameworks' -r -f -a "amd\t''
 ascend\t''
 nec\t''
@@ -69,7 +71,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l ve-ranks -d 'R
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l ve-cards -d 'Run under gdb only the VE processes on these cards' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l ve-terminal -d 'Give each of those a gdb prompt in its own window or pane' -r -f -a "xterm\t''
 tmux\t''"
-complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l kill-on-hang -d 'Then dump its devices and end it, with exit status 124'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l kill-on-hang -d 'If it is proven stuck, then dump its devices and end it, with exit status 124'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l dump-on-hang -d 'Dump the devices of a hung job that is to go on, though it may not survive that'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l dry-run -d 'Print what the job would be started with, and start nothing'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l precise -d 'Trade speed for an exact PC on the device'
@@ -93,11 +95,13 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l dot -d 'Als
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l sarif -d 'Also write the causes as SARIF, for code scanning' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l suppressions -d 'Set aside the sanitizer bugs that match a rule in this file, such as `leak:libfoo.so`' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l baseline -d 'Set aside the causes that are also in this earlier `--json` report' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l rules -d 'Also know the messages in this file, which come before the built-in ones' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l source-map -d 'Read source files that were built under OLD from NEW' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l search-path -d 'A folder with binaries, debug files or sources that were moved from another machine' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l gpu -d 'Add the stacks on the devices, through the vendor\'s gdb. This stops each rank for seconds'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l json -d 'Write the report as JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l full -d 'Print every finding, frame and thread group, not only what fits a screen'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l why -d 'Also print the rules and the lines of evidence behind each finding\'s role'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l redact -d 'Make every output safe to publish: no source text, folders, hosts, users or unknown words'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l check -d 'Exit with status 1 if a failure was found, or else with 2 if some evidence could not be read'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -s h -l help -d 'Print help'
