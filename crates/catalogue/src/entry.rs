@@ -35,6 +35,8 @@ pub enum Role {
     Restart,
     Progress,
     Finished,
+    /// It shows that the program has got past the error just before it.
+    Recovery,
     /// It is never a reason, and never the job's last words.
     Noise,
 }

@@ -98,8 +98,10 @@ fn check(entry: &Entry) -> Result<(), String> {
     if !has_trigger && entry.pattern.is_none() {
         return Err("give it a `trigger`, a `pattern` or both".to_owned());
     }
-    let is_judged_late =
-        matches!(entry.role(), Role::Reason | Role::Hint | Role::Progress | Role::Finished);
+    let is_judged_late = matches!(
+        entry.role(),
+        Role::Reason | Role::Hint | Role::Progress | Role::Finished | Role::Recovery
+    );
     if has_trigger && is_judged_late {
         return Err("this role is tried only near a log's end: give it a `pattern` alone".into());
     }

@@ -70,11 +70,11 @@ pub const MESSAGES: [&str; 4] = [
 ];
 
 /// The grammars of launchers, collective libraries and sanitizers.
-pub fn grammars() -> Vec<Box<dyn Grammar>> {
+pub fn grammars(devices: Vec<sanitizers::DeviceReports>) -> Vec<Box<dyn Grammar>> {
     launchers::grammars()
         .into_iter()
         .chain(collectives::grammars())
-        .chain(sanitizers::grammars())
+        .chain([sanitizers::grammar(devices)])
         .collect()
 }
 

@@ -41,7 +41,7 @@ mod tests {
 
     use wavetrap_catalogue::Role;
     use wavetrap_logs::LogReader;
-    use wavetrap_model::{Action, Facts};
+    use wavetrap_model::{Action, Facts, Witness};
 
     use super::*;
 
@@ -73,6 +73,15 @@ mod tests {
                 None => it.process.is_known(),
             }),
             Role::Noise => attempt.last_lines.is_empty() && reason(example).is_none(),
+            Role::Recovery => {
+                let fails = |after| {
+                    !scan(reader, &["ERROR: no fast path", after])
+                        .events()
+                        .iter()
+                        .all(|it| it.witness == Witness::Said)
+                };
+                fails("") && !fails(example)
+            }
             Role::Progress => !attempt.progress.is_empty(),
             Role::Finished => attempt.finished.is_some(),
             Role::Start | Role::Restart => {

@@ -18,7 +18,8 @@ pub const VENDORS: &[&dyn Vendor] = &[
 pub fn log_reader() -> LogReader {
     let grammars = Box::new(|| {
         let of_vendors = VENDORS.iter().flat_map(|vendor| vendor.grammars());
-        of_vendors.chain(wavetrap_logs::grammars()).collect()
+        let devices = VENDORS.iter().filter_map(|vendor| vendor.sanitizer_reports()).collect();
+        of_vendors.chain(wavetrap_logs::grammars(devices)).collect()
     });
     LogReader::new(grammars, crate::catalogue::entries())
 }

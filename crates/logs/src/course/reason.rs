@@ -227,13 +227,18 @@ fn candidates(
         };
         let (most_lines, most_work) = match weight {
             FATAL.. => (30, WENT_ON - 1),
-            70.. => (8, 0),
+            70.. => (5, 0),
             60.. => (3, 0),
             _ => (0, 0),
         };
+        // Many writers that say the same are little to read, but they are a job that has started.
+        let after = || rows[(last + 1).min(edge)..edge].iter().filter(|row| row.is_own());
+        let is_followed =
+            after().filter(|it| it.shape == Shape::Plain).nth(8 * most_lines).is_some()
+                || after().take(4).any(|row| row.shape == Shape::Recovery);
         let is_fatal = weight >= least
             && (at <= edge && distance <= most_lines && work <= most_work)
-            && !(is_finished || is_routine || rows[at].level == Level::System);
+            && !(is_followed || is_finished || is_routine || rows[at].level == Level::System);
         candidates.push(Candidate {
             at,
             entry,

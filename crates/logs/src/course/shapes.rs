@@ -26,6 +26,7 @@ pub enum Shape {
     Progress,
     Finished,
     Start,
+    Recovery,
     /// With the index of its entry, and how surely such a line ends a program.
     Reason(usize, i16),
     /// A message that counts only near the end, with the index of its entry.
@@ -73,6 +74,7 @@ impl Shapes {
         match best.map(|(index, entry)| (*index, entry.weight() + doubt)) {
             _ if has(Role::Noise) => Shape::Noise,
             Some((index, weight)) if weight >= OVER_PROGRESS => Shape::Reason(index, weight),
+            _ if has(Role::Recovery) => Shape::Recovery,
             _ if has(Role::Start) => Shape::Start,
             _ if has(Role::Finished) => Shape::Finished,
             _ if has(Role::Progress) => Shape::Progress,

@@ -3,7 +3,7 @@
 use wavetrap_model::{Event, Fields, Frame, HOST, Nature, ProcessId};
 
 use super::report::Report;
-use super::{event, frame};
+use super::{DeviceReports, event, frame};
 use crate::{Line, hex, number, pattern, text_of};
 
 /// Each tool that heads its reports with `==PID==ERROR: NAME: `, as its trigger.
@@ -69,7 +69,7 @@ pub fn triggers() -> impl Iterator<Item = &'static str> {
     TOOLS.into_iter().chain([UNDEFINED])
 }
 
-pub fn read(line: &Line<'_>) -> Option<Header> {
+pub fn read(line: &Line<'_>, devices: &[DeviceReports]) -> Option<Header> {
     if line.text.contains(UNDEFINED) {
         return undefined(line).map(|event| Header::Report(Report::new(event)));
     }
@@ -88,16 +88,16 @@ pub fn read(line: &Line<'_>) -> Option<Header> {
     if text.starts_with("detected memory leaks") {
         return Some(Header::Leaks(process));
     }
-    let device = text.split_once(" on amdgpu device ").map(|(_, rest)| rest);
+    let device = devices.iter().find_map(|it| Some((it.vendor, text.split_once(it.words)?.1)));
     let name = name(text);
     let nature = match tool {
         THREAD_TOOL if name.starts_with("data-race") => Nature::Race,
         THREAD_TOOL if found.get(1).is_none() => Nature::Survived,
         _ => Nature::Fatal,
     };
-    let vendor = if device.is_some() { "amd" } else { HOST };
+    let vendor = device.map_or(HOST, |(vendor, _)| vendor);
     let mut event = Event { process, ..event(line, vendor, tool, nature, &name) };
-    let ordinal = device.and_then(|rest| rest.split(' ').next()?.parse::<u32>().ok());
+    let ordinal = device.and_then(|(_, rest)| rest.split(' ').next()?.parse::<u32>().ok());
     event.device = Fields::new().with_known("ordinal", ordinal);
     let after = |words: &[&str]| {
         let rest = words.iter().find_map(|words| Some(text.split_once(words)?.1))?;

@@ -37,6 +37,8 @@ pub struct Mix {
     leaking: (usize, Option<ProcessId>),
     /// Several processes' reports have been open at once, so a line may be of one that is closed.
     was_crowded: bool,
+    /// Unlike stacks have been mixed line by line, so only its address can say whose a frame is.
+    is_shuffled: bool,
 }
 
 impl Mix {
@@ -152,12 +154,21 @@ impl Mix {
                 return Some(());
             }
             // Then it is a stack of none of them.
-            if best.1 < 0 && self.open[index].awaited == Some(MAIN) {
+            let is_anothers = self.open.iter().any(|report| report.fit(&frame) > 0);
+            if best.1 < 0 && (is_anothers || self.open[index].awaited == Some(MAIN)) {
                 self.open.iter_mut().for_each(|report| report.next_frame = None);
                 return None;
             }
         }
         let rivals: Vec<usize> = fits.iter().filter(|it| it.0 == best).map(|it| it.1).collect();
+        if frame.number > 0 && frame.pc.is_some() && (best.1 <= 0 || !best.0) {
+            let stack = |index: &usize| self.open[*index].open_stack();
+            self.is_shuffled |= rivals.iter().any(|rival| stack(rival) != stack(&index)) && best.0;
+            if self.is_shuffled {
+                rivals.iter().for_each(|rival| self.open[*rival].next_frame = None);
+                return Some(());
+            }
+        }
         if rivals.len() > 1 && self.open[index].awaited == Some(MAIN) && frame.number == 0 {
             self.doubt(&rivals);
         }

@@ -12,8 +12,16 @@ use crate::{Grammar, Line, Records, pattern};
 pub use frame::set_place;
 use mix::Mix;
 
-pub fn grammars() -> Vec<Box<dyn Grammar>> {
-    vec![Box::new(Reports(Records::new(PATIENCE)))]
+/// How a vendor's build of a sanitizer heads a report from one of its devices.
+#[derive(Clone, Copy)]
+pub struct DeviceReports {
+    pub vendor: &'static str,
+    /// The device's number follows them.
+    pub words: &'static str,
+}
+
+pub fn grammar(devices: Vec<DeviceReports>) -> Box<dyn Grammar> {
+    Box::new(Reports(Records::new(PATIENCE), devices))
 }
 
 /// Symbolising a stack takes seconds, and the other ranks go on printing meanwhile.
@@ -71,7 +79,7 @@ pub fn is_from_start_up(frames: &[Frame]) -> bool {
 }
 
 /// Lines without a prefix share one [`Mix`], whoever wrote them.
-struct Reports(Records<Mix>);
+struct Reports(Records<Mix>, Vec<DeviceReports>);
 
 impl Grammar for Reports {
     fn triggers(&self) -> Vec<&'static str> {
@@ -82,7 +90,7 @@ impl Grammar for Reports {
         self.0.expire(line).into_iter().for_each(|mix| mix.finish(facts));
         // Mail quotes with `>`, and folds long lines.
         let line = Line { text: line.text.trim_start_matches('>').trim_start(), ..*line };
-        let is_taken = match header::read(&line) {
+        let is_taken = match header::read(&line, &self.1) {
             Some(header) => {
                 self.0.extend_or_start(line.speaker, &line, Mix::default).open(header, facts);
                 true

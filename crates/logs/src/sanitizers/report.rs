@@ -77,6 +77,11 @@ impl Report {
         self.stacks.iter().any(|(known, _)| *known == label)
     }
 
+    /// Equal for reports whose next frames would be alike. A PC's low bits are the same in every process.
+    pub fn open_stack(&self) -> (&str, Option<u64>, Option<&'static str>) {
+        (self.name(), self.event.pc.map(|pc| pc & 0xfff), self.stacks.last().map(|it| it.0))
+    }
+
     fn has_one_stack(&self) -> bool {
         self.is(Nature::Leak) || header::is_undefined_behaviour(&self.event)
     }
@@ -145,8 +150,7 @@ impl Report {
             && let Some(function) = &frame.frame.function
         {
             // With no PC to go by, a stack must at least start in the right kind of function.
-            let frees =
-                pattern!(r"^(?:_+interceptor_)?(?:c?free$|operator delete)").is_match(function);
+            let frees = frees(function);
             if header::is_undefined_behaviour(&self.event) && !self.event.frames.is_empty()
                 || frees && self.is(Nature::Leak)
             {
@@ -170,7 +174,13 @@ impl Report {
     pub fn add_frame(&mut self, Numbered { number, pc, frame }: Numbered) {
         if number == 0 {
             self.stacks.retain(|(label, _)| *label != UNUSED);
-            self.stacks.push((self.awaited.take().unwrap_or(UNUSED), Vec::new()));
+            // Two processes' headings may have come in the other order than their stacks.
+            let label = match (self.awaited.take().unwrap_or(UNUSED), frame.function.as_deref()) {
+                (ALLOCATED, Some(function)) if frees(function) => FREED,
+                (FREED, Some(function)) if function.ends_with("malloc") => ALLOCATED,
+                (label, _) => label,
+            };
+            self.stacks.push((label, Vec::new()));
         }
         self.next_frame = Some(number.saturating_add(1));
         self.is_lds |= pc == Some(LDS_MARK);
@@ -309,6 +319,10 @@ impl Report {
         }
         facts.add(event);
     }
+}
+
+fn frees(function: &str) -> bool {
+    pattern!(r"^(?:_+interceptor_)?(?:c?free$|operator delete)").is_match(function)
 }
 
 /// The tools word every signal that they catch as if it were a bad access.

@@ -20,6 +20,7 @@ use std::path::{Path, PathBuf};
 
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
+use wavetrap_logs::sanitizers::DeviceReports;
 use wavetrap_model::{Event, Frame, Note, Wait};
 use wavetrap_vendor::check::{Check, Node, Purpose};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
@@ -64,6 +65,10 @@ impl Vendor for Amd {
 
     fn messages(&self) -> Option<&'static str> {
         Some(include_str!("log/messages.toml"))
+    }
+
+    fn sanitizer_reports(&self) -> Option<DeviceReports> {
+        Some(DeviceReports { vendor: VENDOR, words: " on amdgpu device " })
     }
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {

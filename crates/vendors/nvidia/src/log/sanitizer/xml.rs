@@ -3,8 +3,11 @@
 //! The tool writes no attributes, and a file is cut wherever the program died, so this follows
 //! the tags line by line and needs no whole document.
 
+use quick_xml::Reader;
+use quick_xml::escape::unescape;
+use quick_xml::events::Event as Token;
 use wavetrap_logs::sanitizers::unchecked;
-use wavetrap_logs::{Grammar, Line, MOST_FRAMES, hex, pattern};
+use wavetrap_logs::{Grammar, Line, MOST_FRAMES, hex};
 use wavetrap_model::{Event, Facts, Kind, Witness, base_name, note};
 
 use super::TOOL;
@@ -13,6 +16,7 @@ use crate::VENDOR;
 
 const ROOT: &str = "ComputeSanitizerOutput";
 const DEEPEST: usize = 16;
+const LONGEST_TEXT: usize = 1 << 16;
 /// In one record.
 const MOST_ELEMENTS: usize = 16 * MOST_FRAMES;
 
@@ -46,25 +50,24 @@ impl Grammar for Xml {
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        let mut reader = Reader::from_str(line.text);
+        let config = reader.config_mut();
+        (config.allow_unmatched_ends, config.allow_dangling_amp) = (true, true);
+        (config.check_end_names, config.expand_empty_elements) = (false, true);
         self.has_comment |= line.text.contains("<!--");
-        for tag in pattern!(r"<(/?)(\w+)(/?)>([^<]*)").captures_iter(line.text) {
-            let name = &tag[2];
-            if name == ROOT && self.open.is_empty() && tag[1].is_empty() {
-                self.remark = Some(line.event(Kind::Notice, Witness::Remark, Some(VENDOR)));
-            } else if self.open.is_empty() {
-                continue;
-            }
-            if tag[1].is_empty() && self.open.len() < DEEPEST {
-                if self.open.len() == 1 {
-                    (self.start, self.elements) = (line.number, 0);
+        while let Some(token) = reader.read_event().ok().filter(|it| *it != Token::Eof) {
+            match token {
+                Token::Start(tag) => self.start(tag.name().as_ref(), line),
+                Token::End(tag)
+                    if self.open.last().is_some_and(|it| it.name == tag.name().as_ref()) =>
+                {
+                    self.close(true, facts);
                 }
-                let text = unescaped(tag[4].trim());
-                self.has_pattern |= text.contains(".*");
-                self.open.push(Element { name: name.to_owned(), text, children: Vec::new() });
-            }
-            let closes = !tag[1].is_empty() || !tag[3].is_empty();
-            if closes && self.open.last().is_some_and(|last| last.name == name) {
-                self.close(true, facts);
+                Token::Text(text) => self.add_text(&text),
+                Token::GeneralRef(name) => {
+                    self.add_text(&unescape(&format!("&{};", &*name)).unwrap_or_default());
+                }
+                _ => {}
             }
         }
     }
@@ -106,6 +109,29 @@ impl Grammar for Xml {
 }
 
 impl Xml {
+    fn start(&mut self, name: &str, line: &Line<'_>) {
+        if self.open.is_empty() {
+            if name != ROOT {
+                return;
+            }
+            self.remark = Some(line.event(Kind::Notice, Witness::Remark, Some(VENDOR)));
+        }
+        if self.open.len() == 1 {
+            (self.start, self.elements) = (line.number, 0);
+        }
+        if self.open.len() < DEEPEST {
+            self.open.push(Element { name: name.to_owned(), ..Element::default() });
+        }
+    }
+
+    fn add_text(&mut self, text: &str) {
+        let is_leaf = |it: &&mut Element| it.children.is_empty() && it.text.len() < LONGEST_TEXT;
+        if let Some(element) = self.open.last_mut().filter(is_leaf) {
+            element.text.push_str(text);
+            self.has_pattern |= text.contains(".*");
+        }
+    }
+
     fn close(&mut self, is_whole: bool, facts: &mut Facts) {
         let Some(element) = self.open.pop() else { return };
         self.elements += 1;
@@ -154,7 +180,7 @@ impl Element {
 
     fn value(&self, path: &[&str]) -> Option<&str> {
         let element = path.iter().try_fold(self, |element, name| element.child(name))?;
-        Some(&*element.text).filter(|text| !text.is_empty())
+        Some(element.text.trim()).filter(|text| !text.is_empty())
     }
 
     /// Whether it says what only one run could: a thread, a PC or an address.
@@ -222,16 +248,4 @@ fn text_of(record: &Element) -> Option<Vec<String>> {
     lines.extend(frames("deviceStack").map(|it| format!("Device Frame: {}", it.device_place())));
     lines.extend(frames("hostStack").map(|it| format!("Host Frame: {}", it.host_place())));
     Some(lines)
-}
-
-fn unescaped(text: &str) -> String {
-    let entities = [
-        ("&lt;", "<"),
-        ("&gt;", ">"),
-        ("&quot;", "\""),
-        ("&apos;", "'"),
-        ("&#32;", " "),
-        ("&amp;", "&"),
-    ];
-    entities.iter().fold(text.to_owned(), |text, (entity, plain)| text.replace(entity, plain))
 }
