@@ -3,6 +3,8 @@
 mod attempts;
 mod reason;
 mod shapes;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::ops::Range;

@@ -26,6 +26,7 @@ mod nvidia;
 mod outputs;
 mod promises;
 mod rocm_agent;
+mod rules;
 mod run;
 mod sanitizers;
 mod saved_forms;
