@@ -291,7 +291,13 @@ impl Report {
             || !self.has(MAIN) && !self.is_whole()
             || !(has_ended || self.is_whole());
         self.tally().incomplete = u64::from(is_cut);
-        for (label, frames) in std::mem::take(&mut self.stacks) {
+        for (label, mut frames) in std::mem::take(&mut self.stacks) {
+            // Where the callers were lost, the tool's own line must not stand in for the user's.
+            if let [only] = &mut frames[..]
+                && only.function.as_deref().is_some_and(|name| name.contains("interceptor_"))
+            {
+                (only.file, only.line) = (None, None);
+            }
             match label {
                 _ if frames.is_empty() || self.is_scrambled => {}
                 MAIN => self.event.frames = frames.into(),
