@@ -20,6 +20,10 @@ const LEAST_SCORE: i16 = 12;
 /// From this weight on a line has a severity, and from the next that of a fatal error.
 const SEVERE: i16 = 56;
 const FATAL: i16 = 80;
+/// Of a line that has only its place to go by.
+const PLAIN: i16 = 25;
+/// The entry for the words with which programs announce that they give up.
+const STOPPING: &str = "shape.stopping";
 const MOST_QUOTED: usize = 5;
 const MOST_CANDIDATES: usize = 400;
 
@@ -30,13 +34,15 @@ struct Known {
     stop: Option<Stop>,
     /// Something shows that a process failed.
     has_failed: bool,
+    /// The program ended itself, as it does just after saying why.
+    gave_up: bool,
     /// Lines that a grammar has read.
     cited: FxHashSet<u64>,
 }
 
 struct Candidate {
     at: usize,
-    entry: usize,
+    entry: Option<usize>,
     weight: i16,
     score: i16,
     /// It would show a failure even if nothing else did.
@@ -60,20 +66,22 @@ pub fn find(
     }
     let witness = if is_failure { Witness::Fault } else { Witness::Said };
     let quote = quote(rows, best.at);
+    let words = quote.lines().map(without_tags).collect::<Vec<_>>().join("\n");
     let hints = sorter.hints(&quote);
     let mut writers = FxHashSet::default();
     let alike = rows[best.at..].iter().filter(|row| row.template == rows[best.at].template);
     let tellings = alike.filter(|row| writers.insert(&row.speaker));
     for row in tellings.take(if is_failure { Facts::MOST_EVENTS } else { 1 }) {
         let mut event = line_of(row, path).event(Kind::Error, witness, None);
-        let (entry, text) = (sorter.entry(best.entry), with_level(&row.text, row.level));
-        let mut found = entry.read(&text).unwrap_or_default();
-        rows[best.at + 1..]
-            .iter()
-            .take(16)
-            .for_each(|next| _ = entry.read_on(&next.text, &mut found));
-        entry.describe(&mut event, &text, &found);
-        event.message = event.words.take().or(Some(quote.clone()));
+        if let Some(entry) = best.entry.map(|index| sorter.entry(index)) {
+            let text = with_level(&row.text, row.level);
+            let mut found = entry.read(&text).unwrap_or_default();
+            let next = rows[best.at + 1..].iter().take(16);
+            next.for_each(|next| _ = entry.read_on(&next.text, &mut found));
+            entry.describe(&mut event, &text, &found);
+            event.entry = Some(entry.id.0);
+        }
+        event.message = event.words.take().or(Some(words.clone()));
         // The first hint to have a say keeps it.
         for (hint, found) in &hints {
             let (kind, vendor, steps) = (event.kind, event.vendor, event.next_steps.len());
@@ -82,7 +90,7 @@ pub fn find(
             event.vendor = vendor.or(event.vendor);
             event.next_steps.truncate(if steps == 0 { usize::MAX } else { steps });
         }
-        (event.entry, event.weight) = (Some(entry.id.0), best.score.clamp(1, 255) as u8);
+        event.weight = best.score.clamp(1, 255) as u8;
         event.infer("message");
         facts.add(event);
     }
@@ -151,6 +159,8 @@ impl Known {
                 .map(line)
                 .min(),
             stop: standing().find_map(stop),
+            gave_up: standing()
+                .any(|it| it.ending == Some(Ending::MpiAbort) || it.entry == Some(STOPPING)),
             has_failed: standing().any(|it| is_own(&it)),
             cited: cited.filter_map(|it| it.line).collect(),
         }
@@ -239,15 +249,42 @@ fn candidates(
         let is_fatal = weight >= least
             && (at <= edge && distance <= most_lines && work <= most_work)
             && !(is_followed || is_finished || is_routine || rows[at].level == Level::System);
-        candidates.push(Candidate {
-            at,
-            entry,
-            weight,
-            score: weight + said.min(25) - doubt,
-            is_fatal,
-        });
+        let score = weight + said.min(25) - doubt;
+        candidates.push(Candidate { at, entry: Some(entry), weight, score, is_fatal });
+        if said < 0 {
+            candidates.extend(line_before(rows, at, score + 1));
+        }
+    }
+    if known.gave_up {
+        candidates.extend(line_before(rows, edge, PLAIN));
     }
     candidates
+}
+
+/// Where a program says only that it gives up, its sentence just before says why, in whatever words.
+fn line_before(rows: &[Row], marker: usize, score: i16) -> Option<Candidate> {
+    let is_other = |at: &usize| rows.get(marker).is_none_or(|it| it.template != rows[*at].template);
+    let at = (0..marker).rev().take(64).filter(is_other).find(|at| rows[*at].is_own())?;
+    let text = bare(&rows[at].text);
+    let is_sentence =
+        !is_heading(text) && text.split_whitespace().count() >= 3 && !text.ends_with("...");
+    let entry = match rows[at].shape {
+        Shape::Reason(entry, _) => Some(entry),
+        Shape::Plain if rows[at].level != Level::Info => None,
+        _ => return None,
+    };
+    let is_new = !rows[..at]
+        .iter()
+        .rev()
+        .skip_while(|it| it.shape != Shape::Progress)
+        .any(|it| it.template == rows[at].template);
+    (is_sentence && is_new).then_some(Candidate {
+        at,
+        entry,
+        weight: PLAIN,
+        score,
+        is_fatal: false,
+    })
 }
 
 /// The line, and those of its writer that go on from it.
@@ -277,6 +314,7 @@ fn quote(rows: &[Row], at: usize) -> String {
             Shape::Reason(..) => true,
             Shape::Plain | Shape::Boxed => {
                 is_open
+                    || (row.shape == Shape::Boxed && blanks == 0)
                     || (indent(&row.text) > 0 && indent(&row.text) >= indent(&first.text))
                     || (is_framed && text.len() < row.text.trim().len())
                     || (row.level == first.level
@@ -297,7 +335,7 @@ fn quote(rows: &[Row], at: usize) -> String {
 /// Whether it only announces a message: it has hardly a word beside its severity and its place.
 fn is_heading(text: &str) -> bool {
     let filler = pattern!(
-        r"(?i-u)^(?:errors?|fatal|abort\w*|critical|severe|exception|failed|failure|in|at|on|from|an?|the|routine|function|file|line|rank|proc\w*|program|occurr?ed|detected|message|internal|io|stop)$"
+        r"(?i-u)^(?:errors?|fatal|abort\w*|critical|severe|exception|failed|failure|in|at|on|from|an?|the|routine|function|file|line|rank|proc\w*|program|occurr?ed|detected|encountered|message|internal|io|stop|has|following|with|mpi)$"
     );
     let words = text.split_whitespace().filter(|it| !it.contains(['/', '_']));
     let words = words.map(|it| it.trim_matches(|it: char| !it.is_alphanumeric()));
@@ -313,6 +351,15 @@ fn bare(text: &str) -> &str {
         r"^(?:[\s*|#%!=>\\_│║┃✖✗❌]|-{2,}|/[ |]|O/\||\\_+/|\[?[0-9]{2,4}[-/][0-9A-Za-z]{2,3}[-/][0-9]{2,4}[ T_-][0-9:.,]+Z?\]?:?|\[?[0-9]{2}:[0-9]{2}:[0-9.,]+\]?|- )*"
     );
     let text = &text[lead.find(text).map_or(0, |it| it.end())..];
-    let text = text.trim_end_matches(|it: char| it.is_whitespace() || "*|#%=\\│║┃".contains(it));
+    let text = text.trim_end_matches(|it: char| it.is_whitespace() || "*|#%=!\\│║┃".contains(it));
     if text.contains(char::is_alphanumeric) { text } else { "" }
+}
+
+/// Without the severity and the logger's tags before its words.
+fn without_tags(text: &str) -> &str {
+    let tags = pattern!(
+        r"^(?:(?:\[ ?(?i:info|error|fatal|critical) ?\]|(?:ERROR|FATAL|CRITICAL)(?::[\w.]+:| +[0-9]+ | +-|:)|(?:[Ee]rror|Fatal):)[\s:-]*(?:\[[\w./:-]+\][\s:-]*)*)+"
+    );
+    let rest = &text[tags.find(text).map_or(0, |it| it.end())..];
+    if rest.is_empty() { text } else { rest }
 }

@@ -60,12 +60,13 @@ fn repeats_fold_only_within_an_attempt() {
 #[test]
 fn a_reason_is_a_failure_only_if_it_ends_the_log() {
     let (scan, error) = (scanner(), "ERROR: the mesh has a hole\n");
-    let words = Some(error.trim());
+    let words = Some("the mesh has a hole");
     for (log, reason) in [
         (format!("{STEPS}{error}"), words.zip(Some(Witness::Fault))),
         (format!("{STEPS}{error}FATAL: see the messages above\n"), None),
         (format!("{error}{EXIT}"), words.zip(Some(Witness::Said))),
         (format!("ERROR: no cache\n{STEPS}{error}{EXIT}"), words.zip(Some(Witness::Said))),
+        ("the mesh has a hole\nSTOP 2\n".to_owned(), words.zip(Some(Witness::Said))),
         (format!("{error}{STEPS}"), words.zip(Some(Witness::Said))),
         (format!("{error}run completed normally\n"), words.zip(Some(Witness::Said))),
         (
@@ -78,7 +79,7 @@ fn a_reason_is_a_failure_only_if_it_ends_the_log() {
         let (message, witness) = (found.message.as_deref().unwrap(), found.witness);
         match reason {
             Some(reason) => assert_eq!((message, witness), reason, "{log}"),
-            None => assert!(message.starts_with(error) && witness == Witness::Fault, "{log}"),
+            None => assert!(message.starts_with("the mesh") && witness == Witness::Fault, "{log}"),
         }
     }
     for quiet in ["L2 error: 0.031\n", "WARNING: error: the cache is cold\n", "0 errors\n"] {
@@ -97,6 +98,6 @@ fn length_changes_nothing() {
         ranks.sort_unstable();
         (ranks, facts.events().iter().map(|it| it.message.clone()).collect::<Vec<_>>())
     };
-    assert_eq!(summary(1), (vec![0, 7], vec![None, Some("ERROR: no mesh".to_owned())]));
+    assert_eq!(summary(1), (vec![0, 7], vec![None, Some("no mesh".to_owned())]));
     assert_eq!(summary(150_000), summary(1));
 }

@@ -111,18 +111,27 @@ fn after_bar(text: &str) -> impl Iterator<Item = &str> {
     [Some(bar), Some(rest).filter(|rest| !rest.trim().is_empty())].into_iter().flatten()
 }
 
-/// Most of those notices are advice or an echo. The few that are reasons have entries.
+/// Most of such a notice is advice. Its first paragraph may be a reason.
 fn mark_boxes(rows: &mut [Row]) {
     let is_rule = |row: &Row| row.text.len() == RULE && row.text.bytes().all(|byte| byte == b'-');
     let mut at = 0;
     while let Some(start) = rows[at..].iter().position(is_rule).map(|found| at + found + 1) {
         let height = rows[start..].iter().take(TALLEST_BOX).position(is_rule);
         let inside = &mut rows[start..start + height.unwrap_or(0)];
+        let is_reason = |row: &Row| matches!(row.shape, Shape::Reason(..));
+        let paragraph = || inside.iter().take_while(|row| row.shape != Shape::Blank);
+        let is_advice = paragraph().any(|row| row.shape == Shape::Noise);
+        let reason = paragraph().find(|row| is_reason(row) && !is_advice).map(|row| row.shape);
         // Where a rule was lost, the program's own lines lie between two boxes.
-        for row in inside {
+        for row in &mut *inside {
             if matches!(row.shape, Shape::Plain | Shape::Reason(_, ..50)) {
                 row.shape = Shape::Boxed;
             }
+        }
+        if let (Some(Shape::Reason(entry, weight)), [first @ Row { shape: Shape::Boxed, .. }, ..]) =
+            (reason, inside)
+        {
+            first.shape = Shape::Reason(entry, weight.min(49));
         }
         at = start + height.map_or(0, |height| height + 1);
     }

@@ -99,6 +99,14 @@ impl Grammar for Tracebacks {
         if is_harmless || header.is_some() {
             self.open.extend_or_start(line.speaker, line, Traceback::default);
         }
+        // A syntax error has no header, and its frame no function.
+        if header.is_none()
+            && line.text.ends_with(|last: char| last.is_ascii_digit())
+            && self.open.get(line.speaker).is_some_and(|it| it.unfinished == 0)
+            && pattern!(r#"^  File "[^"]+", line [0-9]+$"#).is_match(line.text)
+        {
+            self.open.end(line.speaker).into_iter().for_each(|mut it| it.move_on(facts));
+        }
         if self.open.get(line.speaker).is_none() && can_start_headless(line.text) {
             let new = || Traceback { unfinished: 1, is_headless: true, ..Traceback::default() };
             self.open.extend_or_start(line.speaker, line, new);
@@ -155,6 +163,7 @@ fn single(text: &str, copies: usize) -> &str {
 fn can_start_headless(text: &str) -> bool {
     pattern!(r#"^ *File "[^"]+", line [0-9]+(?:, in \S+)?$|^(?:[a-z_.]+\.)?[A-Za-z]+Error: "#)
         .is_match(text)
+        && !text.starts_with("CommandNotFoundError")
         && (text.contains(FRAME) || LAST_LINES.iter().any(|words| text.contains(words)))
 }
 
@@ -277,8 +286,9 @@ impl Traceback {
         if let Some(raised) = self.raised.as_mut().filter(|raised| !raised.went_on) {
             self.progress += progress(text);
             // A traceback starts where it was caught.
-            let outermost = raised.frames.last().and_then(|frame| frame.function.as_deref());
-            let reached_top = matches!(outermost, Some("<module>" | "_run_module_as_main"));
+            let outermost = raised.frames.last().map(|frame| frame.function.as_deref());
+            let reached_top =
+                matches!(outermost, Some(None | Some("<module>" | "_run_module_as_main")));
             raised.went_on = self.progress >= if reached_top { MUCH_PROGRESS } else { 1 };
         }
         false

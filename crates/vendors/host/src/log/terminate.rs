@@ -16,6 +16,8 @@ impl Block for Terminate {
         let kind = if &thrown[1] == "std::bad_alloc" { Kind::OutOfMemory } else { Kind::Exception };
         Some(Self(Event {
             kind,
+            // PyTorch's watchdog ends a process so, and other ranks' output may part it from its words.
+            is_echo: &thrown[1] == "c10::DistBackendError",
             detail: Some(thrown[1].to_owned()),
             ..signalled(line, Signal::ABORT)
         }))
