@@ -116,6 +116,7 @@ impl Cutter {
         }
         (line.speaker.rank, line.speaker.task, line.speaker.local_rank).hash(&mut hasher);
         match self.opening {
+            Opening::Awaited if self.ended.is_some() => self.opening = Opening::Common,
             Opening::Awaited => self.opening = Opening::Seen(hasher.finish()),
             Opening::Seen(first) if first == hasher.finish() => {
                 if self.ended.is_some() {

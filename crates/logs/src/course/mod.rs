@@ -1,6 +1,7 @@
 //! The course of a job in its log: its attempts, its work, and its last words.
 
 mod attempts;
+mod quote;
 mod reason;
 mod shapes;
 #[cfg(test)]
@@ -21,7 +22,7 @@ pub use shapes::{Shapes, with_level};
 use window::{Row, Window};
 
 /// So many lines are read in full at a log's start, and after each ending.
-const WATCHED: [u32; 2] = [64, 2000];
+const WATCHED: [u32; 2] = [512, 2000];
 /// Bounds the time spent on a log that is full of endings.
 const MOST_WATCHED: u32 = 200_000;
 /// Lines of each block that are looked at for progress.

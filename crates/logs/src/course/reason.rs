@@ -8,10 +8,11 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetrap_model::{Attempt, Ending, Event, Facts, Kind, Stop, Witness};
 
+use super::quote::{bare, is_heading, quote};
 use super::shapes::{Shape, Sorter, with_level};
 use super::window::Row;
 use crate::messages::event_of;
-use crate::{Level, Line, pattern};
+use crate::{Level, Line};
 
 /// So many lines of work show that a job outlived what came before them.
 const WENT_ON: usize = 3;
@@ -24,7 +25,6 @@ const FATAL: i16 = 80;
 const PLAIN: i16 = 25;
 /// The entry for the words with which programs announce that they give up.
 const STOPPING: &str = "shape.stopping";
-const MOST_QUOTED: usize = 5;
 const MOST_CANDIDATES: usize = 400;
 
 /// What the grammars found in the attempt, and the job did not get past.
@@ -66,7 +66,6 @@ pub fn find(
     }
     let witness = if is_failure { Witness::Fault } else { Witness::Said };
     let quote = quote(rows, best.at);
-    let words = quote.lines().map(without_tags).collect::<Vec<_>>().join("\n");
     let hints = sorter.hints(&quote);
     let mut writers = FxHashSet::default();
     let alike = rows[best.at..].iter().filter(|row| row.template == rows[best.at].template);
@@ -81,7 +80,7 @@ pub fn find(
             entry.describe(&mut event, &text, &found);
             event.entry = Some(entry.id.0);
         }
-        event.message = event.words.take().or(Some(words.clone()));
+        event.message = event.words.take().or(Some(quote.clone()));
         // The first hint to have a say keeps it.
         for (hint, found) in &hints {
             let (kind, vendor, steps) = (event.kind, event.vendor, event.next_steps.len());
@@ -129,6 +128,7 @@ fn add_late_messages(
                 let event = event.filter(|it| !has_ending || it.witness == Witness::Fault);
                 last = last.filter(|it| is_stop(it) || event.is_none()).or(event);
             }
+            Shape::Recovery => break,
             Shape::Plain | Shape::Progress => _ = after.insert(row.template),
             _ => {}
         }
@@ -285,81 +285,4 @@ fn line_before(rows: &[Row], marker: usize, score: i16) -> Option<Candidate> {
         score,
         is_fatal: false,
     })
-}
-
-/// The line, and those of its writer that go on from it.
-fn quote(rows: &[Row], at: usize) -> String {
-    let first = &rows[at];
-    let mut lines = vec![bare(&first.text)];
-    let mut seen = vec![first.template];
-    let mut blanks = 0;
-    let indent = |text: &str| text.len() - text.trim_start().len();
-    let is_writers = |row: &&Row| !row.speaker.contradicts(&first.speaker);
-    for row in rows[at + 1..].iter().take(256).filter(is_writers) {
-        let (text, so_far) = (bare(&row.text), lines.join(" "));
-        let is_open = is_heading(&so_far) || so_far.ends_with([':', ',', '(']);
-        if seen.contains(&row.template) && !text.is_empty() {
-            blanks = 0;
-            continue;
-        }
-        if text.is_empty() {
-            blanks += 1;
-            if is_open && blanks <= 8 {
-                continue;
-            }
-            break;
-        }
-        let is_framed = row.text.trim_start().starts_with(['*', '|', '#', '!', '>', '-', '%']);
-        let goes_on = match row.shape {
-            Shape::Reason(..) => true,
-            Shape::Plain | Shape::Boxed => {
-                is_open
-                    || (row.shape == Shape::Boxed && blanks == 0)
-                    || (indent(&row.text) > 0 && indent(&row.text) >= indent(&first.text))
-                    || (is_framed && text.len() < row.text.trim().len())
-                    || (row.level == first.level
-                        && matches!(row.level, Level::Error | Level::Fatal))
-            }
-            Shape::Progress | Shape::Noise => is_open && row.shape == Shape::Progress,
-            _ => false,
-        };
-        if !goes_on || lines.len() >= MOST_QUOTED {
-            break;
-        }
-        lines.push(text);
-        seen.push(row.template);
-    }
-    lines.join("\n")
-}
-
-/// Whether it only announces a message: it has hardly a word beside its severity and its place.
-fn is_heading(text: &str) -> bool {
-    let filler = pattern!(
-        r"(?i-u)^(?:errors?|fatal|abort\w*|critical|severe|exception|failed|failure|in|at|on|from|an?|the|routine|function|file|line|rank|proc\w*|program|occurr?ed|detected|encountered|message|internal|io|stop|has|following|with|mpi)$"
-    );
-    let words = text.split_whitespace().filter(|it| !it.contains(['/', '_']));
-    let words = words.map(|it| it.trim_matches(|it: char| !it.is_alphanumeric()));
-    words
-        .filter(|it| it.len() > 1 && it.chars().all(char::is_alphabetic) && !filler.is_match(it))
-        .count()
-        < 2
-}
-
-/// Without the frame or the drawing around it, and the stamp before it.
-fn bare(text: &str) -> &str {
-    let lead = pattern!(
-        r"^(?:[\s*|#%!=>\\_│║┃✖✗❌]|-{2,}|/[ |]|O/\||\\_+/|\[?[0-9]{2,4}[-/][0-9A-Za-z]{2,3}[-/][0-9]{2,4}[ T_-][0-9:.,]+Z?\]?:?|\[?[0-9]{2}:[0-9]{2}:[0-9.,]+\]?|- )*"
-    );
-    let text = &text[lead.find(text).map_or(0, |it| it.end())..];
-    let text = text.trim_end_matches(|it: char| it.is_whitespace() || "*|#%=!\\│║┃".contains(it));
-    if text.contains(char::is_alphanumeric) { text } else { "" }
-}
-
-/// Without the severity and the logger's tags before its words.
-fn without_tags(text: &str) -> &str {
-    let tags = pattern!(
-        r"^(?:(?:\[ ?(?i:info|error|fatal|critical) ?\]|(?:ERROR|FATAL|CRITICAL)(?::[\w.]+:| +[0-9]+ | +-|:)|(?:[Ee]rror|Fatal):)[\s:-]*(?:\[[\w./:-]+\][\s:-]*)*)+"
-    );
-    let rest = &text[tags.find(text).map_or(0, |it| it.end())..];
-    if rest.is_empty() { text } else { rest }
 }

@@ -10,7 +10,8 @@ pub struct ReturnCode {
     pub kind: Kind,
 }
 
-const CODES: [(u32, &str, Kind); 12] = [
+const CODES: [(u32, &str, Kind); 13] = [
+    (507_001, "task exception", Kind::DeviceException),
     (507_011, "model execution failed", Kind::DeviceException),
     (507_014, "AI core timeout", Kind::Hang),
     (507_015, "AI core exception", Kind::DeviceException),
