@@ -76,7 +76,11 @@ fn action(event: &Event) -> Action {
         Killed if event.words.is_none() => None,
         _ => said(),
     };
-    event.action.or_else(by_kind).unwrap_or_default()
+    // An assertion looks like a bug, but its words may be about the input or the launch.
+    let asserts = event.words.iter().chain(&event.message).any(|it| it.contains("ssert"));
+    let is_guess = asserts && event.inferred.contains(&"message");
+    let of_setup = is_guess.then(said).flatten().filter(|action| *action == Action::FixSetup);
+    of_setup.or(event.action).or_else(by_kind).unwrap_or_default()
 }
 
 pub fn next_steps(

@@ -1,6 +1,6 @@
 //! An abort or an exit status says nothing by itself. What the program printed before it does.
 
-use wavetrap_model::{Event, Finding, Kind, Part, ProcessId, Witness, base_name, note};
+use wavetrap_model::{Event, Finding, Kind, Note, Part, ProcessId, Witness, base_name, note};
 
 use crate::attempts::Course;
 use crate::class::Class;
@@ -151,14 +151,24 @@ pub fn show_last_lines(finding: &mut Finding, course: &Course<'_>) {
             false if process.is_known() => "From any rank, the last {stream}: {lines}",
             false => "The last {stream}: {lines}",
         };
+        // A line of ordinary work is no news for a first line, nor is what came before it.
+        let news = last.iter().filter(|it| Some(it.0) > attempt.last_progress());
+        let news = news.map(|it| it.2.trim()).collect::<Vec<_>>().join(" | ");
         let lines = last.iter().map(|it| Part::quote(it.2.trim()));
         let name = ["stderr", "stdout"].into_iter().find(|it| base_name(&stream.path).contains(it));
-        Some(note!(
-            "last-lines",
-            template,
-            stream = own(name.unwrap_or("output")),
-            lines = list(lines, " | ")
+        Some((
+            note!(
+                "last-lines",
+                template,
+                stream = own(name.unwrap_or("output")),
+                lines = list(lines, " | ")
+            ),
+            news,
         ))
     });
-    shown.take(MOST_LOGS).for_each(|note| event.note(note));
+    let shown: Vec<(Note, String)> = shown.take(MOST_LOGS).collect();
+    if let Some((_, lines)) = shown.iter().find(|(_, lines)| !lines.is_empty()) {
+        finding.summary = wording::with_last_output(std::mem::take(&mut finding.summary), lines);
+    }
+    shown.into_iter().for_each(|(note, _)| event.note(note));
 }

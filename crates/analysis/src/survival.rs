@@ -113,6 +113,8 @@ const HELD_BACK: Reason = Reason::new(
     "buffered-output",
     "nothing caught it, and what follows may have been printed before it and held back",
 );
+const UNCAUGHT: Reason =
+    Reason::new("uncaught", "nothing caught it, and only a script's goodbye followed");
 const DEAD_THREAD: Reason =
     Reason::new("dead-thread", "it ended a thread of the program's, and no work followed");
 
@@ -206,6 +208,15 @@ impl Later {
 /// Why something that seems to have been outlived is the failure, where there is no other.
 fn doubt(incident: &Incident) -> Option<Reason> {
     let Incident { event, sequel, .. } = incident;
+    let is_goodbye = sequel.work_after == 1 || (sequel.work_after == 0 && sequel.finished_after);
+    if incident.reached_top()
+        && incident.users_frames > 0
+        && is_goodbye
+        && sequel.lines_after < MUCH_WORK as u64 * 4
+        && !event.is_echo
+    {
+        return Some(UNCAUGHT);
+    }
     if event.is_echo || !may_be_dying(incident) || (sequel.finished_after && sequel.work_after > 0)
     {
         return None;

@@ -50,6 +50,7 @@ static void *real(const char *name, void **cache) {
     if (!(function = dlsym(RTLD_NEXT, name)) && dl_iterate_phdr(find_hip, &path)) {
         void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
         function = library ? dlsym(library, name) : NULL;
+        // cppcheck-suppress resourceLeak ; the cached function needs its library to stay loaded
     }
     __atomic_store_n(cache, function, __ATOMIC_RELAXED);
     return function;

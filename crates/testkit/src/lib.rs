@@ -28,15 +28,13 @@ pub fn corpus(relative: &str) -> Option<PathBuf> {
 }
 
 /// A program on `PATH`, or the file itself for a name with a slash. If it is missing the test
-/// skips, except in CI, where it fails.
+/// fails.
 pub fn tool(name: &str) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_default();
     let found =
         std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file());
-    found.or_else(|| {
-        assert!(std::env::var_os("CI").is_none(), "{name} is missing: run scripts/test");
-        skip(&format!("{name} is not installed; scripts/test installs it"))
-    })
+    assert!(found.is_some(), "{name} is missing: scripts/test installs it");
+    found
 }
 
 /// Runs a command that must succeed, and returns what it printed.
@@ -90,6 +88,11 @@ fn skip<T>(reason: &str) -> Option<T> {
     use std::io::Write;
     // Straight to stderr: the test harness hides what `eprintln!` prints in a passing test.
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    writeln!(std::io::stderr(), "skipping {test}: {reason}").ok();
+    let line = format!("skipping {test}: {reason}\n");
+    std::io::stderr().write_all(line.as_bytes()).ok();
+    if let Some(list) = std::env::var_os("WAVETRAP_SKIPPED") {
+        let list = std::fs::OpenOptions::new().append(true).open(list);
+        list.and_then(|mut list| list.write_all(line.as_bytes())).expect("a list of skipped tests");
+    }
     None
 }

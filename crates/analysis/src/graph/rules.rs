@@ -197,12 +197,17 @@ pub const RULES: &[Rule] = &[
         when: always,
     },
     Rule {
-        reason: Reason::new("watchdog-abort", "a watchdog aborts its own process"),
+        reason: Reason::new(
+            "watchdog-abort",
+            "a watchdog ends its own process, whose last report may not know the rank",
+        ),
         edge: Edge::Causes,
         from: is_timeout,
         to: |abort| {
             let is_bare = |it: &Event| {
-                it.kind == Kind::Abort && it.message.is_none() && it.process.rank.is_none()
+                let is_watchdogs =
+                    it.kind == Kind::Abort || (it.kind == Kind::Exception && it.signal.is_some());
+                is_watchdogs && (it.message.is_none() || it.process.rank.is_none())
             };
             is_host_fault(abort) && abort.members().all(|member| is_bare(&member.event))
         },
@@ -239,6 +244,16 @@ pub const RULES: &[Rule] = &[
         from: |stop| stop.standing == Stop,
         to: |lost| lost.standing == LostPeer,
         when: |stop, lost| lost.is_wholly_after(stop),
+    },
+    Rule {
+        reason: Reason::new(
+            "odd-rank-known",
+            "stacks and records say more than an unknown message",
+        ),
+        edge: Edge::Causes,
+        from: |odd| odd.standing == OddRank,
+        to: |message| message.standing == Unrecognised,
+        when: always,
     },
     Rule {
         reason: Reason::new(

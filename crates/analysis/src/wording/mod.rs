@@ -119,6 +119,13 @@ pub fn finish(deed: Note, words: Option<&str>, place: Option<Note>, end: Note) -
         .with("end", Part::note(end))
 }
 
+/// For a failure that gave no reason. The lines are shown, and not blamed.
+pub fn with_last_output(summary: Note, lines: &str) -> Note {
+    const LEAD: &str = "; the last output was: {last}";
+    let room = LONGEST_LINE.saturating_sub(summary.to_string().chars().count() + LEAD.len());
+    summary.followed_by(LEAD).with("last", Part::quote(brief(lines, room.max(LEAST_ROOM / 2))))
+}
+
 /// Some kinds are worded as exactly as their message is, so only chosen words add to them.
 pub fn own_words(event: &Event) -> Option<&str> {
     use Kind::*;

@@ -5,8 +5,10 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use wavetrap_model::{base_name, without_credentials};
 
-/// A first line this short only announces the next.
-const SHORTEST_REASON: usize = 20;
+/// A first line this short may only announce the next.
+const SHORTEST_REASON: usize = 90;
+/// A line that starts again with so many of its first characters is two processes' at once.
+const DOUBLED: usize = 40;
 const LONGEST_PATH: usize = 48;
 
 fn pattern(text: &str) -> Regex {
@@ -22,12 +24,20 @@ static CLUTTER: LazyLock<Regex> = LazyLock::new(|| {
         r"| in:? [./]\S+\.(?:cc|cpp|cu|hpp|h):\d+,|\(Triggered internally at [^)]*\)",
     ))
 });
+static LEVEL: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?i)^(?:(?:\[(?:info|error|fatal|critical)\]:?|(?:fatal )?error ?:|fatal:|rank \d+:|\*+) +)+",
+    )
+});
 static PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(^|[\s'"`=(\[])(/[^\s'"`,:()\[\]]+)"#));
 static ANNOUNCES: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)[:;{(\[,]$|\b(?:below|following(?: \w+)?|errors? for \w+|inner error)\W*$")
 });
-static SAYS_NOTHING: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"^\W*$|^(?:File "|Traceback |Exception raised from|frame #)"#));
+static SAYS_NOTHING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"^\W*$|^(?:File "|Traceback |Exception raised from|frame #|CUDA kernel errors might|HIP kernel errors might|For debugging consider|Compile with `TORCH|Search for `|Set the environment variable HYDRA)"#,
+    )
+});
 
 /// One line of at most `room` characters.
 pub fn brief(words: &str, room: usize) -> String {
@@ -38,6 +48,9 @@ pub fn brief(words: &str, room: usize) -> String {
         && (ANNOUNCES.is_match(&text) || length(&text) < SHORTEST_REASON)
         && let Some(next) = lines.next()
     {
+        if text.contains(&next) {
+            continue;
+        }
         text += if text.ends_with(char::is_alphanumeric) { "; " } else { " " };
         text += &next;
     }
@@ -52,7 +65,11 @@ fn length(text: &str) -> usize {
 }
 
 fn tidy(line: &str) -> String {
-    CLUTTER.replace_all(line, "").split_whitespace().collect::<Vec<_>>().join(" ")
+    let line = CLUTTER.replace_all(line, "").split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = LEVEL.replace(&line, "");
+
+    let start = line.get(..DOUBLED).and_then(|start| line[start.len()..].find(start));
+    line[..start.map_or(line.len(), |at| at + DOUBLED)].to_owned()
 }
 
 fn short_path(found: &Captures<'_>) -> String {
@@ -98,9 +115,9 @@ mod tests {
         for (said, room, kept) in [
             ("[Errno 116] Stale file handle", 80, "Stale file handle"),
             (
-                "Errors in Net:\n\tsize mismatch for head\n\tand more",
+                "Errors in Net:\n\tsize mismatch for head\n\tand for tail",
                 80,
-                "Errors in Net: size mismatch for head",
+                "Errors in Net: size mismatch for head; and for tail",
             ),
             ("No file '/lustre/project/some/deep/folder/a.npy'", 30, "No file '…/a.npy'"),
             ("It ran out of disk. Here is advice that never changes.", 30, "It ran out of disk"),

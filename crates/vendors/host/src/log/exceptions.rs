@@ -107,6 +107,7 @@ fn note_reach(event: &mut Event) {
         {
             return;
         }
+        None if pattern!("^(?:Syntax|Indentation|Tab)Error$").is_match(class_of(event)) => "top",
         None => return,
         Some("<module>" | "_run_module_as_main" | "_bootstrap") => "top",
         Some("_bootstrap_inner") => "thread",
@@ -230,7 +231,7 @@ pub fn is_echo(class: &str, message: &str) -> bool {
 | (?i:(?:reported|shown|printed|logged)\ (?:as\ )?above | (?:check|see|refer\ to)\ .{0,30}(?:logs?|above|stack\ ?trace)\ for
 | \b(?:worker|child|subprocess|process|engine|server|scheduler|actor|rank)s?\b[^:;]{0,40}
 \b(?:died|is\ dead|exited|terminated|was\ killed|crashed|initialization\ failed)\b
-| non-zero\ exit | failed\ with\ (?:exit|return)\ ?code)"
+| failed\ for\ [0-9]+\ | ^[0-9]+\ (?:\w+\ ){1,3}failed | non-zero\ exit | failed\ with\ (?:exit|return)\ ?code)"
     );
     // NCCL's last error may be this process's own.
     let is_own = pattern!(r"(?i)alloc|out of memory|Duplicate GPU|No space");

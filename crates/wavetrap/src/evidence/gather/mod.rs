@@ -31,7 +31,9 @@ pub fn read(paths: &[PathBuf], context: Context) -> Evidence {
         left_aside: HashSet::new(),
         depth: 0,
     };
-    paths.iter().for_each(|path| gathering.named(path));
+    // A run's folder is passed over beside a later job's log, so it is read last.
+    let (runs, others): (Vec<_>, Vec<_>) = paths.iter().partition(|it| of_run::named(it).is_some());
+    others.into_iter().chain(runs).for_each(|path| gathering.named(path));
     gathering.open_dumps();
     gathering.evidence
 }

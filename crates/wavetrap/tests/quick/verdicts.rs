@@ -1,9 +1,11 @@
 //! Cause and consequence, on logs written for the purpose and on those of real runs.
 
 use std::fmt::Write;
+use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
-use wavetrap_testkit::root;
+use wavetrap_testkit::{root, run};
 
 use crate::support::{Job, causes, explain, explain_text};
 
@@ -249,4 +251,33 @@ fn a_librarys_error_names_the_rank_that_asserted() {
     let log = "a.cu:25: k: block: [0,0,0], thread: [1,0,0] Assertion `t >= 0` failed.\n".to_owned()
         + &traceback("[rank2]: ", "RuntimeError: CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when");
     assert_eq!(verdict(&log), json!([["cause", "device_assert", "2"]]));
+}
+
+#[test]
+fn an_old_evidence_folder_does_not_outrank_a_later_jobs_log() {
+    let job = Job::with(&[]);
+    let stored = root().join("crates/wavetrap/tests/run-v1/crash");
+    run(Command::new("cp").arg("-r").arg(stored).arg(job.path().join("wavetrap-7")));
+    let kind_with = |log: String| {
+        let file = std::fs::File::open(job.write("slurm-8.out", log.as_bytes())).unwrap();
+        file.set_modified(SystemTime::now() + Duration::from_secs(3600)).unwrap();
+        let named = explain(["wavetrap-7", "slurm-8.out"].map(|name| job.path().join(name)));
+        let kinds = [job.explain(), named].map(|report| report["findings"][0]["kind"].clone());
+        assert_eq!(kinds[0], kinds[1]);
+        kinds[0].clone()
+    };
+    let raised = traceback("[rank0]: ", "KeyError: 'x'");
+    assert_eq!(kind_with(raised.clone()), "exception");
+    assert_eq!(kind_with("step 1\n".to_owned()), "segfault");
+    let own_job = traceback("[rank0]: ", "BrokenPipeError: 32") + "wavetrap explain wavetrap-7\n";
+    assert_eq!(kind_with(own_job), "segfault");
+}
+
+#[test]
+fn why_names_each_rule_with_its_lines() {
+    let job =
+        Job::with(&[("job.log", &(traceback("[rank1]: ", "KeyError: 'x'") + &timeouts([0])))]);
+    let text = explain_text([job.path().as_os_str(), "--why".as_ref()]);
+    let edge = text.lines().find(|line| line.contains("wait-for-failure: ")).expect(&text);
+    assert!(edge.contains("job.log:4, ") && edge.ends_with("job.log:5)"), "{text}");
 }
