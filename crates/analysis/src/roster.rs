@@ -35,6 +35,7 @@ pub struct Roster {
     by_pci: FxHashMap<String, Vec<usize>>,
     hosts: FxHashSet<String>,
     node_names: FxHashMap<(String, u32), String>,
+    pod_nodes: FxHashMap<String, String>,
     tasks_are_ranks: bool,
     /// Every rank that appears anywhere.
     pub ranks: RankSet,
@@ -62,6 +63,7 @@ impl Roster {
             by_key: FxHashMap::default(),
             by_pci: FxHashMap::default(),
             node_names: facts.node_names.clone(),
+            pod_nodes: facts.pod_nodes.clone(),
             ranks: RankSet::new(),
         };
         // Twice, so that a chain of two links is followed: rank to pid, then pid to host.
@@ -97,6 +99,9 @@ impl Roster {
         if let Some(node) = own_name.and_then(|name| self.node_names.get(&name)) {
             process.host = Some(node.clone());
         }
+        if let Some(node) = process.host.as_ref().and_then(|pod| self.pod_nodes.get(pod)) {
+            process.host = Some(node.clone());
+        }
         if self.tasks_are_ranks {
             process.rank = process.rank.or(process.task);
         }
@@ -121,6 +126,9 @@ impl Roster {
     /// Completes an event's process and, for a device's failure, its device.
     pub fn place(&self, event: &mut Event) {
         let path = event.evidence.first().map(|evidence| evidence.path.clone());
+        if let Some(pod) = event.process.host.clone().filter(|it| self.pod_nodes.contains_key(it)) {
+            event.details.set("pod", pod);
+        }
         self.resolve(&mut event.process, path.as_deref());
         if !event.on_device() {
             return;

@@ -32,7 +32,7 @@ impl Bytes {
         Self::map_file(&File::open(path)?)
     }
 
-    /// As [`Self::map`], but gives the content of a gzip or zstd file, as far as it can be read.
+    /// As [`Self::map`], but gives the content of a compressed file, as far as it can be read.
     pub fn open(path: &Path) -> io::Result<Self> {
         let bytes = Self::map(path)?;
         match Compression::of(&bytes) {
@@ -85,6 +85,12 @@ impl Deref for Bytes {
             Storage::Owned(bytes) => bytes,
         };
         &all[self.range.clone()]
+    }
+}
+
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

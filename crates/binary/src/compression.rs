@@ -5,9 +5,14 @@ use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use crate::Bytes;
 use crate::limits::{Unpacked, is_past_limit, is_zeros};
 
+const BLOCK: u64 = 256 << 10;
+/// `xz -9` needs 65 MiB.
+const MOST_XZ_KIBIBYTES: u32 = 2 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     Gzip,
+    Xz,
     Zstd,
 }
 
@@ -15,6 +20,7 @@ impl Compression {
     pub fn of(head: &[u8]) -> Option<Self> {
         match head {
             [0x1f, 0x8b, 8, ..] => Some(Self::Gzip),
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(Self::Xz),
             // pzstd starts with a skippable frame.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
             _ => None,
@@ -25,6 +31,9 @@ impl Compression {
         Ok(match self {
             Self::Gzip => Box::new(Unpacked::new(compressed, |packed| {
                 Ok(flate2::bufread::MultiGzDecoder::new(packed))
+            })?),
+            Self::Xz => Box::new(Unpacked::new(compressed, |packed| {
+                Ok(lzma_rust2::XzReader::new_mem_limit(packed, true, MOST_XZ_KIBIBYTES))
             })?),
             Self::Zstd => Box::new(Unpacked::new(compressed, |packed| {
                 let mut decoder = zstd::Decoder::with_buffer(packed)?;
@@ -53,12 +62,6 @@ pub fn unpack(decoder: impl Read, packed: usize, size: u64) -> (Bytes, Option<io
 ///
 /// A stream that breaks off still gives what came before, with the error beside it.
 pub fn spool(mut stream: impl Read) -> io::Result<(Bytes, Option<io::Error>)> {
-    const BLOCK: u64 = 256 << 10;
-    let no_room = |error: io::Error| {
-        let folder = std::env::temp_dir();
-        let remedy = "set TMPDIR to a folder with room";
-        io::Error::other(format!("cannot unpack it in {}: {error}; {remedy}", folder.display()))
-    };
     let mut file = tempfile::tempfile().map_err(no_room)?;
     let mut block = Vec::with_capacity(BLOCK as usize);
     let mut size = 0;
@@ -80,6 +83,35 @@ pub fn spool(mut stream: impl Read) -> io::Result<(Bytes, Option<io::Error>)> {
     };
     file.set_len(size).map_err(no_room)?;
     Ok((Bytes::map_file(&file)?, damage))
+}
+
+/// Keeps a stream for later as zstd: in memory, or in an unnamed file if it is over `room` bytes.
+///
+/// A stream that breaks off still gives what came before, with the error beside it.
+pub fn repack(mut stream: impl Read, room: usize) -> io::Result<(Bytes, Option<io::Error>)> {
+    let mut encoder = zstd::Encoder::new(tempfile::spooled_tempfile(room), 1)?;
+    let mut block = Vec::new();
+    let damage = loop {
+        block.clear();
+        let outcome = stream.by_ref().take(BLOCK).read_to_end(&mut block);
+        encoder.write_all(&block).map_err(no_room)?;
+        match outcome {
+            Ok(0) => break None,
+            Ok(_) => {}
+            Err(error) => break Some(error),
+        }
+    };
+    let bytes = match encoder.finish().map_err(no_room)?.into_inner() {
+        tempfile::SpooledData::InMemory(packed) => packed.into_inner().into(),
+        tempfile::SpooledData::OnDisk(file) => Bytes::map_file(&file)?,
+    };
+    Ok((bytes, damage))
+}
+
+fn no_room(error: io::Error) -> io::Error {
+    let folder = std::env::temp_dir();
+    let remedy = "set TMPDIR to a folder with room";
+    io::Error::other(format!("cannot unpack it in {}: {error}; {remedy}", folder.display()))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Mapped files, decompression, checked reads and ELF that tolerates damage.
 
+pub mod archive;
 mod bytes;
 mod compression;
 mod cursor;
@@ -8,10 +9,10 @@ mod limits;
 mod shrinking;
 
 pub use bytes::Bytes;
-pub use compression::{Compression, spool, unpack};
+pub use compression::{Compression, repack, spool, unpack};
 pub use cursor::{Cursor, ReadAt};
 pub use elf::Elf;
-pub use limits::{is_past_limit, is_zeros, past_limit, read_whole};
+pub use limits::{Allowance, is_past_limit, is_zeros, past_limit, read_whole};
 
 /// Why bytes could not be understood. The caller adds the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -35,10 +35,46 @@ pub fn read_whole(stream: impl Read, most_mebibytes: u64) -> io::Result<Vec<u8>>
     Ok(bytes)
 }
 
+/// How much may come out of compressed bytes. Its clones share one count.
+#[derive(Clone, Default)]
+pub struct Allowance(Rc<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    packed: Cell<u64>,
+    data: Cell<u64>,
+    zeros: Cell<u64>,
+}
+
+impl Allowance {
+    pub fn of_packed(size: u64) -> Self {
+        Self(Rc::new(Counts { packed: size.into(), ..Counts::default() }))
+    }
+
+    /// A reader that fails once the allowance is used up.
+    pub fn limit<D: Read>(&self, decoder: D) -> Unpacked<D> {
+        Unpacked { decoder, allowance: self.clone() }
+    }
+
+    pub fn check(&self) -> io::Result<()> {
+        let Counts { packed, data, zeros } = &*self.0;
+        let excess = if data.get() > ALLOWANCE + packed.get() * MOST_GROWTH {
+            format!("{} GiB and {MOST_GROWTH} times its size", ALLOWANCE >> 30)
+        } else if zeros.get() > MOST_ZEROS {
+            format!("{} TiB of zeros", MOST_ZEROS >> 40)
+        } else {
+            return Ok(());
+        };
+        Err(past_limit(format!(
+            "it unpacks to more than {excess}; if you trust it, unpack it yourself"
+        )))
+    }
+}
+
 /// Counts what a decoder takes.
 pub struct Packed<R> {
     source: R,
-    taken: Rc<Cell<u64>>,
+    allowance: Allowance,
 }
 
 impl<R: BufRead> Read for Packed<R> {
@@ -55,7 +91,7 @@ impl<R: BufRead> BufRead for Packed<R> {
     }
 
     fn consume(&mut self, size: usize) {
-        self.taken.set(self.taken.get() + size as u64);
+        self.allowance.0.packed.update(|count| count + size as u64);
         self.source.consume(size);
     }
 }
@@ -63,32 +99,21 @@ impl<R: BufRead> BufRead for Packed<R> {
 /// A decoder that gives up on a decompression bomb.
 pub struct Unpacked<D> {
     decoder: D,
-    taken: Rc<Cell<u64>>,
-    data: u64,
-    zeros: u64,
+    allowance: Allowance,
 }
 
 impl<D> Unpacked<D> {
     pub fn new<R>(source: R, decode: impl FnOnce(Packed<R>) -> io::Result<D>) -> io::Result<Self> {
-        let taken = Rc::<Cell<u64>>::default();
-        let decoder = decode(Packed { source, taken: taken.clone() })?;
-        Ok(Self { decoder, taken, data: 0, zeros: 0 })
+        let allowance = Allowance::default();
+        Ok(Self { decoder: decode(Packed { source, allowance: allowance.clone() })?, allowance })
     }
 }
 
 impl<D: Read> Read for Unpacked<D> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let size = self.decoder.read(into)?;
-        *if is_zeros(&into[..size]) { &mut self.zeros } else { &mut self.data } += size as u64;
-        let excess = if self.data > ALLOWANCE + self.taken.get() * MOST_GROWTH {
-            format!("{} GiB and {MOST_GROWTH} times its size", ALLOWANCE >> 30)
-        } else if self.zeros > MOST_ZEROS {
-            format!("{} TiB of zeros", MOST_ZEROS >> 40)
-        } else {
-            return Ok(size);
-        };
-        Err(past_limit(format!(
-            "it unpacks to more than {excess}; if you trust it, unpack it yourself"
-        )))
+        let (size, counts) = (self.decoder.read(into)?, &self.allowance.0);
+        let count = if is_zeros(&into[..size]) { &counts.zeros } else { &counts.data };
+        count.update(|count| count + size as u64);
+        self.allowance.check().map(|()| size)
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use memchr::{memchr, memchr_iter, memrchr};
 
-use crate::layout::Layout;
+use crate::layout::{Layout, SAME_NUMBER};
 use crate::text;
 
 /// Also the longest line that is read in one piece.
@@ -70,12 +70,25 @@ impl Iterator for Blocks<'_> {
         }
         let length = text::strip_escapes(&mut block);
         block.truncate(length);
+        close_holes(&mut block);
+        if block.is_empty() && self.outcome.is_none() {
+            return Some(block);
+        }
         let end = self.layout.as_ref().map_or_else(|| line_end(&block), |(_, end)| *end);
         if end == b'\r' {
             block.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
         }
         let (layout, _) = self.layout.get_or_insert_with(|| (Layout::detect(&block), end));
         Some(with_plain_spaces(layout.undo(block, self.outcome.is_some())))
+    }
+}
+
+/// NUL bytes stand where output was lost, so what follows them is another line.
+fn close_holes(block: &mut Vec<u8>) {
+    if memchr(0, block).is_some() {
+        block.dedup_by(|byte, before| *byte == 0 && matches!(*before, 0 | b'\n'));
+        block.drain(..usize::from(block[0] == 0));
+        block.iter_mut().filter(|byte| **byte == 0).for_each(|byte| *byte = SAME_NUMBER as u8);
     }
 }
 

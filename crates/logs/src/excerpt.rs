@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read};
 
-use crate::{blocks, layout, text};
+use crate::export::record::Form;
+use crate::{blocks, text};
 
 /// Lines on each side of a cited one.
-const AROUND: u64 = 5;
+pub const AROUND: u64 = 5;
 const LONGEST: u64 = 1 << 20;
 
 /// What could be read of those lines. Reading ends at the last of them.
@@ -14,7 +15,7 @@ pub fn excerpt(log: impl Read, cited: &BTreeSet<u64>) -> io::Result<Vec<(u64, St
     let mut log = text::as_utf8(log);
     let mut head = Vec::new();
     log.by_ref().take(blocks::BLOCK as u64).read_to_end(&mut head).ok();
-    let (line_end, is_container) = (blocks::line_end(&head), layout::is_container_log(&head));
+    let (line_end, form) = (blocks::line_end(&head), Form::detect(&String::from_utf8_lossy(&head)));
     let mut log = BufReader::with_capacity(blocks::BLOCK, io::Cursor::new(head).chain(log));
     let mut lines = Vec::new();
     let mut number = 1;
@@ -24,6 +25,10 @@ pub fn excerpt(log: impl Read, cited: &BTreeSet<u64>) -> io::Result<Vec<(u64, St
             let mut line = Vec::new();
             let mut read = 0;
             if is_wanted {
+                while let Ok(ahead @ [0, ..]) = log.fill_buf() {
+                    let hole = ahead.iter().take_while(|byte| **byte == 0).count();
+                    log.consume(hole);
+                }
                 read = log.by_ref().take(LONGEST).read_until(line_end, &mut line).unwrap_or(0);
             }
             if line.last() != Some(&line_end) {
@@ -32,7 +37,9 @@ pub fn excerpt(log: impl Read, cited: &BTreeSet<u64>) -> io::Result<Vec<(u64, St
             if read == 0 {
                 return Ok(lines);
             }
-            lines.extend(is_wanted.then(|| (number, shown(line, is_container))));
+            let record = form.and_then(|form| form.read(String::from_utf8_lossy(&line).trim_end()));
+            let line = record.map_or(line, |record| record.text.into_bytes());
+            lines.extend(is_wanted.then(|| (number, shown(line))));
             number += 1;
         }
     }
@@ -40,10 +47,7 @@ pub fn excerpt(log: impl Read, cited: &BTreeSet<u64>) -> io::Result<Vec<(u64, St
 }
 
 /// Of a line that a progress bar has redrawn, its last state.
-fn shown(mut line: Vec<u8>, is_container: bool) -> String {
-    if let Some(inner) = is_container.then(|| layout::container_text(&line)).flatten() {
-        line = inner.into_bytes();
-    }
+pub fn shown(mut line: Vec<u8>) -> String {
     let length = text::strip_escapes(&mut line);
     let line = String::from_utf8_lossy(&line[..length]);
     let line = line.trim_start_matches('\u{feff}').trim_end();

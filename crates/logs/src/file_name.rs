@@ -23,6 +23,10 @@ pub fn speaker(path: &str) -> Speaker {
         pid: pattern!(r"(?:^|/)sanitizers/[a-z-]*sanitizer(?:\.rank[0-9]+)?\.([0-9]+)$")
             .captures(path)
             .and_then(|found| number(&found, 1)),
+        // The kubelet's `NAMESPACE_POD_UID/CONTAINER/0.log` and `POD_NAMESPACE_CONTAINER-ID.log`.
+        host: pattern!(r"_([a-z0-9.-]+)_[0-9a-f-]{32,36}/[a-z0-9-]+/[0-9]+\.log|(?:^|/)([a-z0-9.-]+)_[a-z0-9-]+_[a-z0-9-]+-[0-9a-f]{64}\.log$")
+            .captures(path)
+            .and_then(|found| Some(found.get(1).or(found.get(2))?.as_str().to_owned())),
         ..Speaker::default()
     }
 }

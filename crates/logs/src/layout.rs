@@ -3,6 +3,7 @@
 use memchr::memmem;
 
 use crate::blocks::BLOCK;
+use crate::export::record::{Form, Record, has_several_streams};
 use crate::wrap::Unwrapper;
 use crate::{prefix, text};
 
@@ -17,35 +18,63 @@ const SPLIT_AT: usize = 16 << 10;
 pub enum Layout {
     Plain,
     Wrapped(Unwrapper),
-    /// With the start of a line that the runtime has split over several records.
-    Container(String),
+    Records {
+        form: Form,
+        names_streams: bool,
+        /// The start of a line that Docker has split over several records.
+        begun: String,
+    },
+    /// From containerd or CRI-O, with the line that each of stdout and stderr has begun.
+    Cri([String; 2]),
     /// From `mpirun --xml`.
     Xml,
 }
 
 impl Layout {
     pub fn detect(head: &[u8]) -> Self {
-        if is_container_log(head) {
-            return Self::Container(String::new());
+        let text = String::from_utf8_lossy(head);
+        if let Some(form) = Form::detect(&text) {
+            let records: Vec<Record> = text.lines().filter_map(|line| form.read(line)).collect();
+            let names_streams = has_several_streams(records.iter());
+            return Self::Records { form, names_streams, begun: String::new() };
+        }
+        if text.lines().take(3).any(|line| cri_piece(line).is_some()) {
+            return Self::Cri(Default::default());
         }
         let ends = [&b"</stdout>"[..], b"</stderr>"];
         if ends.iter().any(|end| memmem::find(head, end).is_some()) {
             return Self::Xml;
         }
-        Unwrapper::detect(&String::from_utf8_lossy(head)).map_or(Self::Plain, Self::Wrapped)
+        Unwrapper::detect(&text).map_or(Self::Plain, Self::Wrapped)
     }
 
     /// Over the whole log it gives as many lines as it takes.
     pub fn undo(&mut self, block: Vec<u8>, is_last: bool) -> Vec<u8> {
-        if matches!(self, Self::Plain) {
+        let is_plain = match self {
+            Self::Cri(begun) => {
+                begun.iter().all(String::is_empty) && memmem::find(&block, b" P ").is_none()
+            }
+            Self::Plain => true,
+            _ => false,
+        };
+        if is_plain {
             return block;
         }
         let mut plain = String::with_capacity(block.len());
         String::from_utf8_lossy(&block).lines().for_each(|line| self.line(line, &mut plain));
-        match self {
-            Self::Wrapped(unwrapper) if is_last => joined(unwrapper.finish(), &mut plain),
-            Self::Container(begun) if is_last => plain.push_str(begun),
-            _ => {}
+        let unfinished = match self {
+            Self::Wrapped(unwrapper) if is_last => {
+                joined(unwrapper.finish(), &mut plain);
+                &[][..]
+            }
+            Self::Records { begun, .. } if is_last => std::slice::from_ref(begun),
+            Self::Cri(begun) if is_last => &begun[..],
+            _ => &[],
+        };
+        for line in unfinished.iter().filter(|line| !line.is_empty()) {
+            // It has the number of the file's last line.
+            plain.pop().into_iter().for_each(|_| plain.push(SAME_NUMBER));
+            contained(line, &mut plain);
         }
         let mut plain = plain.into_bytes();
         let length = text::strip_escapes(&mut plain);
@@ -58,18 +87,42 @@ impl Layout {
             Self::Plain => {}
             Self::Wrapped(unwrapper) => joined(unwrapper.push(line), plain),
             Self::Xml => contained(&of_xml(line).unwrap_or_else(|| line.to_owned()), plain),
-            Self::Container(begun) => {
-                let inner = container_text(line.as_bytes());
-                let is_split =
-                    inner.as_ref().is_some_and(|it| it.len() >= SPLIT_AT && !it.ends_with('\n'));
-                begun.push_str(inner.as_deref().unwrap_or(line));
-                if is_split && begun.len() < BLOCK {
-                    return contained(NO_LINE, plain);
-                }
-                contained(&std::mem::take(begun), plain);
+            Self::Records { form, names_streams, begun } => {
+                let Some(record) = form.read(line) else { return contained(line, plain) };
+                let prefix = record.prefix(*names_streams);
+                let lines = record.lines().collect::<Vec<_>>().join(&format!("\n{prefix}"));
+                let is_split = *form == Form::Docker
+                    && record.text.len() >= SPLIT_AT
+                    && !record.text.ends_with('\n');
+                add_piece(begun, &prefix, &lines, is_split, plain);
             }
+            Self::Cri(begun) => match cri_piece(line) {
+                Some((stream, is_split, text)) => {
+                    let prefix = &line[..line.len() - text.len()];
+                    add_piece(&mut begun[stream], prefix, text, is_split, plain);
+                }
+                None => contained(line, plain),
+            },
         }
     }
+}
+
+/// A line that was split has the number of its last piece.
+fn add_piece(begun: &mut String, prefix: &str, piece: &str, is_split: bool, plain: &mut String) {
+    begun.extend([if begun.is_empty() { prefix } else { "" }, piece]);
+    match is_split && begun.len() < BLOCK {
+        true => contained(NO_LINE, plain),
+        false => contained(&std::mem::take(begun), plain),
+    }
+}
+
+/// Of `2026-01-02T03:04:05.1Z stderr P text`: the stream, whether more follows, and the text.
+fn cri_piece(line: &str) -> Option<(usize, bool, &str)> {
+    let mut words = line.splitn(4, ' ');
+    crate::time::iso(words.next()?)?;
+    let (stream, tag) = (words.next()?, words.next().filter(|tag| ["F", "P"].contains(tag))?);
+    let stream = ["stdout", "stderr"].iter().position(|name| *name == stream)?;
+    Some((stream, tag == "P", words.next().unwrap_or_default()))
 }
 
 fn joined(whole: Option<(String, u64)>, plain: &mut String) {
@@ -92,25 +145,4 @@ fn of_xml(line: &str) -> Option<String> {
     let text = quick_xml::escape::unescape(&found[2]).unwrap_or(found[2].into());
     let tag = found.get(1).map_or(String::new(), |rank| format!("[1,{}]<stderr>:", rank.as_str()));
     Some(text.lines().map(|line| format!("{tag}{line}\n")).collect())
-}
-
-/// Whether each line is a JSON record of Docker's log driver, or of a collector that reorders
-/// its fields. The first line may have been cut by `tail -c`.
-pub fn is_container_log(head: &[u8]) -> bool {
-    let head = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head);
-    let lines = head[..head.len().min(1 << 16)].split(|byte| *byte == b'\n').take(2);
-    let mut records = lines.filter(|line| line.starts_with(b"{\""));
-    head.starts_with(br#"{"log":"#)
-        || records.any(|line| {
-            memmem::find(line, br#""stream":"#).is_some() && container_text(line).is_some()
-        })
-}
-
-/// The text inside one such record.
-pub fn container_text(line: &[u8]) -> Option<String> {
-    let mut record: serde_json::Value = serde_json::from_slice(line).ok()?;
-    match record.get_mut("log")?.take() {
-        serde_json::Value::String(text) => Some(text),
-        _ => None,
-    }
 }

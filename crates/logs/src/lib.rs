@@ -6,6 +6,7 @@ mod census;
 mod collectives;
 mod course;
 mod excerpt;
+pub mod export;
 mod file_name;
 pub mod gdb;
 mod grammar;
@@ -30,7 +31,6 @@ pub use collectives::advice as collective_advice;
 pub use excerpt::excerpt;
 pub use file_name::speaker as speaker_of_file;
 pub use grammar::{Grammar, Level, Line, Records, Speaker};
-pub use layout::is_container_log;
 pub use memory::OutOfMemory;
 #[doc(hidden)]
 pub use regex;

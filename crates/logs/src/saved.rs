@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
 
-use crate::{layout, prefix, text};
+use crate::export::record::Form;
+use crate::{prefix, text};
 
 const LONGEST_LINE: u64 = 1 << 20;
 
@@ -25,12 +26,12 @@ pub fn unwrapped(bytes: &[u8]) -> Cow<'_, str> {
     let text = decoded(bytes);
     let is_fence = |line: &str| line.trim_start().starts_with("```");
     let start = text.trim_start();
-    let is_container = layout::is_container_log(start.as_bytes());
+    let is_container = Form::detect(start) == Some(Form::Docker);
     if !is_container && !is_fence(start) && prefix::unquoted(start).len() == start.len() {
         return text;
     }
-    let inner = |line: &str| match is_container.then(|| layout::container_text(line.as_bytes())) {
-        Some(Some(inner)) => inner,
+    let inner = |line: &str| match is_container.then(|| Form::Docker.read(line)) {
+        Some(Some(inner)) => inner.text,
         _ => format!("{}\n", Some(prefix::unquoted(line)).filter(|it| !is_fence(it)).unwrap_or("")),
     };
     text.lines().map(inner).collect::<String>().into()

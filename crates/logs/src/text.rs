@@ -15,12 +15,12 @@ pub fn is_text(head: &[u8]) -> bool {
     // A crashed writer leaves runs of NUL in a log on a shared file system, so only the number
     // of runs counts against it.
     let nul_runs = head.windows(2).filter(|pair| pair[0] != 0 && pair[1] == 0).count();
+    let nul_runs = nul_runs.saturating_sub(usize::from(head.contains(&b'\n')));
     let controls = head.iter().filter(|byte| matches!(byte, 1..=6 | 0x0e..=0x1a | 0x1c..=0x1f));
     let written = head.iter().filter(|byte| **byte != 0).count();
-    let is_archive = head.get(257..262) == Some(b"ustar");
     // A safetensors checkpoint: a length of eight bytes, then megabytes of JSON.
     let is_checkpoint = head.get(4..10) == Some(b"\0\0\0\0{\"") && head[..4] != [0; 4];
-    written > 0 && (controls.count() + nul_runs) * 100 <= written && !is_archive && !is_checkpoint
+    written > 0 && (controls.count() + nul_runs) * 100 <= written && !is_checkpoint
 }
 
 /// As PowerShell saves it, with a byte-order mark.

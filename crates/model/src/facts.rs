@@ -55,6 +55,8 @@ pub struct Facts {
     pub job_size: Option<u32>,
     /// The scheduler's name for a process's node, by its short host name and its pid.
     pub node_names: FxHashMap<(String, u32), String>,
+    /// The node of each pod, whose name is its processes' host name.
+    pub pod_nodes: FxHashMap<String, String>,
     /// The evidence has the output of every process, so there is no more to ask for.
     pub has_all_output: bool,
     /// For this many seconds before the samples, the job printed nothing and no stack changed.

@@ -204,7 +204,7 @@ impl Walk<'_> {
                 "file" | "missing_code_object" => Text::Code(text),
                 "dump" | "artifact_dir" => Text::Path(text),
                 "command" => Text::Command(text),
-                _ if name.ends_with("host") => Text::Host(text),
+                _ if name.ends_with("host") || name == "pod" => Text::Host(text),
                 _ => Text::Words(text),
             }),
             Value::List(items) => items.iter_mut().for_each(|item| self.value(name, item)),

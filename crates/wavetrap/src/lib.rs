@@ -5,6 +5,7 @@ mod catalogue;
 mod check;
 mod commands;
 mod evidence;
+mod files;
 mod input;
 mod reporting;
 mod run_folder;

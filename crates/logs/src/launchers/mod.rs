@@ -1,5 +1,6 @@
 //! What launchers and batch systems say about a job's processes.
 
+pub mod kubernetes;
 mod mpi;
 mod slurm;
 pub mod torchrun;
@@ -13,6 +14,7 @@ pub fn grammars() -> Vec<Box<dyn Grammar>> {
     vec![
         Box::new(slurm::Slurm::default()),
         Box::new(torchrun::Torchrun::default()),
+        Box::new(kubernetes::Kubernetes::default()),
         Box::new(mpi::Launchers::default()),
     ]
 }

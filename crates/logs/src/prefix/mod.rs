@@ -101,7 +101,7 @@ fn strip_one<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
             .or_else(|| hydra_label(text, origin))
             .or_else(|| pytorch_stamp(text, origin))
             .or_else(|| host_and_pid(text, origin))
-            .or_else(|| pod(text))
+            .or_else(|| pod(text, origin))
             .or_else(|| bracketed_time(text, origin))
             .or_else(|| clock_time(text)),
         b'0'..=b'9' => task_label(text, origin)
@@ -166,6 +166,8 @@ fn output_tag<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
         return None;
     }
     origin.speaker.task = Some(leading_number(rank)?.0);
+    // Any host so far is that of mpirun.
+    origin.speaker.host = None;
     Some(rest)
 }
 
@@ -218,8 +220,13 @@ fn host_and_pid<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
 }
 
 /// `[pod/name/container] ` from `kubectl logs --prefix`. A launcher's pod prints for all the others.
-fn pod(text: &str) -> Option<&str> {
-    after_space(text.strip_prefix("[pod/")?.split_once(']')?.1)
+fn pod<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
+    let (inside, rest) = text.strip_prefix("[pod/")?.split_once(']')?;
+    let name =
+        inside.split('/').next().filter(|name| !name.is_empty() && !name.contains("launcher"));
+    let rest = after_space(rest)?;
+    origin.speaker.host = name.map(str::to_owned);
+    Some(rest)
 }
 
 /// `> ` and `>> ` from Markdown and mail.

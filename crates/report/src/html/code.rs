@@ -137,12 +137,12 @@ fn numbered(excerpt: &Excerpt, marked: &BTreeSet<u64>) -> Markup {
             false => markup!(r#"<div data-line="{}">{}</div>"#, number.to_string(), text),
         }
     };
-    let digits = excerpt.last().map_or(1, |(number, _)| number.to_string().len());
+    let digits = excerpt.iter().map(|(number, _)| number.to_string().len()).max().unwrap_or(1);
     let run = |run: &[(u64, String)]| {
         let lines: Markup = run.iter().map(line).collect();
         markup!(r#"<div class="lines" style="--digits:{}">{}</div>"#, digits, lines)
     };
-    excerpt.chunk_by(|one, next| one.0 + 1 == next.0).map(run).collect()
+    excerpt.chunk_by(|one, next| one.0.abs_diff(next.0) <= 1).map(run).collect()
 }
 
 #[cfg(test)]

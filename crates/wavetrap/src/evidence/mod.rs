@@ -1,30 +1,29 @@
 //! Everything that was read of a job, on its way to a verdict or to the prompt.
 
+mod excerpts;
 mod gather;
 
 mod sniff;
 mod written;
 
-use std::collections::{BTreeSet, HashSet};
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use wavetrap_analysis::Dump;
 use wavetrap_command::Failure;
 use wavetrap_model::{Event, Facts, Input, PassedOver, Report};
-use wavetrap_report::Excerpt;
 use wavetrap_vendor::{Context, Inspect};
 
 use crate::vendors::{AllVendors, VENDORS, pictures};
-use sniff::Stream;
+pub use excerpts::log_excerpt;
 pub use sniff::is_named_like_a_dump;
 
 pub const STDIN: &str = "-";
 const MOST_ILLUSTRATED: usize = 4;
 const UNKNOWN: &str = "unknown";
 const CODE: &str = "code_object";
-const LOOKED_FOR: &str = "a text log, saved stacks, a flight-recorder dump, a 64-bit ELF core or device dump, or a code object, plain or in gzip or zstd";
+const LOOKED_FOR: &str = "a text log, saved stacks, a flight-recorder dump, a 64-bit ELF core or device dump, or a code object, plain or in gzip, xz, zstd, tar or zip";
 
 #[derive(Default)]
 pub struct Evidence {
@@ -38,6 +37,7 @@ pub struct Evidence {
     pub context: Context,
     inputs: Vec<Input>,
     passed_over: PassedOver,
+    exports: excerpts::Exports,
 }
 
 impl Evidence {
@@ -123,6 +123,7 @@ impl Evidence {
                 self.inputs.iter_mut().find(|input| dump.paths.first() == Some(&input.path));
             input.into_iter().for_each(|input| input.problems.extend(dump.target.problems()));
         }
+        self.exports.renumber(&mut report);
         wavetrap_report::mask_credentials(&mut report);
         Report { inputs: self.inputs, passed_over: self.passed_over, ..report }
     }
@@ -147,16 +148,4 @@ impl Evidence {
         }
         Failure(lines.join("\n"))
     }
-}
-
-/// Reads the cited lines of a log again, with those around them.
-pub fn log_excerpt(path: &str, cited: &BTreeSet<u64>) -> Result<Excerpt, String> {
-    // Opening a pipe again would wait for ever.
-    if !Path::new(path).is_file() {
-        return Err("it cannot be read twice; save it to a file, and name that".to_owned());
-    }
-    let read = || {
-        wavetrap_logs::excerpt(Stream::new(written::reader(&File::open(path)?)?)?.reader(), cited)
-    };
-    read().map_err(|error| error.to_string())
 }

@@ -3,12 +3,15 @@
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
 
-use wavetrap_binary::Compression;
 use wavetrap_binary::elf::{ET_CORE, Header};
+use wavetrap_binary::{Compression, archive, is_zeros};
 
+use crate::files::Broken;
 use crate::vendors::VENDORS;
 
 const HEAD: u64 = 8192;
+/// A log that was rotated under its writer starts with as many NUL bytes as it had before.
+const MOST_LEADING_ZEROS: u64 = 4 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
@@ -17,6 +20,7 @@ pub enum Content {
     Core,
     Code,
     Document,
+    Archive,
     Unknown,
 }
 
@@ -30,11 +34,15 @@ pub fn is_named_like_a_dump(path: &Path) -> bool {
 
 /// Whether a file in a folder must be accounted for, though its content is of no known kind.
 pub fn is_missed(path: &Path, content: Content) -> bool {
+    is_named_like_a_dump(path) || (content == Content::Unknown && has_ending_of_a_log(path))
+}
+
+fn has_ending_of_a_log(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let log = wavetrap_logs::pattern!(
         r"\.(?:log|err)(?:\.[0-9]+)?(?:\.(?:gz|zst|xz|bz2|lz4))?$|^slurm-.*\.out"
     );
-    is_named_like_a_dump(path) || (content == Content::Unknown && log.is_match(&name))
+    log.is_match(&name)
 }
 
 /// A stream whose start has been looked at, but not used up.
@@ -64,6 +72,22 @@ impl<'a> Stream<'a> {
         }
     }
 
+    /// Goes past a hole at the start, if text follows it. It may take long, so not for every file.
+    pub fn after_hole(mut self) -> io::Result<Self> {
+        if self.content() != Content::Unknown || self.head[0] != 0 {
+            return Ok(self);
+        }
+        let (start, mut skipped) = (self.head.clone(), 0);
+        while !self.head.is_empty() && is_zeros(&self.head) && skipped < MOST_LEADING_ZEROS {
+            self = Self::peek(self.rest, self.is_compressed)?;
+            skipped += HEAD;
+        }
+        self.head.drain(..self.head.iter().take_while(|byte| **byte == 0).count());
+        let is_compressed = self.is_compressed;
+        let after = Self::peek(Box::new(self.reader()), is_compressed)?;
+        Ok(if after.content() == Content::Text { after } else { Self { head: start, ..after } })
+    }
+
     pub fn head(&self) -> &[u8] {
         &self.head
     }
@@ -73,6 +97,7 @@ impl<'a> Stream<'a> {
             _ if self.head.is_empty() => Content::Empty,
             Some(header) if header.file_type == ET_CORE => Content::Core,
             Some(_) => Content::Code,
+            None if archive::Format::of(&self.head).is_some() => Content::Archive,
             // Cut inside its header.
             None if self.head.iter().zip(b"\x7fELF").all(|(one, other)| one == other) => {
                 Content::Unknown
@@ -89,14 +114,5 @@ impl<'a> Stream<'a> {
     /// The whole content, from its first byte.
     pub fn reader(self) -> impl Read + 'a {
         Cursor::new(self.head).chain(self.rest)
-    }
-}
-
-/// Repeats an error that was met while peeking, for the reader that gets that far.
-struct Broken(Option<io::Error>);
-
-impl Read for Broken {
-    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-        self.0.take().map_or(Ok(0), Err)
     }
 }

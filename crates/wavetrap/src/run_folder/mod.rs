@@ -121,10 +121,8 @@ pub fn is_dump(name: &Path) -> bool {
 
 /// A folder's entries in the order of their names, without the hidden ones.
 pub fn listed(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let shown = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let mut paths: Vec<PathBuf> = shown.map(|entry| entry.path()).collect();
-    paths.sort();
+    let mut paths = crate::files::list(folder).unwrap_or_default();
+    paths.retain(|path| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
     paths
 }
 
@@ -140,10 +138,10 @@ pub fn files_below(folder: &Path) -> Vec<PathBuf> {
 
 /// Opening a pipe would wait for ever.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    if !path.metadata()?.is_file() {
+    if !crate::files::is_member(path) && !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    let bytes = wavetrap_binary::read_whole(fs::File::open(path)?, MOST_MEBIBYTES)?;
+    let bytes = wavetrap_binary::read_whole(crate::files::open(path)?, MOST_MEBIBYTES)?;
     Ok(wavetrap_logs::decoded(&bytes).into_owned())
 }
 

@@ -1,6 +1,7 @@
 //! The program as users run it.
 
 mod amd;
+mod archives;
 mod arming;
 mod ascend;
 mod corpus_logs;
@@ -10,6 +11,7 @@ mod debug;
 mod debug_live;
 mod debug_variables;
 mod doctor;
+mod exports;
 mod hip_check;
 mod host_cores;
 mod html;

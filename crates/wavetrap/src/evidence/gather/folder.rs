@@ -1,14 +1,17 @@
 //! What to look at in a working directory. Source code and data quote error messages too.
 
-use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use wavetrap_model::PassedOver;
 
+use crate::files;
+
 pub enum Entry {
     Folder(PathBuf),
     File(PathBuf),
+    /// A link to nothing.
+    Dangling(PathBuf),
     PassedOver(PassedOver),
 }
 
@@ -25,40 +28,37 @@ const OTHER_TEXT: &[&str] = &[
     "svg", "tex", "toml", "ts", "tsv", "yaml", "yml",
 ];
 
-/// In the order of their names, so that a report does not depend on the file system.
 pub fn entries(folder: &Path) -> io::Result<Vec<Entry>> {
-    let mut entries: Vec<_> = fs::read_dir(folder)?.filter_map(Result::ok).collect();
-    entries.sort_by_key(fs::DirEntry::file_name);
-    let classify = |entry: fs::DirEntry| {
-        let name = entry.file_name();
-        let path = if folder == Path::new(".") { PathBuf::from(&name) } else { entry.path() };
+    let classify = |path: PathBuf| {
+        let name = path.file_name().unwrap_or_default();
+        let path = if folder == Path::new(".") { name.into() } else { path.clone() };
         let name = name.to_string_lossy();
         let is_tools = || {
             name.starts_with('.')
                 || TOOL_FOLDERS.contains(&&*name)
-                || TOOL_MARKERS.iter().any(|marker| path.join(marker).exists())
+                || TOOL_MARKERS.iter().any(|marker| files::exists(&path.join(marker)))
         };
-        match entry.file_type() {
-            Ok(kind) if kind.is_dir() && is_tools() => Entry::PassedOver(size_of_tree(&path)),
-            Ok(kind) if kind.is_dir() => Entry::Folder(path),
-            // A link to a folder may lead to a whole data set, and opening a FIFO blocks.
-            _ if path.is_file() => Entry::File(path),
-            _ => Entry::PassedOver(PassedOver { files: 1, bytes: 0 }),
+        match files::is_folder(&path) {
+            true if is_tools() => Entry::PassedOver(size_of_tree(&path)),
+            true => Entry::Folder(path),
+            false if files::is_file(&path) => Entry::File(path),
+            false if files::is_dangling(&path) => Entry::Dangling(path),
+            false => Entry::PassedOver(PassedOver { files: 1, bytes: 0 }),
         }
     };
-    Ok(entries.into_iter().map(classify).collect())
+    Ok(files::list(folder)?.into_iter().map(classify).collect())
 }
 
 fn size_of_tree(folder: &Path) -> PassedOver {
     let mut total = PassedOver::default();
     let mut pending = vec![folder.to_owned()];
     while let Some(folder) = pending.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().filter_map(Result::ok) {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                pending.push(entry.path());
+        for path in files::list(&folder).unwrap_or_default() {
+            if files::is_folder(&path) {
+                pending.push(path);
             } else {
                 total.files += 1;
-                total.bytes += entry.metadata().map_or(0, |file| file.len());
+                total.bytes += files::size(&path);
             }
         }
     }
@@ -67,14 +67,14 @@ fn size_of_tree(folder: &Path) -> PassedOver {
 
 pub fn plain_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    name.trim_end_matches(".gz").trim_end_matches(".zst").to_owned()
+    name.trim_end_matches(".gz").trim_end_matches(".zst").trim_end_matches(".xz").to_owned()
 }
 
 /// Whether a text file is a script, source code, a document or data.
 pub fn is_other_text(path: &Path, head: &[u8]) -> bool {
     let has_ending =
         plain_name(path).rsplit_once('.').is_some_and(|(_, ending)| OTHER_TEXT.contains(&ending));
-    (has_ending || head.starts_with(b"#!")) && !wavetrap_logs::is_container_log(head)
+    (has_ending || head.starts_with(b"#!")) && !wavetrap_logs::export::is_of_a_service(head)
 }
 
 /// Whether a text file with no failure in it should still count as read.

@@ -1,5 +1,6 @@
 //! Reads whatever the user has: files, folders and streams, each recognised by its content.
 
+mod archive;
 mod batch;
 mod folder;
 mod of_run;
@@ -13,16 +14,21 @@ use std::rc::Rc;
 use wavetrap_analysis::Dump;
 use wavetrap_binary::{Bytes, Elf, is_past_limit, spool};
 use wavetrap_logs::LogReader;
-use wavetrap_model::{Facts, Input};
+use wavetrap_logs::export::Export;
+use wavetrap_model::{Facts, Input, Witness};
 use wavetrap_vendor::{Context, InputFile, Inspect};
 
-use super::sniff::{Content, Stream};
+use super::sniff::{Content, Stream, is_missed};
 use super::{CODE, Evidence, LOOKED_FOR, STDIN, UNKNOWN, written};
+use crate::files;
 use crate::vendors::{VENDORS, log_reader};
 
 const DEEPEST_FOLDER: usize = 64;
+/// Of the archives that were not named, which may be the shards of a data set.
+const MOST_ARCHIVE_BYTES: u64 = 256 << 20;
 
 pub fn read(paths: &[PathBuf], context: Context) -> Evidence {
+    files::close_archives();
     let mut gathering = Gathering {
         evidence: Evidence { context, ..Evidence::default() },
         logs: log_reader(),
@@ -30,6 +36,7 @@ pub fn read(paths: &[PathBuf], context: Context) -> Evidence {
         seen: HashSet::new(),
         left_aside: HashSet::new(),
         depth: 0,
+        archive_bytes: 0,
     };
     // A run's folder is passed over beside a later job's log, so it is read last.
     let (runs, others): (Vec<_>, Vec<_>) = paths.iter().partition(|it| of_run::named(it).is_some());
@@ -54,15 +61,23 @@ struct Gathering {
     left_aside: HashSet<PathBuf>,
     /// How many folders are being read, one inside the other.
     depth: usize,
+    archive_bytes: u64,
 }
 
 impl Gathering {
     fn named(&mut self, path: &Path) {
+        if let Some(outer) =
+            path.ancestors().skip(1).find(|it| it.is_file() && !files::exists(path))
+        {
+            let open = |file| archive::open(outer, Stream::new(&file)?, Some(&file));
+            // If it is no archive, the path is reported as missing.
+            File::open(outer).and_then(open).ok();
+        }
         if path == Path::new(STDIN) {
             let outcome = Stream::new(io::stdin().lock())
                 .and_then(|stream| self.stream(path, stream, None, Found::Named));
             self.report_failure(path, outcome);
-        } else if path.is_dir() {
+        } else if path.is_dir() || files::is_folder(path) {
             self.folder(path);
         } else if let Some(run) = of_run::named(path) {
             self.run(&run);
@@ -78,20 +93,19 @@ impl Gathering {
             );
             return self.add(path, UNKNOWN, Some(problem));
         }
-        self.depth += 1;
-        self.folder_contents(path);
-        self.depth -= 1;
+        if self.is_new(path) {
+            self.depth += 1;
+            self.folder_contents(path);
+            self.depth -= 1;
+        }
     }
 
     fn folder_contents(&mut self, path: &Path) {
-        if !self.is_new(path) {
-            return;
-        }
         let runs = self.runs(path);
         if runs.iter().any(|run| run == path) {
             return;
         }
-        self.seen.extend(runs.iter().filter_map(|run| run.canonicalize().ok()));
+        self.seen.extend(runs.iter().map(|run| files::identity(run)));
         self.artifacts(path);
         let entries = match folder::entries(path) {
             Ok(entries) => entries,
@@ -105,6 +119,11 @@ impl Gathering {
                     self.pass_over(&path)
                 }
                 folder::Entry::File(path) => self.file(&path, Found::InFolder),
+                folder::Entry::Dangling(path) if is_evidence_by_name(&path) => {
+                    let problem = "it is a link to a file that is not there; copy that file too";
+                    self.add(&path, UNKNOWN, Some(problem.to_owned()));
+                }
+                folder::Entry::Dangling(path) => self.pass_over(&path),
                 folder::Entry::PassedOver(files) => {
                     self.evidence.passed_over.files += files.files;
                     self.evidence.passed_over.bytes += files.bytes;
@@ -127,17 +146,22 @@ impl Gathering {
 
     /// Links and overlapping arguments must not count one failure twice.
     fn is_new(&mut self, path: &Path) -> bool {
-        path.canonicalize().map_or(true, |real| self.seen.insert(real))
+        self.seen.insert(files::identity(path))
     }
 
     fn file(&mut self, path: &Path, found: Found) {
         if !self.is_new(path) || (path.is_file() && self.artifacts(path)) {
             return;
         }
-        let outcome = File::open(path).and_then(|file| {
-            let regular = file.metadata()?.is_file().then_some(&file);
-            self.stream(path, Stream::new(written::reader(&file)?)?, regular, found)
-        });
+        let outcome = match files::is_member(path) {
+            true => {
+                files::open(path).and_then(|it| self.stream(path, Stream::new(it)?, None, found))
+            }
+            false => File::open(path).and_then(|file| {
+                let regular = file.metadata()?.is_file().then_some(&file);
+                self.stream(path, Stream::new(written::reader(&file)?)?, regular, found)
+            }),
+        };
         self.report_failure(path, outcome);
     }
 
@@ -148,6 +172,8 @@ impl Gathering {
         file: Option<&File>,
         found: Found,
     ) -> io::Result<()> {
+        let stream =
+            if found == Found::Named { stream.after_hole() } else { past_hole(path, stream) }?;
         let content = stream.content();
         let is_wanted = match content {
             _ if found == Found::Named => true,
@@ -155,10 +181,20 @@ impl Gathering {
             Content::Core | Content::Document => true,
             // Unpacking a folder's every archive of code would cost more than it could give.
             Content::Code => !stream.is_compressed,
-            Content::Empty | Content::Unknown => super::sniff::is_missed(path, content),
+            Content::Archive => archive::is_named_like_one(path) && self.affords(path),
+            Content::Empty | Content::Unknown => is_missed(path, content),
         };
         match content {
+            Content::Archive
+                if !is_wanted
+                    && archive::is_named_like_one(path)
+                    && folder::is_named_like_a_log(path) =>
+            {
+                let problem = "not read, since it is a large archive; name it to have it read";
+                self.add(path, UNKNOWN, Some(problem.to_owned()));
+            }
             _ if !is_wanted => self.pass_over(path),
+            Content::Archive => self.archive(path, stream, file),
             Content::Empty => self.add(
                 path,
                 UNKNOWN,
@@ -170,7 +206,9 @@ impl Gathering {
             Content::Unknown => self.add(
                 path,
                 UNKNOWN,
-                Some(format!("not recognised: looked for {LOOKED_FOR}; unpack an archive first")),
+                Some(format!(
+                    "not recognised: looked for {LOOKED_FOR}; unpack anything else first"
+                )),
             ),
             Content::Text => self.log(path, stream, found),
             Content::Core | Content::Code | Content::Document => {
@@ -187,12 +225,47 @@ impl Gathering {
         Ok(())
     }
 
+    fn affords(&mut self, archive: &Path) -> bool {
+        let total = self.archive_bytes + files::size(archive);
+        self.archive_bytes = if total <= MOST_ARCHIVE_BYTES { total } else { self.archive_bytes };
+        total <= MOST_ARCHIVE_BYTES
+    }
+
+    fn archive(&mut self, path: &Path, stream: Stream<'_>, file: Option<&File>) {
+        let root = PathBuf::from(shown(path));
+        let outcome = archive::open(&root, stream, file);
+        if files::list(&root).is_err() {
+            return self.report_failure(path, outcome);
+        }
+        self.folder_contents(&root);
+        if let Err(error) = outcome {
+            self.add(path, UNKNOWN, Some(cut_short(&error)));
+        }
+    }
+
     fn log(&mut self, path: &Path, stream: Stream<'_>, found: Found) {
-        let facts = &mut self.evidence.facts;
-        let told = |facts: &Facts| (facts.events().len(), facts.samples.len(), facts.reports);
-        let before = told(facts);
-        let outcome = self.logs.read(&shown(path), stream.reader().by_ref(), facts);
-        if found == Found::Named || told(facts) != before || folder::is_named_like_a_log(path) {
+        let (name, facts) = (shown(path), &mut self.evidence.facts);
+        let (first, before) = (facts.events().len(), (facts.samples.len(), facts.reports));
+        let outcome = match Export::reader(stream.head()) {
+            Some(read) => {
+                let (export, outcome) = read.export(stream.reader());
+                let scanned = self.logs.read(&name, export.text().as_bytes(), facts);
+                self.evidence.exports.add(&name, export);
+                outcome.and(scanned)
+            }
+            None => self.logs.read(&name, stream.reader().by_ref(), facts),
+        };
+        // Any text has lines that read like a reason.
+        let has_told = |facts: &Facts| {
+            facts.events().iter().skip(first).any(|event| event.witness != Witness::Said)
+                || (facts.samples.len(), facts.reports) != before
+        };
+        let is_damaged = outcome.as_ref().is_err_and(|error| !is_past_limit(error));
+        if found == Found::Named
+            || has_told(facts)
+            || is_damaged
+            || folder::is_named_like_a_log(path)
+        {
             self.add(path, "log", outcome.err().map(|error| cut_short(&error)));
         } else {
             self.pass_over(path);
@@ -264,7 +337,7 @@ impl Gathering {
 
     fn pass_over(&mut self, path: &Path) {
         self.evidence.passed_over.files += 1;
-        self.evidence.passed_over.bytes += path.metadata().map_or(0, |file| file.len());
+        self.evidence.passed_over.bytes += files::size(path);
     }
 
     fn report_failure(&mut self, path: &Path, outcome: io::Result<()>) {
@@ -275,10 +348,21 @@ impl Gathering {
         let remedy = match error.kind() {
             io::ErrorKind::NotFound => "check the path",
             io::ErrorKind::PermissionDenied => "ask its owner for read permission",
+            io::ErrorKind::Unsupported => "unpack it yourself",
             _ => "check that it was copied whole",
         };
         self.add(path, UNKNOWN, Some(format!("cannot be read: {error}; {remedy}")));
     }
+}
+
+fn is_evidence_by_name(path: &Path) -> bool {
+    is_missed(path, Content::Unknown)
+        || folder::is_named_like_a_log(path) && path.extension().is_some()
+}
+
+/// Data may start with gigabytes of zeros too, so only a log's are looked past.
+fn past_hole<'a>(path: &Path, stream: Stream<'a>) -> io::Result<Stream<'a>> {
+    if folder::is_named_like_a_log(path) { stream.after_hole() } else { Ok(stream) }
 }
 
 fn shown(path: &Path) -> String {

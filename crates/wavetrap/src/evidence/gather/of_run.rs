@@ -14,6 +14,7 @@ use wavetrap_model::{
 
 use super::folder::is_named_like_a_log;
 use super::{Found, Gathering, UNKNOWN, shown};
+use crate::files;
 use crate::run_folder::*;
 use crate::vendors::is_runtime_frame;
 
@@ -23,7 +24,7 @@ const RUN: &str = "run";
 pub fn named(path: &Path) -> Option<Folder> {
     let folder = if path.ends_with(MANIFEST) { path.parent()? } else { path };
     let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    folder.join(MANIFEST).is_file().then(|| Folder(folder.to_owned()))
+    files::is_file(&folder.join(MANIFEST)).then(|| Folder(folder.to_owned()))
 }
 
 fn written(path: &Path) -> Option<SystemTime> {
@@ -94,9 +95,8 @@ impl Gathering {
     /// Returns the folders that are not to be read as anything else.
     pub(super) fn runs(&mut self, path: &Path) -> Vec<PathBuf> {
         let candidates = std::iter::once(path.to_owned()).chain(listed(path));
-        let is_folder = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| it.is_dir());
         let runs: Vec<Folder> = candidates
-            .filter(|it| it == path || is_folder(it))
+            .filter(|it| it == path || files::is_folder(it))
             .filter_map(|it| named(&it))
             .collect();
         let started = |run: &&Folder| run.manifest().map_or(0, |it| (it.started * 1e3) as u64);
@@ -155,7 +155,7 @@ impl Gathering {
         }
         listed(&run.path(OUTPUT))
             .iter()
-            .filter(|it| it.is_file())
+            .filter(|it| files::is_file(it))
             .for_each(|it| self.file(it, Found::InFolder));
         listed(&run.path(KERNEL_LOGS)).iter().for_each(|path| self.kernel_log(path, &processes));
         let printed_at = self.ends(run);
@@ -170,9 +170,9 @@ impl Gathering {
             [&[PROCESSES, OUTPUT, KERNEL_LOGS, CRASHES, ENDS, EXITS, SNAPSHOTS][..], &REPORTS]
                 .concat();
         for path in listed(&run.0).iter().filter(|path| !own.iter().any(|it| path.ends_with(it))) {
-            if path.is_file() {
+            if files::is_file(path) {
                 self.file(path, Found::InFolder);
-            } else if named(path).is_none() && path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+            } else if named(path).is_none() && files::is_folder(path) {
                 self.folder(path);
             }
         }
@@ -298,7 +298,9 @@ impl Gathering {
     fn snapshot(&mut self, run: &Folder) {
         let number = |path: &PathBuf| path.file_name()?.to_str()?.parse::<u32>().ok();
         let last = listed(&run.path(SNAPSHOTS)).into_iter().max_by_key(number);
-        let Some(folder) = last.filter(|folder| !folder.join(OUTLIVED).exists()) else { return };
+        let Some(folder) = last.filter(|folder| !files::exists(&folder.join(OUTLIVED))) else {
+            return;
+        };
         let mut parts = Vec::new();
         for path in
             listed(&folder).iter().filter(|it| it.extension() == Some(RECORDING_ENDING.as_ref()))
