@@ -12,6 +12,8 @@ const MUCH_WORK: usize = 4;
 const BUFFERED_LINES: u64 = 200;
 /// A process that is dying takes no longer to finish.
 const DYING_SECONDS: i64 = 300;
+/// A job's script prints no more after its program has died.
+const GOODBYE_LINES: u64 = 16;
 const MOST_COMPARED: usize = 1024;
 
 /// The failures after one, as far as they matter to it.
@@ -208,13 +210,8 @@ impl Later {
 /// Why something that seems to have been outlived is the failure, where there is no other.
 fn doubt(incident: &Incident) -> Option<Reason> {
     let Incident { event, sequel, .. } = incident;
-    let is_goodbye = sequel.work_after == 1 || (sequel.work_after == 0 && sequel.finished_after);
-    if incident.reached_top()
-        && incident.users_frames > 0
-        && is_goodbye
-        && sequel.lines_after < MUCH_WORK as u64 * 4
-        && !event.is_echo
-    {
+    let is_goodbye = sequel.work_after <= 1 && (1..GOODBYE_LINES).contains(&sequel.lines_after);
+    if incident.reached_top() && incident.users_frames > 0 && is_goodbye && !event.is_echo {
         return Some(UNCAUGHT);
     }
     if event.is_echo || !may_be_dying(incident) || (sequel.finished_after && sequel.work_after > 0)

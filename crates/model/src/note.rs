@@ -74,7 +74,8 @@ impl Part {
         Self::List(parts.into_iter().map(Into::into).collect(), between)
     }
 
-    /// One that is made already.
+    /// For `note!`, a part that is made already.
+    #[expect(clippy::self_named_constructors, reason = "`note!` wraps every argument")]
     pub fn part(part: Self) -> Self {
         part
     }
@@ -167,13 +168,6 @@ impl Note {
 impl From<&'static str> for Note {
     fn from(sentence: &'static str) -> Self {
         Self::new(sentence, sentence)
-    }
-}
-
-/// Text of unknown make-up may hold anything, so it is all a quote.
-impl From<String> for Note {
-    fn from(text: String) -> Self {
-        crate::note!("text", "{text}", text = quote(text))
     }
 }
 

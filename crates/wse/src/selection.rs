@@ -77,7 +77,7 @@ pub fn failure(simulation: &Simulation, cause: impl ToString) -> Failure {
 impl Selection {
     pub fn open(&self) -> Result<Simulation, Failure> {
         self.page.html.iter().try_for_each(|file| PAGE.check(file))?;
-        Ok(Simulation::open(&self.artifact_dir).map_err(crate::failure)?)
+        Simulation::open(&self.artifact_dir).map_err(crate::failure)
     }
 
     pub fn page(&self, simulation: &Simulation, title: &str) -> Page {

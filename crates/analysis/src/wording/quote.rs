@@ -20,6 +20,7 @@ static CLUTTER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"\[(?:Errno|WinError) -?\d+\] ?|\[enforce fail at [^\]]*\] (?:\. )?",
         r"|^\[ERROR\]\(\d+\) \S+:\d+ \(\w+\)|\[[^\s\]]+\.(?:cc|cpp|cu|hpp|h):\d+\]:? ?|\S*compiler_depend\.ts:\d+ ",
+        r"|^\S+:\d+:\d+ \[\d+\] (?:\S+:\d+ )?|^[EF](?:\d{4} [\d:.]+ +\d+)? \S+:\d+\] ",
         r"|\[(?:FUNC|FILE|LINE):[^\]]*\]| ?\(run with NCCL_DEBUG=\w+ for details\)|,? NCCL version [\d.]+",
         r"| in:? [./]\S+\.(?:cc|cpp|cu|hpp|h):\d+,|\(Triggered internally at [^)]*\)",
     ))
@@ -29,6 +30,8 @@ static LEVEL: LazyLock<Regex> = LazyLock::new(|| {
         r"(?i)^(?:(?:\[(?:info|error|fatal|critical)\]:?|(?:fatal )?error ?:|fatal:|rank \d+:|\*+) +)+",
     )
 });
+static ASIDE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r" \((?:when|while|see|try|e\.g\.|at) [^()]*\)"));
 static PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(^|[\s'"`=(\[])(/[^\s'"`,:()\[\]]+)"#));
 static ANNOUNCES: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?i)[:;{(\[,]$|\b(?:below|following(?: \w+)?|errors? for \w+|inner error)\W*$")
@@ -56,6 +59,9 @@ pub fn brief(words: &str, room: usize) -> String {
     }
     if length(&text) > room {
         text = PATH.replace_all(&text, short_path).into_owned();
+    }
+    if length(&text) > room {
+        text = ASIDE.replace(&text, "").into_owned();
     }
     cut(&text, room).trim_end_matches([' ', ':', ';', ',', '.']).to_owned()
 }

@@ -1,7 +1,7 @@
 //! The open reports behind one prefix. Without a prefix that is every process's, mixed block by
 //! block. Only the header has a pid, so the other lines are matched by the addresses in them.
 
-use wavetrap_model::{Event, Facts, Frame, HOST, Nature, ProcessId};
+use wavetrap_model::{Event, Facts, Frame, HOST, Nature, ProcessId, note};
 
 use super::frame::{self, Numbered};
 use super::header::{Header, LEAK_TOOL, THREAD_TOOL};
@@ -216,7 +216,11 @@ impl Mix {
             if hint.contains("high value address") {
                 report.event.access = None;
             }
-            report.event.note(format!("The tool's hint: {hint}"));
+            report.event.note(note!(
+                "sanitizer.hint",
+                "The tool's hint: {hint}",
+                hint = quote(hint)
+            ));
         }
         Some(())
     }

@@ -228,7 +228,7 @@ mod tests {
     use super::*;
 
     fn redacted(sentence: &str) -> String {
-        let next_steps = vec![sentence.to_owned().into()];
+        let next_steps = vec![wavetrap_model::note!("quote", "{text}", text = quote(sentence))];
         let mut report = Report { next_steps, ..Report::default() };
         let names = Names { hosts: ["gpu12".to_owned()].into(), ..Names::default() };
         names.redact(&mut report, &Redacted { runtime_frames: HashSet::new() });

@@ -2,7 +2,7 @@
 
 use wavetrap_debuginfo::frame_of_symbol;
 use wavetrap_logs::{Block, Grammar, Line, MOST_FRAMES, Step, hex, number, pattern};
-use wavetrap_model::{Event, Facts, Frame, Kind, Note, Signal, Witness};
+use wavetrap_model::{Event, Facts, Frame, Kind, Note, Signal, Witness, note};
 
 use crate::VENDOR;
 
@@ -63,7 +63,11 @@ impl Block for Crash {
             else {
                 return Step::Foreign;
             };
-            self.event.note(format!("The signal handler then crashed too, with {second}."));
+            self.event.note(note!(
+                "nec.handler-crashed",
+                "The signal handler then crashed too, with {signal}.",
+                signal = name(second)
+            ));
         } else if let Some(found) = pattern!(r"Runtime Error: (.*) at (0x[0-9a-f]+)").captures(text)
         {
             (self.event.message, self.event.pc) = (Some(found[1].to_owned()), hex(&found[2]));
@@ -101,7 +105,11 @@ impl Crash {
             pattern!(r"\[VH\] (?:\[TID ([0-9]+)\] )?ERROR: .* VE exception").captures(text)?;
         if let Some(thread) = number::<u32>(&found, 1) {
             self.event.details.set("host_thread", thread);
-            self.event.note(format!("The call came from host thread {thread}."));
+            self.event.note(note!(
+                "nec.host-thread",
+                "The call came from host thread {thread}.",
+                thread = own(thread)
+            ));
         }
         Some(())
     }

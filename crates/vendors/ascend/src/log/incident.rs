@@ -133,7 +133,11 @@ impl Incident {
         }
         if let Some(alarm) = &self.alarm {
             event.hardware = true;
-            event.note(format!("The device raised a hardware alarm at the same time: {alarm}."));
+            event.note(note!(
+                "ascend.alarm",
+                "The device raised a hardware alarm at the same time: {alarm}.",
+                alarm = quote(alarm)
+            ));
         }
         event
     }

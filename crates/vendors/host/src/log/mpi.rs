@@ -92,7 +92,11 @@ impl Block for Mpich {
     fn report(mut self, facts: &mut Facts) {
         let is_call = |words: &&String| words.starts_with("MPI_") && words.ends_with(" failed");
         if let Some(call) = self.reasons.iter().find(is_call) {
-            self.event.note(format!("The call was {}.", call.trim_end_matches(" failed")));
+            self.event.note(note!(
+                "mpi.call",
+                "The call was {call}.",
+                call = quote(call.trim_end_matches(" failed"))
+            ));
         }
         // The class is often just "Other MPI error": the innermost level has the reason.
         if let Some(reason) = self.reasons.iter().rfind(|words| !is_call(words)) {

@@ -1,7 +1,7 @@
 //! PETSc, which catches signals and errors, says what they were, and then calls `MPI_Abort`.
 
 use wavetrap_logs::{Grammar, Line, MOST_FRAMES, Records, number, pattern, text_of};
-use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Signal, Witness};
+use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Signal, Witness, note};
 
 use super::signalled;
 
@@ -60,7 +60,7 @@ impl Errors {
             match &event.message {
                 None => event.message = Some(text.to_owned()),
                 Some(_) if event.notes.is_empty() && frames.is_empty() => {
-                    event.note(text.to_owned())
+                    event.note(note!("petsc.more", "{words}", words = quote(text)))
                 }
                 Some(_) => {}
             }

@@ -2,7 +2,9 @@
 
 use wavetrap_logs::sanitizers::{event, is_from_mpi, is_from_start_up};
 use wavetrap_logs::{Line, MOST_FRAMES, hex, pattern, text_of, triple};
-use wavetrap_model::{Access, Event, Facts, Fields, Frame, Kernel, Nature, RelatedStack, Tally};
+use wavetrap_model::{
+    Access, Event, Facts, Fields, Frame, Kernel, Nature, RelatedStack, Tally, note,
+};
 
 use super::{TOOL, count, frames};
 use crate::VENDOR;
@@ -168,7 +170,11 @@ impl Record {
         } else if self.other_access.is_empty() {
             self.other_access.push(frames::device(&found[3]));
         } else if self.event.notes.len() < 8 {
-            self.event.note(format!("It also races with {}.", frames::device(&found[3])));
+            self.event.note(note!(
+                "nvidia.other-race",
+                "It also races with {place}.",
+                place = name(frames::device(&found[3]))
+            ));
         }
         text_of(&found, 2).into_iter().for_each(|thread| self.add_thread(thread));
         let hazards = pattern!(r"\[([0-9,]+) hazards?\]").captures(text);
