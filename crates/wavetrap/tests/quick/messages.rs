@@ -322,7 +322,7 @@ fn collectors_prefixes_hide_no_frame() {
     let log = "Program received signal SIGSEGV: Segmentation fault.\n\n#0  0x4011 in solve\n\tat a.f90:12\n";
     for (prefix, who, host) in [
         ("node7: ", "a process", Some("node7")),
-        ("[pod/train-2/main] ", "a process", None),
+        ("[pod/train-2/main] ", "a process", Some("train-2")),
         ("[1,mpirank:3,algo-1]<stderr>:", "rank 3", None),
         ("2026-01-02 03:04:05 ", "a process", None),
         ("2026-01-02 03:04:05,678 - job - INFO - ", "a process", None),
