@@ -44,15 +44,16 @@ fn by_words(words: &str) -> Option<Action> {
 
 /// Gives each finding its action. A consequence needs what its cause needs.
 pub fn assign(findings: &mut [Finding]) {
-    let of_cause = findings.first().filter(|it| it.role == Role::Cause).map(|it| action(&it.event));
+    let of_cause = findings.first().filter(|it| it.role == Role::Cause).map(action);
     for finding in findings {
         let inherited = of_cause.filter(|_| finding.role == Role::Consequence);
-        finding.event.action = Some(inherited.unwrap_or_else(|| action(&finding.event)));
+        finding.event.action = Some(inherited.unwrap_or_else(|| action(finding)));
     }
 }
 
-fn action(event: &Event) -> Action {
+fn action(finding: &Finding) -> Action {
     use Kind::*;
+    let event = &finding.event;
     let said = || {
         let words = event.words.as_deref().or(event.message.as_deref());
         let words = words.map(|words| crate::wording::brief(words, 400));
@@ -74,6 +75,12 @@ fn action(event: &Event) -> Action {
         Killed if event.signal == Some(Signal(1)) => Some(Action::Retry),
         Hang | CollectiveTimeout | Notice | GpuHangReset => None,
         Killed if event.words.is_none() => None,
+        // An exception through the user's own code is a bug there, unless its words say otherwise.
+        Exception if finding.source.is_some() && !event.is_echo => said().or(Some(Action::FixCode)),
+        // A program that stops itself with a reason is nearly always refusing its input.
+        Error | MpiAbort | ExitStatus if event.inferred.contains(&"message") => {
+            said().or(Some(Action::FixSetup))
+        }
         _ => said(),
     };
     // An assertion looks like a bug, but its words may be about the input or the launch.

@@ -14,6 +14,7 @@ const BUFFERED_LINES: u64 = 200;
 const DYING_SECONDS: i64 = 300;
 /// A job's script prints no more after its program has died.
 const GOODBYE_LINES: u64 = 16;
+const DYING_LINES: u64 = 1000;
 const MOST_COMPARED: usize = 1024;
 
 /// The failures after one, as far as they matter to it.
@@ -28,6 +29,9 @@ struct Later {
     /// The stream of an exception whose lines are labelled with a rank or a task.
     labelled: Option<usize>,
     last_ending: Option<Ending>,
+    /// Where the next failure of any sort is.
+    nearest: Option<(usize, u64)>,
+    has_waits: bool,
 }
 
 struct Rule {
@@ -62,6 +66,24 @@ const RULES: &[Rule] = &[
             let is_librarys = it.was_caught() && it.users_frames == 0;
             let is_noise = is_answer(&it.event) || is_librarys || is_guess(&it.event);
             it.sequel.finished_before && is_noise && !later.has_exit_of(it)
+        },
+    },
+    Rule {
+        reason: Reason::new(
+            "lived-on",
+            "it was caught, and the log goes on for long with nothing failing near it",
+        ),
+        when: |it, later| {
+            let quiet = later
+                .nearest
+                .filter(|at| at.0 == it.position.0)
+                .map_or(it.sequel.lines_after, |at| at.1.saturating_sub(it.position.1));
+            let is_quiet_for_long =
+                later.nearest.is_none() && it.sequel.seconds_after > Some(DYING_SECONDS);
+            it.was_caught()
+                && it.event.kind == Kind::Exception
+                && !later.has_waits
+                && (quiet.min(it.sequel.lines_after) > DYING_LINES || is_quiet_for_long)
         },
     },
     Rule {
@@ -151,6 +173,10 @@ pub fn set_aside(incidents: &mut [Incident]) {
         }
         incident.was_got_over = incident.was_caught() && later.has_fatal_exception_after(incident);
         let event = &incident.event;
+        if event.witness.is_failure() {
+            later.nearest = Some(incident.position);
+            later.has_waits |= event.witness == Witness::Waited;
+        }
         if event.witness == Witness::Fault && incident.reached_top() && !event.is_echo {
             later.uncaught = Some((incident.position, event.process.clone()));
         } else if event.witness == Witness::Exit {

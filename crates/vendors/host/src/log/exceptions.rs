@@ -158,12 +158,18 @@ pub fn classify(mut event: Event, facts: &mut Facts) -> Option<Event> {
         event.process.local_rank = number(&found, 3).or(event.process.local_rank);
         let witness = if signal == Signal::TERMINATE { Witness::Killed } else { Witness::Exit };
         let template = match event.process.rank {
-Some(_) => "a DataLoader worker of {who} was killed by {signal}",
-None => "a DataLoader worker was killed by {signal}",
-};
-let headline = found.get(1).map(|_| note!("torch.loader-died", template, signal = own(signal)));
-let words = shared_memory.then(|| "it may be out of shared memory".to_owned());
-return Some(Event { frames: [].into(), headline, words, ..ended_by(event, signal, witness) });
+            Some(_) => "a DataLoader worker of {who} was killed by {signal}",
+            None => "a DataLoader worker was killed by {signal}",
+        };
+        let headline =
+            found.get(1).map(|_| note!("torch.loader-died", template, signal = own(signal)));
+        let words = shared_memory.then(|| "it may be out of shared memory".to_owned());
+        return Some(Event {
+            frames: [].into(),
+            headline,
+            words,
+            ..ended_by(event, signal, witness)
+        });
     }
     match &*class {
         "ChildFailedError" | "SystemExit" => return None,
