@@ -24,11 +24,13 @@ pub fn findings(
         Node::standing_as(Standing::OddRank, Class::of(vec![Incident::apart(odd.event.clone())]))
     });
     let mut nodes = graph::resolve(classes.into_iter().map(Node::new).chain(odd).collect());
+    // A job whose stacks were taken was ended for what they show.
+    let has_stacks = !facts.samples.is_empty() || !facts.traces.is_empty();
     for (node, role) in &mut nodes {
-        // Ctrl-C is how a server or a finished session is ended.
-        let is_interrupt =
-            node.standing == Standing::Kill && node.event().signal == Some(Signal(2));
-        if is_interrupt && *role == Role::Cause && node.members().all(|it| it.users_frames == 0) {
+        if *role == Role::Cause
+            && node.standing == Standing::Kill
+            && (has_stacks || is_no_cause(node))
+        {
             *role = Role::Note;
         }
     }
@@ -82,6 +84,13 @@ pub fn findings(
         ));
     }
     findings
+}
+
+/// Ctrl-C is how a server or a finished session is ended, and a signal is how a core is asked for.
+fn is_no_cause(kill: &Node) -> bool {
+    let is_interrupt =
+        kill.event().signal == Some(Signal(2)) && kill.members().all(|it| it.users_frames == 0);
+    is_interrupt || kill.event().kind == Kind::Notice || kill.class.first().dumped.is_some()
 }
 
 /// A consequence that names nobody and says nothing.

@@ -184,7 +184,7 @@ impl Page<'_> {
             });
             let place = if is_plain { String::new() } else { in_brackets(&whereabouts(finding)) };
             self.indented(&format!("{}{line}{place}", finding.summary));
-            let is_quoted = finding.summary.takes("words");
+            let is_quoted = finding.summary.takes("quoted");
             let remark = words(finding).filter(|_| !is_quoted).or(finding
                 .event
                 .notes
@@ -344,7 +344,7 @@ pub fn words(finding: &Finding) -> Option<String> {
     let event = &finding.event;
     let is_wait = event.witness == Witness::Waited || event.kind == Kind::CollectiveTimeout;
     let is_said = |words: &&String| {
-        let shown = finding.summary.argument("words").map(ToString::to_string).unwrap_or_default();
+        let shown = finding.summary.argument("quoted").map(ToString::to_string).unwrap_or_default();
         let is_nearly_whole =
             !shown.is_empty() && words.len() <= shown.len() + 16 && words.contains(&shown);
         is_nearly_whole || finding.summary.to_string().contains(words.trim_end_matches('.'))

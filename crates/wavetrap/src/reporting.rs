@@ -75,6 +75,15 @@ impl ReportOptions {
         for (kind, path) in [(PAGE, &self.html), (GRAPH, &self.dot), (SARIF, &self.sarif)] {
             path.iter().try_for_each(|path| kind.check(path))?;
         }
+        let graph = self.dot.as_ref().and_then(|path| path.canonicalize().ok());
+        if let Some(read) =
+            evidence.iter().find(|it| graph.is_some() && it.canonicalize().ok() == graph)
+        {
+            return Err(Failure(format!(
+                "{}: this is an input; name another file",
+                read.display()
+            )));
+        }
         self.accepted.apply(&mut report)?;
         let unread = crate::check::unread(&report);
         let advice = report.findings.first().and_then(|finding| {

@@ -104,18 +104,19 @@ pub fn finish(deed: Note, words: Option<&str>, place: Option<Note>, end: Note) -
     let words = words.filter(|words| words.split_whitespace().any(is_news));
     let place =
         place.filter(|_| words.as_ref().is_none_or(|it| it.chars().count() <= beside_place));
+    // These names are none that a reader's own headline uses.
     // A kernel says most, so it stands before the words, which may be long.
     let tail = match (&words, &place) {
         (None, None) => "{end}",
-        (None, Some(_)) => " {place}{end}",
-        (Some(_), None) => ": {words}{end}",
-        (Some(_), Some(place)) if place.is("in-kernel") => " {place}: {words}{end}",
-        (Some(_), Some(_)) => ": {words}, {place}{end}",
+        (None, Some(_)) => " {where}{end}",
+        (Some(_), None) => ": {quoted}{end}",
+        (Some(_), Some(place)) if place.is("in-kernel") => " {where}: {quoted}{end}",
+        (Some(_), Some(_)) => ": {quoted}, {where}{end}",
     };
     let words = words.map_or(Part::own(""), Part::quote);
     deed.followed_by(tail)
-        .with("words", words)
-        .with("place", Part::note(place))
+        .with("quoted", words)
+        .with("where", Part::note(place))
         .with("end", Part::note(end))
 }
 

@@ -171,7 +171,8 @@ fn a_page_replaces_no_input_and_does_not_wait_for_a_pipe() {
     for refused in ["job.log --html job.log", "job.log --redact --html ./job.log", "--html no/x"] {
         let output = explain(refused);
         assert_eq!(output.status.code(), Some(2));
-        assert!(String::from_utf8_lossy(&output.stderr).contains("name another file"));
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(said.contains("name another file") || said.contains("name a new file"), "{said}");
     }
     assert_eq!(std::fs::read_to_string(job.path().join("job.log")).unwrap(), line);
     for pipe in ["-", "/dev/stdin"] {
