@@ -92,6 +92,10 @@ fn is_title(line: &str) -> bool {
 fn continues(line: &str, next: &str) -> bool {
     let is_rule = |text: &str| text.len() > 20 && !text.contains(char::is_alphanumeric);
     !next.is_empty()
+        // A terminal would have redrawn these lines, not kept their carriage returns.
+        && !line.contains('\r')
+        && !next.contains('\r')
+        && !next.starts_with("Traceback (")
         && !line.ends_with(['│', '╮', '╯'])
         && !next.starts_with("  ")
         && !is_rule(line)

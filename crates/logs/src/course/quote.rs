@@ -30,8 +30,8 @@ pub fn quote(rows: &[Row], at: usize) -> String {
         }
         let is_framed = row.text.trim_start().starts_with(['*', '|', '#', '!', '>', '-', '%']);
         let goes_on = match row.shape {
-            Shape::Reason(..) => true,
-            Shape::Plain | Shape::Boxed => {
+            Shape::Reason(_, 30..) => true,
+            Shape::Reason(..) | Shape::Plain | Shape::Boxed => {
                 is_open
                     || (row.shape == Shape::Boxed && blanks == 0)
                     || (indent(&row.text) > 0 && indent(&row.text) >= indent(&first.text))

@@ -21,6 +21,8 @@ const LEAST_SCORE: i16 = 12;
 /// From this weight on a line has a severity, and from the next that of a fatal error.
 const SEVERE: i16 = 56;
 const FATAL: i16 = 80;
+/// An error within so many lines after the run has finished is of its clean-up.
+const JUST_BEFORE: usize = 24;
 /// Of a line that has only its place to go by.
 const PLAIN: i16 = 25;
 /// The entry for the words with which programs announce that they give up.
@@ -214,13 +216,14 @@ fn candidates(
         let work = attempt.work_after(rows[last].number);
         let is_finished = attempt.finished.is_some_and(|line| line > rows[last].number);
         let is_routine = count >= 3;
-        let said: i16 = sorter.hints(&quote(rows, at)).iter().map(|(hint, _)| hint.weight()).sum();
+        let quote = quote(rows, at);
+        let said: i16 = sorter.hints(&quote).iter().map(|(hint, _)| hint.weight()).sum();
         // Of errors in a row, the later ones pass the first on.
         let is_before =
             |it: &&Candidate| it.weight >= 50 && distances[it.at].abs_diff(distances[at]) <= 2;
         let followers = candidates.iter().filter(is_before).count().min(3);
         let doubts = [
-            (distance > 0, distance.min(30) as i16),
+            (distance > 0, (distance.min(24) + distance.min(200) / 8) as i16),
             (work > 0, if work >= WENT_ON { 35 } else { 4 * work as i16 }),
             (at > edge, 14),
             (is_finished, 45),
@@ -228,8 +231,10 @@ fn candidates(
             (followers > 0, 5 * followers as i16),
         ];
         let doubt: i16 = doubts.iter().filter(|it| it.0).map(|it| it.1).sum();
-        let follows_finish =
-            attempt.finished.is_some() && attempt.finished >= attempt.last_progress();
+        let before = rows[..at].iter().rev().filter(|row| row.is_own()).take(JUST_BEFORE);
+        let follows_finish = before
+            .take_while(|it| it.shape != Shape::Progress)
+            .any(|it| it.shape == Shape::Finished);
         let least = match known.stop {
             Some(Stop::TimeLimit | Stop::Preempted) => FATAL,
             _ if follows_finish => FATAL,
@@ -247,7 +252,7 @@ fn candidates(
             after().filter(|it| it.shape == Shape::Plain).nth(8 * most_lines).is_some()
                 || after().take(4).any(|row| row.shape == Shape::Recovery);
         let is_fatal = weight >= least
-            && (at <= edge && distance <= most_lines && work <= most_work)
+            && (at <= edge && distance < most_lines + quote.lines().count() && work <= most_work)
             && !(is_followed || is_finished || is_routine || rows[at].level == Level::System);
         let score = weight + said.min(25) - doubt;
         candidates.push(Candidate { at, entry: Some(entry), weight, score, is_fatal });

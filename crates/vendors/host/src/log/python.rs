@@ -356,7 +356,7 @@ fn progress(text: &str) -> u32 {
         r"(?i)\b(?:retrying|resum(?:ed|ing)|recovered|falling back|continuing|(?:completed?|finished) successfully)\b"
     );
     let work = pattern!(
-        r"(?i)\b(?:step|epoch|iter|iteration|batch)\b\W{0,3}[0-9]|\bloss\b\W{1,3}[0-9]|\b(?:completed?|finished|done|succeeded|passed)\b(?: successfully| in [0-9]|[.!]?$)"
+        r"(?i)HTTP/1\.[01]. 200\b|\b(?:step|epoch|iter|iteration|batch)\b\W{0,3}[0-9]|\bloss\b\W{1,3}[0-9]|\b(?:completed?|finished|done|succeeded|passed)\b(?: successfully| in [0-9]|[.!]?$)"
     );
     if recovery.is_match(text) {
         MUCH_PROGRESS
