@@ -187,7 +187,11 @@ impl Cutter {
         let after = || rows.iter().filter(|row| (line..end).contains(&row.number));
         let count = |shape| after().filter(|row| row.shape == shape).count();
         let is_torn_down = after().any(|row| torchrun::is_giving_up(&row.text));
-        let has_life = count(Shape::Progress) >= RESUMED as usize || count(Shape::Finished) > 0;
+        // A launcher that gives up says so at once, so more than a few lines of the program's are new.
+        let is_calm = !after().any(|row| matches!(row.shape, Shape::Reason(..) | Shape::Noise));
+        let has_life = count(Shape::Progress) >= RESUMED as usize
+            || count(Shape::Finished) > 0
+            || (is_calm && count(Shape::Plain) >= 2 * RESUMED as usize);
         has_life
             && !is_torn_down
             && self.ended.as_ref().is_none_or(|it| it.0.line < line || end != u64::MAX)

@@ -238,6 +238,9 @@ fn candidates(
         let least = match known.stop {
             Some(Stop::TimeLimit | Stop::Preempted) => FATAL,
             _ if follows_finish => FATAL,
+            // A logger's errors go on for as long as the job does.
+            Some(_) if rows[at].level == Level::Error => FATAL,
+            Some(_) => 70,
             _ => SEVERE,
         };
         let (most_lines, most_work) = match weight {
@@ -251,8 +254,10 @@ fn candidates(
         let is_followed =
             after().filter(|it| it.shape == Shape::Plain).nth(8 * most_lines).is_some()
                 || after().take(4).any(|row| row.shape == Shape::Recovery);
+        let quoted = rows[at..].iter().take(quote.lines().count());
+        let own_lines = quoted.filter(|row| row.shape == Shape::Plain).count();
         let is_fatal = weight >= least
-            && (at <= edge && distance < most_lines + quote.lines().count() && work <= most_work)
+            && (at <= edge && distance <= most_lines + own_lines && work <= most_work)
             && !(is_followed || is_finished || is_routine || rows[at].level == Level::System);
         let score = weight + said.min(25) - doubt;
         candidates.push(Candidate { at, entry: Some(entry), weight, score, is_fatal });

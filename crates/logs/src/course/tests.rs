@@ -42,6 +42,7 @@ fn an_attempt_begins_only_where_the_job_starts_again() {
         (format!("{opening}{EXIT}the next step\n{STEPS}"), &[1]),
         (format!("{}{}{gave_up}", workers_failed(5, 11), workers_failed(5, 12)), &[1, 2]),
         (format!("{}{STEPS}", workers_failed(5, 11)), &[1, 2]),
+        (workers_failed(5, 11) + &"rank 1 is done\n".repeat(8), &[1, 2]),
         (format!("{}{gave_up}{STEPS}", workers_failed(5, 11)), &[1]),
         (format!("{}{}{gave_up}{EXIT}", workers_failed(5, 11), workers_failed(6, 12)), &[1]),
     ] {

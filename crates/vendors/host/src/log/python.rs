@@ -303,7 +303,7 @@ impl Traceback {
             || so_far.ends_with([':', ';', ',', '(', '['])
             || (so_far.contains(" validation error") && so_far.lines().count() < 3);
         let is_other = pattern!(
-            r#"^\s*(?:File "|Traceback |frame #|\^|[0-9]+%\|)|terminated with the following|^-- Process"#
+            r#"^\s*(?:File "|Traceback |frame #|\^|[0-9]+%\|)|terminated with the following|^-- Process|^\W*(?:INFO|DEBUG|WARNING)\b"#
         );
         let belongs = announces || text.starts_with([' ', '\t']) || text.starts_with("Make sure");
         if !belongs || is_other.is_match(text) || so_far.lines().count() >= MOST_WORDS {
