@@ -275,6 +275,24 @@ pub const RULES: &[Rule] = &[
         when: always,
     },
     Rule {
+        reason: Reason::new(
+            "bare-abort",
+            "an abort with no reason and no line is how a process ends after a failure",
+        ),
+        edge: Edge::Outranks,
+        from: |fault| is_fault(fault) && fault.event().kind != Kind::Abort && !is_exit(fault),
+        to: |abort| {
+            let event = abort.event();
+            let has_line = event.frames.iter().any(|frame| frame.line.is_some());
+            is_host_fault(abort)
+                && event.kind == Kind::Abort
+                && event.message.is_none()
+                && event.words.is_none()
+                && !has_line
+        },
+        when: always,
+    },
+    Rule {
         reason: Reason::new("known-failure", "a known failure says more than an unknown message"),
         edge: Edge::Outranks,
         from: is_fault,

@@ -199,7 +199,7 @@ fn ended(event: &Event) -> Note {
 
 fn device_trouble(kind: Kind) -> Option<&'static str> {
     Some(match kind {
-        Kind::EccUncorrectable => "had an uncorrectable memory error",
+        Kind::EccUncorrectable => "had an uncorrectable ECC error in its memory",
         Kind::GpuHangReset => "stopped responding and had to be reset",
         Kind::FirmwareTimeout => "stopped answering the driver: its firmware timed out",
         Kind::DeviceLost => "fell off the bus",

@@ -266,7 +266,7 @@ fn devices() {
         ),
         (
             &xid("140, An uncorrectable ECC error detected"),
-            "ecc_uncorrectable: a device had an uncorrectable memory error: Xid 140",
+            "ecc_uncorrectable: a device had an uncorrectable ECC error in its memory: Xid 140",
         ),
         (&xid("149, NETIR_LINK_EVT Fatal XC0"), &format!("{link}: Xid 149")),
         (&xid("45, pid=7, name=a, Ch 1 caused by previous Xid 74"), &format!("{link}: Xid 45")),

@@ -2,7 +2,8 @@
 
 use wavetrap_logs::{number, pattern};
 use wavetrap_model::{
-    Action, Ending, Event, Facts, Fields, Kind, ProcessId, RelatedStack, Signal, Witness, note,
+    Action, Ending, Event, Facts, Fields, Frame, Kind, ProcessId, RelatedStack, Signal, Witness,
+    note,
 };
 
 use crate::runtime::is_runtime_frame;
@@ -98,6 +99,10 @@ fn gives_way(later: &Event, earlier: &Event) -> bool {
             || functions().any(|name| cleans_up.is_match(name)))
 }
 
+fn is_imported(frame: &Frame) -> bool {
+    is_runtime_frame(frame) && frame.file.as_ref().is_some_and(|it| !it.ends_with("__main__.py"))
+}
+
 /// A traceback starts where its exception was caught.
 fn note_reach(event: &mut Event) {
     let outermost = event.frames.last().and_then(|frame| frame.function.as_deref());
@@ -109,6 +114,8 @@ fn note_reach(event: &mut Event) {
         }
         None if pattern!("^(?:Syntax|Indentation|Tab)Error$").is_match(class_of(event)) => "top",
         None => return,
+        // Only a script or a package's `__main__` is at the top. Any other module was being imported.
+        Some("<module>") if event.frames.last().is_some_and(is_imported) => "handler",
         Some("<module>" | "_run_module_as_main" | "_bootstrap") => "top",
         Some("_bootstrap_inner") => "thread",
         Some(_) => "handler",

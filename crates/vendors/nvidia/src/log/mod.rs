@@ -24,11 +24,13 @@ pub fn advice(event: &Event) -> Vec<Note> {
     let has_dump = event.evidence.iter().any(|evidence| evidence.line.is_none());
     let written = event.details.get("dump").filter(|_| !has_dump);
     let lines = "build the kernel with -lineinfo to get source lines; optimisation can stay on";
+    let is_pytorchs = event.message.as_ref().is_some_and(|it| it.contains("Tried to allocate"));
     let steps: &[&'static str] = match event.kind {
         _ if event.hardware => &["run nvidia-bug-report.sh on that node before it is reset"],
-        Kind::OutOfMemory => &[
-            "in PyTorch, PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True helps where much is reserved but unallocated",
+        Kind::OutOfMemory if is_pytorchs => &[
+            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True helps where much is reserved but unallocated",
         ],
+        Kind::OutOfMemory | Kind::LinkError | Kind::DeviceLost | Kind::Error => &[],
         _ if written.is_some() => {
             return written
                 .map(|path| {
