@@ -13,9 +13,14 @@ pub fn quote(rows: &[Row], at: usize) -> String {
     let mut seen = vec![first.template];
     let mut blanks = 0;
     let indent = |text: &str| text.len() - text.trim_start().len();
-    let is_writers = |row: &&Row| !row.speaker.contradicts(&first.speaker);
-    for row in rows[at + 1..].iter().take(256).filter(is_writers) {
+    for row in rows[at + 1..].iter().take(256) {
         let (text, so_far) = (bare(&row.text), lines.join(" "));
+        // Where all ranks print one heading, another's words under it are as good.
+        let is_shared =
+            lines.len() == 1 && is_heading(&so_far) && matches!(row.shape, Shape::Reason(..));
+        if row.speaker.contradicts(&first.speaker) && !is_shared {
+            continue;
+        }
         let is_open = is_heading(&so_far) || so_far.ends_with([':', ',', '(']);
         if seen.contains(&row.template) && !text.is_empty() {
             blanks = 0;

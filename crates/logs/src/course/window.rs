@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use rustc_hash::FxHashSet;
 use wavetrap_model::Stamp;
 
 use super::shapes::{Shape, Sorter, template};
@@ -99,6 +100,7 @@ impl Window {
                 }
             });
         }
+        mark_tracebacks(&mut rows);
         mark_boxes(&mut rows);
         rows
     }
@@ -109,6 +111,26 @@ fn after_bar(text: &str) -> impl Iterator<Item = &str> {
     let end = text.find("%|").and_then(|_| text.rfind("it/s]").or(text.rfind("s/it]")));
     let (bar, rest) = text.split_at(end.map_or(text.len(), |end| end + "it/s]".len()));
     [Some(bar), Some(rest).filter(|rest| !rest.trim().is_empty())].into_iter().flatten()
+}
+
+/// A traceback has a reader of its own. Its source lines could be anything, and the line with which
+/// a logger announces it is no more fatal than the exception.
+fn mark_tracebacks(rows: &mut [Row]) {
+    let mut inside = FxHashSet::default();
+    for at in 0..rows.len() {
+        let Row { text, speaker, .. } = &rows[at];
+        if text.contains("Traceback (most recent") {
+            if let Some(Row { shape: Shape::Reason(_, weight), .. }) = rows[..at].last_mut() {
+                *weight = (*weight).min(55);
+            }
+        } else if text.trim_start().starts_with("File \"") {
+            inside.insert(speaker.clone());
+        } else if !text.starts_with("    ") {
+            inside.remove(speaker);
+        } else if inside.contains(speaker) {
+            rows[at].shape = Shape::Noise;
+        }
+    }
 }
 
 /// Most of such a notice is advice. Its first paragraph may be a reason.

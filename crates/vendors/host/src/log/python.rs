@@ -349,7 +349,9 @@ impl Traceback {
 /// How strongly a line shows that its process is still at work.
 fn progress(text: &str) -> u32 {
     // Trackers print the run's last figures as it dies, and messages can run over lines.
-    if text.starts_with("wandb:") || text.starts_with([' ', '\t']) {
+    // A command's options name steps and epochs too.
+    let is_command = text.contains(" --") || text.contains("'--");
+    if text.starts_with("wandb:") || text.starts_with([' ', '\t']) || is_command {
         return 0;
     }
     let recovery = pattern!(
