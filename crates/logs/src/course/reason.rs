@@ -19,7 +19,7 @@ const WENT_ON: usize = 3;
 /// A line that scores less is not quoted.
 const LEAST_SCORE: i16 = 12;
 /// From this weight on a line has a severity, and from the next that of a fatal error.
-const SEVERE: i16 = 56;
+pub const SEVERE: i16 = 56;
 const FATAL: i16 = 80;
 /// An error within so many lines after the run has finished is of its clean-up.
 const JUST_BEFORE: usize = 24;

@@ -104,7 +104,11 @@ impl<'a> Sorter<'a> {
         if self.known.len() >= MOST_REMEMBERED {
             self.known.clear();
         }
-        let shape = || self.shapes.shape(&with_level(text, level));
+        // A frame is noise at any level.
+        let shape = || match self.shapes.shape(start(text)) {
+            bare if bare == Shape::Noise || level == Level::Unmarked => bare,
+            _ => self.shapes.shape(&with_level(text, level)),
+        };
         *self.known.entry((fingerprint(text), level)).or_insert_with(shape)
     }
 

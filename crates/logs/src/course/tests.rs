@@ -83,7 +83,9 @@ fn a_reason_is_a_failure_only_if_it_ends_the_log() {
             None => assert!(message.starts_with("the mesh") && witness == Witness::Fault, "{log}"),
         }
     }
-    for quiet in ["L2 error: 0.031\n", "WARNING: error: the cache is cold\n", "0 errors\n"] {
+    let logged = "ERROR 03-04 10:00:00 a.py:3]   File \"a.py\", line 3, in f\nERROR 03-04 10:00:00 a.py:3]     g()\n";
+    for quiet in ["L2 error: 0.031\n", "WARNING: error: the cache is cold\n", "0 errors\n", logged]
+    {
         assert!(scan(quiet).events().iter().all(|it| it.witness == Witness::Said), "{quiet}");
     }
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 use wavetrap_model::Stamp;
 
+use super::reason::SEVERE;
 use super::shapes::{Shape, Sorter, template};
 use crate::writers::Writers;
 use crate::{Level, Speaker, blocks};
@@ -116,17 +117,22 @@ fn after_bar(text: &str) -> impl Iterator<Item = &str> {
 /// A traceback has a reader of its own. Its source lines could be anything, and the line with which
 /// a logger announces it is no more fatal than the exception.
 fn mark_tracebacks(rows: &mut [Row]) {
+    let soften = |row: &mut Row| {
+        if let Shape::Reason(_, weight) = &mut row.shape {
+            *weight = (*weight).min(SEVERE - 1);
+        }
+    };
     let mut inside = FxHashSet::default();
     for at in 0..rows.len() {
         let Row { text, speaker, .. } = &rows[at];
         if text.contains("Traceback (most recent") {
-            if let Some(Row { shape: Shape::Reason(_, weight), .. }) = rows[..at].last_mut() {
-                *weight = (*weight).min(55);
-            }
+            rows[..at].last_mut().into_iter().for_each(soften);
         } else if text.trim_start().starts_with("File \"") {
             inside.insert(speaker.clone());
         } else if !text.starts_with("    ") {
-            inside.remove(speaker);
+            if inside.remove(speaker) {
+                soften(&mut rows[at]);
+            }
         } else if inside.contains(speaker) {
             rows[at].shape = Shape::Noise;
         }
