@@ -433,3 +433,11 @@ fn a_rendezvous_that_never_filled_is_a_timeout() {
     assert!(shown.starts_with("rank 0 timed out in the rendezvous"), "{shown}");
     assert!(shown.contains("15/16 clients joined"), "{shown}");
 }
+
+#[test]
+fn keras_reason_is_the_last_line_of_its_inner_traceback() {
+    let frames =
+        "    /env/keras/training.py:853 train_function  *\n        return step()\n".repeat(9);
+    let error = format!("ValueError: in user code:\n\n{frames}\n    ValueError: 14 is not 16");
+    assert_eq!(told(&raised("", &error)), ["exception: a process raised ValueError: 14 is not 16"]);
+}

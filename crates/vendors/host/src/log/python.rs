@@ -299,6 +299,13 @@ impl Traceback {
         let is_open = std::mem::take(&mut self.has_open_message);
         let Some(raised) = self.raised.as_mut().filter(|_| is_open) else { return false };
         let so_far = raised.words.as_deref().or(raised.message.as_deref()).unwrap_or_default();
+        // Keras indents a whole traceback under this, and its last line has the reason.
+        if so_far.starts_with("in user code") && (text.is_empty() || text.starts_with(' ')) {
+            let inner = pattern!(r"^ {4}\w+Error: (.+)").captures(text);
+            raised.words = inner.map(|found| found[1].chars().take(1000).collect());
+            self.has_open_message = true;
+            return true;
+        }
         let announces = so_far.is_empty()
             || so_far.ends_with([':', ';', ',', '(', '['])
             || (so_far.contains(" validation error") && so_far.lines().count() < 3);

@@ -26,7 +26,8 @@ impl Block for Terminate {
     fn extend(&mut self, line: &Line<'_>) -> Step {
         let Some((_, what)) = line.text.split_once("what():  ") else { return Step::Foreign };
         self.0.message = Some(what.chars().take(1000).collect());
-        self.0.is_echo = super::exceptions::is_echo("", what);
+        self.0.is_echo &= what.contains("Some NCCL operations have failed");
+        self.0.is_echo |= super::exceptions::is_echo("", what);
         self.0.evidence = vec![line.evidence()];
         Step::Last
     }
