@@ -241,7 +241,7 @@ pub fn is_echo(class: &str, message: &str) -> bool {
     let words = pattern!(
         r"(?x)
 [Ss]ee\ (?:root\ cause\ above|stack\ trace) | Connection\ reset\ by\ peer | Broken\ pipe
-| store->get\(.*got\ error | NCCL\ error.*unhandled\ (?:system|cuda)\ error
+| Some\ NCCL\ operations\ have\ failed | store->get\(.*got\ error | NCCL\ error.*unhandled\ (?:system|cuda)\ error
 | HCCL\ (?:function\ )?error | :\ Hccl\w+,\ error\ code | Socket\ Timeout | store\ based\ barrier
 | (?i:(?:reported|shown|printed|logged)\ (?:as\ )?above | (?:check|see|refer\ to)\ .{0,30}(?:logs?|above|stack\ ?trace)\ for
 | \b(?:worker|child|subprocess|process|engine|server|scheduler|actor|rank)s?\b[^:;]{0,40}
