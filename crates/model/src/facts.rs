@@ -76,6 +76,7 @@ struct Reading {
     /// The lines at which an attempt may begin. Repeats are not folded across them.
     cuts: Vec<u64>,
     endings: Vec<Ended>,
+    reruns: Vec<u64>,
 }
 
 impl Facts {
@@ -144,6 +145,18 @@ impl Facts {
         if let Some(reading) = self.reading.as_mut().filter(|it| it.cuts.last() < Some(&line)) {
             reading.cuts.push(line);
         }
+    }
+
+    /// A script that has died once dies again from this line on: in another run, or another rank.
+    pub fn may_rerun_at(&mut self, line: u64) {
+        if let Some(reading) = self.reading.as_mut().filter(|it| it.reruns.len() < 256) {
+            reading.reruns.push(line);
+            self.may_cut_at(line);
+        }
+    }
+
+    pub fn reruns(&self) -> &[u64] {
+        self.reading.as_ref().map_or(&[], |reading| &reading.reruns)
     }
 
     /// Numbers and folds the open log's events by the attempts that there turned out to be.

@@ -205,6 +205,27 @@ impl Cutter {
     }
 }
 
+/// `nohup` appends run after run, with no launcher to say that one has ended. Ranks that fail
+/// together say the same, or tell of each other.
+pub fn cut_at_reruns(attempts: &mut Vec<Attempt>, facts: &Facts) {
+    let events = || facts.stream_events().iter().filter(|it| it.witness < Witness::Said);
+    let is_of_a_job = events().any(|it| {
+        it.is_echo || matches!(it.witness, Witness::Waited | Witness::PeerLost | Witness::Exit)
+    });
+    let mut raised = events().filter(|it| !it.frames.is_empty()).map(|it| (&it.detail, &it.frames));
+    let first = raised.next();
+    if is_of_a_job || raised.all(|it| Some(it) == first) {
+        return;
+    }
+    for &first_line in facts.reruns() {
+        let Some(before) = attempts.last_mut().filter(|it| it.first_line < first_line) else {
+            continue;
+        };
+        let last_line = std::mem::replace(&mut before.last_line, first_line - 1);
+        attempts.push(Attempt { first_line, last_line, ..Attempt::default() });
+    }
+}
+
 /// How the whole job was stopped from outside.
 fn stop(ended: &Ended) -> Option<Stop> {
     match ended.ending {

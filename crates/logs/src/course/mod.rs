@@ -123,6 +123,9 @@ impl<'a> Course<'a> {
         self.progress.sort_unstable();
         self.progress.dedup();
         let mut attempts = self.cutter.attempts(self.last_line, &rows);
+        if attempts.len() == 1 {
+            attempts::cut_at_reruns(&mut attempts, facts);
+        }
         for attempt in &mut attempts {
             let lines = attempt.first_line..=attempt.last_line;
             let own = &rows[rows.partition_point(|row| row.number < attempt.first_line)..];

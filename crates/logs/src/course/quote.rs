@@ -60,7 +60,7 @@ pub fn quote(rows: &[Row], at: usize) -> String {
 /// Whether it only announces a message: it has hardly a word beside its severity and its place.
 pub fn is_heading(text: &str) -> bool {
     let filler = pattern!(
-        r"(?i-u)^(?:errors?|fatal|abort\w*|critical|severe|exception|failed|failure|in|at|on|from|an?|the|routine|function|file|line|rank|proc\w*|program|occurr?ed|detected|encountered|message|internal|io|stop|has|following|with|mpi)$"
+        r"(?i-u)^(?:errors?|fatal|abort\w*|critical|severe|exception|failed|failure|in|at|on|from|an?|the|routine|function|file|line|rank|proc\w*|program|occurr?ed|detected|encountered|called|stopped|due|to|stdin|message|internal|io|stop|has|following|with|mpi)$"
     );
     let words = text.split_whitespace().filter(|it| !it.contains(['/', '_']));
     let words = words.map(|it| it.trim_matches(|it: char| !it.is_alphanumeric()));

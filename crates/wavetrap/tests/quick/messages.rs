@@ -441,3 +441,9 @@ fn keras_reason_is_the_last_line_of_its_inner_traceback() {
     let error = format!("ValueError: in user code:\n\n{frames}\n    ValueError: 14 is not 16");
     assert_eq!(told(&raised("", &error)), ["exception: a process raised ValueError: 14 is not 16"]);
 }
+
+#[test]
+fn of_runs_that_nohup_appended_the_last_counts() {
+    let log = ["KeyError: 'a'", "NameError: b", "KeyError: 'a'"].map(|it| raised("", it)).concat();
+    assert_eq!(told(&log), ["exception: a process raised KeyError: 'a'"]);
+}

@@ -43,6 +43,8 @@ pub struct Tracebacks {
     open: Records<Traceback>,
     /// A logger labels only the first line of a traceback. The writer of the last such line.
     headed: Option<Speaker>,
+    /// The script of the last traceback that nothing caught.
+    script: Option<String>,
 }
 
 #[derive(Default)]
@@ -67,6 +69,8 @@ struct Traceback {
     is_headless: bool,
     /// A frame that Rich has broken over the lines of its box.
     boxed: String,
+    /// The line of the header.
+    start: u64,
     /// The source line of the last frame.
     source: String,
     /// The exception's message may go on in the next line.
@@ -79,7 +83,7 @@ struct Traceback {
 
 impl Default for Tracebacks {
     fn default() -> Self {
-        Self { open: Records::new(100), headed: None }
+        Self { open: Records::new(100), headed: None, script: None }
     }
 }
 
@@ -122,6 +126,15 @@ impl Grammar for Tracebacks {
             None if traceback.unfinished > 0 => traceback.body(line, facts),
             None => traceback.afterwards(line.text),
         };
+        if let [Frame { function: Some(function), file, .. }] = &traceback.frames[..]
+            && line.text.ends_with(", in <module>")
+            && function == "<module>"
+            && !(traceback.is_mixed || traceback.is_headless || traceback.chained.is_some())
+            && line.speaker.rank.or(line.speaker.task).or(line.speaker.pid).is_none()
+            && std::mem::replace(&mut self.script, file.clone()) == *file
+        {
+            facts.may_rerun_at(traceback.start);
+        }
         if is_taken {
             self.open.extend(line.speaker, line);
         } else if traceback.is_headless && traceback.unfinished > 0 {
@@ -182,6 +195,7 @@ impl Traceback {
         if self.unfinished == 1 {
             (self.is_mixed, self.margin) = (false, lead.trim_end_matches("Original ").len());
             self.frames.clear();
+            self.start = line.number;
         } else {
             self.is_mixed = true;
         }
