@@ -238,10 +238,13 @@ impl Class {
                 || !member.event.device.is_empty()
                 || member.dumped.is_some()
         };
-        // The end of a whole job is in no log's line, and only repeats that of some process.
+        // The end of a whole job is in no log's line or names nobody, and only repeats a process's.
         let is_fault = self.event().witness <= Witness::Noticed;
         let is_end_of_job = |event: &Event| {
-            event.witness == Witness::Exit && event.evidence.iter().all(|it| it.line.is_none())
+            let is_launchers =
+                event.entry.is_some() && event.process.host.is_none() && event.repeats == 1;
+            event.witness == Witness::Exit
+                && (is_launchers || event.evidence.iter().all(|it| it.line.is_none()))
         };
         if self.members.iter().any(is_placed) {
             let adds_nothing =

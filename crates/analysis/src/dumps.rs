@@ -19,7 +19,12 @@ pub fn processes(dumps: &[Dump], events: &[Event]) -> Vec<ProcessId> {
     let process = |dump: &Dump| {
         let mut process = dump.target.process();
         let is_its_name = |name: &str| {
-            let unpacked = |path| base_name(path).trim_end_matches(".gz").trim_end_matches(".zst");
+            let unpacked = |path| {
+                base_name(path)
+                    .trim_end_matches(".gz")
+                    .trim_end_matches(".zst")
+                    .trim_end_matches(".xz")
+            };
             dump.paths.iter().any(|path| unpacked(path) == base_name(name).trim_end_matches(".gz"))
         };
         let mut named = writers.iter().filter(|(name, _)| is_its_name(name));
@@ -31,7 +36,11 @@ pub fn processes(dumps: &[Dump], events: &[Event]) -> Vec<ProcessId> {
     dumps.iter().map(process).collect()
 }
 
-pub fn incidents(dumps: &[Dump], processes: &[ProcessId]) -> Vec<Incident> {
+pub fn incidents(
+    dumps: &[Dump],
+    processes: &[ProcessId],
+    vendors: &dyn Knowledge,
+) -> Vec<Incident> {
     let mut incidents = Vec::new();
     let mut paths: Vec<_> = dumps.iter().map(|dump| dump.paths.first()).collect();
     paths.sort();
@@ -39,6 +48,11 @@ pub fn incidents(dumps: &[Dump], processes: &[ProcessId]) -> Vec<Incident> {
         for (number, mut fault) in dump.target.faults().into_iter().enumerate() {
             let event = &mut fault.event;
             event.process.complete(process);
+            if event.kind == Kind::Abort
+                && event.frames.iter().all(|it| !it.is_known() || vendors.is_runtime_frame(it))
+            {
+                vendors.explain_abort(event);
+            }
             event.evidence.extend(dump.paths.iter().map(|path| Evidence::file(path)));
             if let (true, Some((unit, _))) = (event.arguments.is_empty(), fault.units.first()) {
                 event.arguments = dump.target.arguments(*unit);

@@ -19,7 +19,8 @@ pub fn samples(
     roster: &Roster,
 ) -> Vec<Sample> {
     let mut dumped = Vec::new();
-    for (dump, process) in dumps.iter().zip(processes) {
+    let latest = dumps.iter().zip(processes).zip(ages(dumps, processes)).filter(|it| it.1 == 0);
+    for ((dump, process), _) in latest {
         dumped.extend(of_dump(dump, process));
         (dump.set_aside)();
     }
@@ -45,6 +46,29 @@ pub fn samples(
         sample
     };
     dumped.into_iter().chain(logged.filter(|it| !is_dumped(it))).map(with_rank).collect()
+}
+
+/// The stacks of the dumps that [`samples`] leaves out, with their ages as their rounds.
+pub fn earlier_samples(dumps: &[Dump], processes: &[ProcessId]) -> Vec<Sample> {
+    let earlier = dumps.iter().zip(processes).zip(ages(dumps, processes)).filter(|it| it.1 > 0);
+    let samples = |((dump, process), round)| {
+        of_dump(dump, process).into_iter().map(move |sample| Sample { round, ..sample })
+    };
+    earlier.flat_map(samples).collect()
+}
+
+/// For each dump, how many later ones there are of its process's devices. Their names count them.
+fn ages(dumps: &[Dump], processes: &[ProcessId]) -> Vec<u32> {
+    let mut order: Vec<usize> = (0..dumps.len()).collect();
+    order.sort_by_key(|index| dumps[*index].paths.first().map(|path| (path.len(), path)));
+    let (mut seen, mut ages) = (FxHashMap::default(), vec![0; dumps.len()]);
+    for index in order.into_iter().rev() {
+        let (process, vendor) = (&processes[index], dumps[index].target.vendor());
+        if vendor != HOST && process.pid.is_some() && process.host.is_some() {
+            ages[index] = *seen.entry((process, vendor)).and_modify(|it| *it += 1).or_insert(0);
+        }
+    }
+    ages
 }
 
 fn kernel_name(sample: &Sample) -> Option<String> {

@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use wavetrap_model::{Event, Evidence, Frames, Kind, Note, RelatedStack, Signal, Value, Witness};
+use wavetrap_model::{
+    Event, Evidence, Frame, Frames, Kind, Note, RelatedStack, Signal, Value, Witness,
+};
 
 use crate::Knowledge;
 use crate::attempts::{Course, Sequel};
@@ -192,12 +194,13 @@ impl Incident {
         add_evidence(event, theirs.evidence.iter().take(1));
         // What MPI says of an abort is beside the point once the reason for it is known.
         let is_explained = theirs.kind == Kind::MpiAbort && event.kind != Kind::MpiAbort;
-        for note in theirs.notes.iter().filter(|_| !is_explained) {
+        for note in theirs.notes.iter().filter(|it| !is_explained && !it.is(Event::UNTIL_EXPLAINED))
+        {
             if event.notes.len() < MOST_NOTES {
                 event.note(note.clone());
             }
         }
-        for step in &theirs.next_steps {
+        for step in theirs.next_steps.iter().filter(|it| !it.is(Event::UNTIL_EXPLAINED)) {
             if !event.next_steps.contains(step) && event.next_steps.len() < MOST_NOTES {
                 event.next_steps.push(step.clone());
             }
@@ -307,7 +310,12 @@ fn take_frames(event: &mut Event, theirs: &Event) {
                 frames.iter().filter_map(|frame| frame.short_place()).collect::<Vec<_>>()
             };
             let (mine, others) = (place(&event.frames), place(&theirs.frames));
+            let innermost = event.frames.first().map(|frame| &frame.function);
+            let is_vaguer = |it: &Frame| {
+                it.line.is_none() && it.function.is_some() && Some(&it.function) == innermost
+            };
             has_line(&theirs.frames)
+                && !theirs.frames.iter().any(is_vaguer)
                 && event.kind == theirs.kind
                 && !others.iter().any(|place| mine.contains(place))
         }),

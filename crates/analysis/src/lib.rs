@@ -7,6 +7,7 @@
 
 mod action;
 mod attempts;
+mod bad_pointer;
 mod class;
 mod collective;
 mod dumps;
@@ -62,6 +63,9 @@ pub trait Knowledge {
             .or_else(|| source.and(further()))
             .or(source.filter(|_| event.on_device() || event.signal.is_some()))
     }
+
+    /// Rewords a host's abort whose stack has no code of the user's.
+    fn explain_abort(&self, _event: &mut Event) {}
 
     /// The call in which a stack waits for somebody else.
     fn wait(&self, frames: &[Frame]) -> Option<Wait>;
@@ -123,7 +127,9 @@ pub fn explain(
     let standstill = Standstill::new(&samples, facts, &roster, vendors);
 
     let job = Job { facts, course: &course, roster: &roster, dumps, vendors };
-    let mut findings = job.judge(events, dumps::incidents(dumps, &processes), standstill);
+    let mut findings = job.judge(events, dumps::incidents(dumps, &processes, vendors), standstill);
+    let before = groups::earlier_samples(dumps, &processes);
+    hang::kernel::tell(&mut findings, &samples, &before, facts, &roster, vendors);
     if let Some(first) = findings.first_mut().filter(|first| first.role == Role::Cause) {
         reasons::show_last_lines(first, &course);
     }

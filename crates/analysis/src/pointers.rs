@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use wavetrap_model::{Argument, Event, Fields, RankSet, Target, Thread, Value, byte_size, note};
+use wavetrap_model::{Event, Fields, Kind, RankSet, Target, Thread, Value, byte_size, note};
 
 use crate::Dump;
+use crate::bad_pointer::{self, PAGE};
 use crate::incident::Incident;
 
-const PAGE: u64 = 4096;
 /// Bounds the search in a dump where the whole device faulted.
 const MOST_UNITS: usize = 512;
 
@@ -42,7 +42,11 @@ impl Suspect {
         });
         suspects
             .filter(|suspect| !suspect.inside.is_empty())
-            .min_by_key(|suspect| Reverse(suspect.inside.len()))
+            // A scalar register has one value for all lanes, and may be only what they add to.
+            .min_by_key(|suspect| {
+                let is_uniform = suspect.inside.iter().all(|it| it.1 == suspect.inside[0].1);
+                (Reverse(suspect.inside.len()), is_uniform)
+            })
     }
 
     fn lanes(&self) -> RankSet {
@@ -53,7 +57,7 @@ impl Suspect {
         unit.with_known("lanes", Some(self.lanes().to_string()).filter(|lanes| !lanes.is_empty()))
     }
 
-    fn describe(&self, event: &mut Event, thread: Option<&Value>) {
+    fn describe(&self, event: &mut Event, thread: Option<&Value>, target: Option<&dyn Target>) {
         let (lanes, register, value) = (self.lanes(), &self.register, self.inside[0].1);
         let holder = match (lanes.len(), thread) {
             (0, _) => "It holds".to_owned(),
@@ -74,23 +78,28 @@ impl Suspect {
         ));
         let pointer = Fields::new().with("register", &**register).with("value", Value::Hex(value));
         event.details.set("pointer", pointer);
-        relate_to_argument(event, value, &self.outside);
+        bad_pointer::describe(event, value, &self.outside, target);
     }
 }
 
 pub fn describe(incident: &mut Incident, dumps: &[Dump]) {
     let event = &mut incident.event;
-    // Any small number lies in page 0.
-    let Some(address) = event.address.filter(|address| *address >= PAGE && event.on_device())
-    else {
-        return;
+    let guessed = match event.details.get("inferred_suspect") {
+        Some(Value::Map(suspect)) if event.kind == Kind::IllegalAddress => {
+            suspect.get("address").and_then(Value::number)
+        }
+        _ => None,
     };
-    let described = match &incident.dumped {
-        Some(dumped) => from_dump(event, &*dumps[dumped.dump].target, &dumped.units, address),
+    let Some(address) = event.address.or(guessed).filter(|_| event.on_device()) else { return };
+    let target = incident.dumped.as_ref().map(|dumped| &*dumps[dumped.dump].target);
+    let described = match incident.dumped.as_ref().zip(target) {
+        // Any small number lies in page 0.
+        _ if address < PAGE || event.address.is_none() => None,
+        Some((dumped, target)) => from_dump(event, target, &dumped.units, address),
         None => from_log(event, address),
     };
     if described.is_none() {
-        relate_to_argument(event, address, &[]);
+        bad_pointer::describe(event, address, &[], target);
     }
 }
 
@@ -124,7 +133,7 @@ fn from_dump(
     thread.into_iter().for_each(|thread| event.units[0].set("thread", thread.clone()));
     let page = address / PAGE * PAGE;
     target.reconsider(first.unit, page..page.saturating_add(PAGE), event);
-    first.describe(event, thread);
+    first.describe(event, thread, Some(target));
     Some(())
 }
 
@@ -145,7 +154,7 @@ fn from_log(event: &mut Event, address: u64) -> Option<()> {
     let start = starts.max();
     let unit = event.units.remove(suspect.unit);
     event.units.insert(0, suspect.place(unit));
-    suspect.describe(event, None);
+    suspect.describe(event, None, None);
     if let Some((start, register)) = start {
         let offset = byte_size(page - start);
         event.note(note!(
@@ -157,124 +166,4 @@ fn from_log(event: &mut Event, address: u64) -> Option<()> {
         ));
     }
     Some(())
-}
-
-/// A pointer that a kernel was given.
-#[derive(Clone, Copy)]
-struct Base<'a> {
-    pointer: u64,
-    argument: &'a Argument,
-    /// Its place in the argument, if that is a structure, as a view or a lambda is.
-    member: Option<usize>,
-}
-
-fn bases(argument: &Argument) -> Vec<Base<'_>> {
-    if let Some(pointer) = argument.pointer {
-        return Vec::from_iter((pointer >= PAGE).then_some(Base {
-            pointer,
-            argument,
-            member: None,
-        }));
-    }
-    let words = argument.bytes.iter().flat_map(|bytes| bytes.as_chunks().0).zip((0..).step_by(8));
-    let members = words.map(|(word, at)| Base {
-        pointer: u64::from_le_bytes(*word),
-        argument,
-        member: Some(at),
-    });
-    // Smaller numbers are sizes, and larger ones floats.
-    members.filter(|base| (1 << 32..1 << 48).contains(&base.pointer)).collect()
-}
-
-/// The nearest buffer below a wild address need not be the one that was indexed. The lanes that
-/// did not fault show which was.
-fn relate_to_argument(event: &mut Event, address: u64, neighbours: &[u64]) {
-    const FAR: u64 = 1 << 44;
-    let bases: Vec<Base<'_>> = event.arguments.iter().flat_map(bases).collect();
-    let below = |address: u64| {
-        let is_near =
-            |base: &&Base<'_>| address.checked_sub(base.pointer).is_some_and(|it| it < FAR);
-        bases.iter().filter(is_near).min_by_key(|base| Reverse(base.pointer)).copied()
-    };
-    let mut neighbours = neighbours.to_vec();
-    neighbours.sort_unstable();
-    // The lanes on the side of the fault may have left the buffer too.
-    let is_underflow = neighbours.get(neighbours.len() / 2).is_some_and(|middle| address < *middle);
-    let soundest = if is_underflow { neighbours.last() } else { neighbours.first() };
-    let indexed = soundest.and_then(|neighbour| below(*neighbour));
-    let indexed = indexed.filter(|base| base.pointer.abs_diff(address) < FAR);
-    let Some(Base { pointer, argument, member }) = indexed.or_else(|| below(address)) else {
-        return;
-    };
-    let (side, field) =
-        if address < pointer { ("before", "before_argument") } else { ("past", "past_argument") };
-    let offset = address.abs_diff(pointer);
-    let part = member.map_or(String::new(), |at| format!("the pointer at byte {at} of "));
-    let name = argument.name.as_ref().map(|name| note!("named", ", `{name}`", name = name(name)));
-    let size = argument
-        .buffer_size
-        .map_or(String::new(), |size| format!(", a buffer of {}", byte_size(size)));
-    let why = if indexed.is_some() {
-        "which the other lanes point into"
-    } else {
-        "the nearest pointer argument below it"
-    };
-    let sentence = note!(
-        "pointer.argument",
-        "That is {offset} {side} {part}argument {position}{name}{size}, {why}.",
-        offset = own(byte_size(offset)),
-        side = own(side),
-        part = own(part),
-        position = own(argument.position),
-        name = note(name),
-        size = own(size),
-        why = own(why)
-    );
-    let relation = Fields::new()
-        .with("position", argument.position)
-        .with_known("name", argument.name.clone())
-        .with_known("member_at", member.map(|at| at as u64));
-    event.details.set(field, relation.with("offset", offset));
-    event.note(sentence);
-}
-
-#[cfg(test)]
-mod tests {
-    use wavetrap_model::{Kind, Witness};
-
-    use super::*;
-
-    const LOW: u64 = 0x7f10_0000_0000;
-    const HIGH: u64 = LOW + (2 << 20);
-
-    /// An argument of one word is a pointer.
-    fn relation(arguments: &[&[u64]], address: u64, neighbours: &[u64]) -> String {
-        let mut event = Event::new(Kind::IllegalAddress, Witness::Fault);
-        let argument = |(words, position): (&&[u64], u32)| Argument {
-            position,
-            name: None,
-            type_name: None,
-            value: Ok(String::new()),
-            bytes: Ok(words.iter().flat_map(|word| word.to_le_bytes()).collect()),
-            pointer: (words.len() == 1).then_some(words[0]),
-            buffer_size: None,
-        };
-        event.arguments = arguments.iter().zip(1..).map(argument).collect();
-        relate_to_argument(&mut event, address, neighbours);
-        event.notes.iter().map(ToString::to_string).collect()
-    }
-
-    #[test]
-    fn a_negative_index_is_before_its_own_buffer() {
-        let said = relation(&[&[LOW], &[HIGH]], HIGH - 64, &[HIGH - 8192, HIGH, HIGH + 4]);
-        assert!(said.starts_with("That is 64 bytes before argument 2,"), "{said}");
-    }
-
-    #[test]
-    fn a_pointer_inside_a_structure_counts() {
-        let view = [32, HIGH, 0.5_f64.to_bits()];
-        let said = relation(&[&[LOW], &view], HIGH + 512, &[HIGH + 4]);
-        assert!(said.contains("512 bytes past the pointer at byte 8 of argument 2,"), "{said}");
-        assert_eq!(relation(&[&[4096, 1 << 20]], 1 << 21, &[]), "");
-    }
 }

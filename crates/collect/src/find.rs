@@ -26,6 +26,8 @@ const WRAPPERS: &str = "sh bash dash zsh ksh csh tcsh fish ash time timeout env 
     nsys ncu rocprof uv conda micromamba pixi poetry singularity apptainer starter starter-suid \
     wavetrap srun salloc slurm_script mpirun mpiexec mpiexec.hydra mpiexec.mpich mpirun.mpich \
     mpirun.openmpi orterun orted prterun prted hydra_pmi_proxy hydra_bstrap_pr torchrun pt_elastic";
+/// Flux's own programs. They inherit the place of the batch job's task that they run in.
+const FLUX: [&str; 6] = ["flux", "flux-job", "flux-shell", "flux-exec", "flux-start", "flux-imp"];
 /// A process with one of these is the one that takes part in the job.
 const COMMUNICATION: [&str; 6] = ["libmpi", "libnccl", "librccl", "libhccl", "libtorch", "libsma"];
 
@@ -53,6 +55,7 @@ struct Place {
     rank: u32,
     local_rank: Option<u32>,
     size: Option<u32>,
+    flux_job: Option<u64>,
 }
 
 impl Place {
@@ -64,7 +67,14 @@ impl Place {
         let is_batch_script = launcher == 0 && size.is_none();
         let rank = id.rank.filter(|rank| *rank <= wavetrap_model::RankSet::MAX_RANK)?;
         let depth = (launcher, id.local_rank.is_some());
-        (!is_batch_script).then_some(Self { depth, rank, local_rank: id.local_rank, size })
+        let flux_job = variable("FLUX_JOB_ID").and_then(crate::launch::flux_id);
+        (!is_batch_script).then_some(Self {
+            depth,
+            rank,
+            local_rank: id.local_rank,
+            size,
+            flux_job,
+        })
     }
 }
 
@@ -177,8 +187,13 @@ fn assign(
         |pid: &u32| Some(candidates[pid].stat.parent).filter(|it| candidates.contains_key(it));
     let depth = |pid: u32| candidates[&pid].place.map(|place| place.depth);
     let parents: FxHashSet<u32> = candidates.keys().filter_map(parent).collect();
+    let is_flux = |pid: &u32| {
+        let name = &*candidates[pid].stat.name;
+        FLUX.contains(&name) || name.starts_with("flux-broker")
+    };
     let launchers: FxHashSet<u32> = (candidates.keys())
         .flat_map(|pid| lineage(*pid, parent).filter(|above| depth(*above) < depth(*pid)))
+        .chain(candidates.keys().copied().filter(is_flux))
         .collect();
     let is_wrapper =
         |pid: &u32| WRAPPERS.split_whitespace().any(|name| name == candidates[pid].stat.name);
@@ -196,8 +211,6 @@ fn assign(
     for pid in candidates.keys().copied().filter(|pid| !launchers.contains(pid)) {
         match place(pid) {
             _ if is_wrapper(&pid) && parents.contains(&pid) => {}
-            // The task of a batch job, whose children do not inherit its variables.
-            _ if candidates[&pid].stat.name.starts_with("flux-broker") => {}
             Some(place) => ranks.entry(place.rank).or_default().push((pid, place)),
             None => unranked.push(pid),
         }

@@ -24,7 +24,11 @@ pub enum Selection {
         job: u32,
         step: Step,
     },
-    Flux(u64),
+    Flux {
+        job: u64,
+        /// One of the jobs inside it, if it is a batch job.
+        inner: Option<u64>,
+    },
     /// Every rank that we may look at.
     All,
 }
@@ -39,10 +43,11 @@ impl Selection {
         match self {
             Self::Pids(_) => true,
             Self::All => place.is_some(),
-            Self::Flux(job) => {
+            Self::Flux { job, inner } => {
                 // A batch job is a Flux of its own, and the ranks are of the jobs inside it.
                 let path = environment.get("FLUX_JOB_ID_PATH").unwrap_or_default().split('/');
-                path.chain(environment.get("FLUX_JOB_ID")).any(|id| flux_id(id) == Some(*job))
+                let mut ids = path.chain(environment.get("FLUX_JOB_ID")).filter_map(flux_id);
+                ids.any(|id| id == *job) && inner.is_none_or(|inner| ids.next() == Some(inner))
             }
             Self::Slurm { job, step } => {
                 // One host may run several of Slurm's nodes.
@@ -73,7 +78,8 @@ impl fmt::Display for Selection {
             Self::Slurm { job, step: Step::Preferred(step) } => {
                 write!(f, "slurm:{job}:prefer:{step}")
             }
-            Self::Flux(job) => write!(f, "flux:{job}"),
+            Self::Flux { job, inner: None } => write!(f, "flux:{job}"),
+            Self::Flux { job, inner: Some(inner) } => write!(f, "flux:{job}:{inner}"),
             Self::All => f.write_str("all"),
         }
     }
@@ -91,7 +97,10 @@ impl FromStr for Selection {
             ["slurm", job] => slurm(job, Step::Any),
             ["slurm", job, "only", step] => slurm(job, Step::Only(step.parse().ok()?)),
             ["slurm", job, "prefer", step] => slurm(job, Step::Preferred(step.parse().ok()?)),
-            ["flux", job] => job.parse().ok().map(Self::Flux),
+            ["flux", job] => Some(Self::Flux { job: job.parse().ok()?, inner: None }),
+            ["flux", job, inner] => {
+                Some(Self::Flux { job: job.parse().ok()?, inner: Some(inner.parse().ok()?) })
+            }
             ["all"] => Some(Self::All),
             _ => None,
         };

@@ -62,7 +62,7 @@ impl Launcher {
             return Err(format!("{} is not on PATH; choose another with --launcher", self.name()));
         }
         match (self, std::env::var("SLURM_JOB_ID")) {
-            (Self::Flux, _) => Ok(vec![Route::Prefix("flux exec -r all".to_owned())]),
+            (Self::Flux, _) => Ok(vec![Route::Flux(None)]),
             (Self::Slurm | Self::Mpi(_), Ok(id)) => {
                 Ok(Job::of_id(&id, &Options::default())?.routes)
             }

@@ -9,9 +9,9 @@ use regex::{Captures, Regex};
 pub const MASK: &str = "***";
 
 /// In each, the first group that matches is the secret.
-const PATTERNS: [&str; 9] = [
+const PATTERNS: [&str; 11] = [
     // A URL's password or lone token, and its query, where signatures go under any name.
-    r#"://[^\s/:@]*:([^\s/]+)@|://([^\s/:@]{16,})@"#,
+    r#"://[^\s/:@]*:([^\s/@]+@[^\s"'<>]*|[^\s/]+)@|://([^\s/:@]{16,})@"#,
     r#"://[^\s?"'<>]+\?([^\s"'<>]*=[^\s"'<>]+)"#,
     r#"(?i:with url: )[^\s?]*\?([^\s"'<>]+)"#,
     r"(?i:\b(?:bearer|basic)) +([\w.~+/=-]*[0-9=][\w.~+/=-]{7,}|[\w.~+/=-]{20,})",
@@ -23,12 +23,14 @@ const PATTERNS: [&str; 9] = [
         r"|(?:sk|glpat|nvapi|pypi|xox[abprs])-[\w-]{16,}|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}",
         r"|eyJ[\w-]{8,}\.[\w.-]{8,})",
     ),
+    r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/]+)|/api/webhooks/([\w/-]+)",
+    r#"\b(?:mysql|mariadb)[\w-]*(?: [^\s]+)*? -p([^\s"']+)"#,
     r"PRIVATE KEY-----((?s:.)[^-]+)",
 ];
 /// These words also come before what is no secret, as in `unexpected token: EOF`.
 const MAYBE: &str = r#"(?i:token|key|secret|password|credentials?|signature|\bsig|cookie|\bauth(?:orization)?)(?: is| provided)?["']?[ =:]+["']?([\w.~+/%=-]{8,})"#;
 /// Every pattern has one of these. Few messages do, and the patterns take time to compile.
-const HINTS: &str = ":// url: bearer basic pass pwd secret key token credential sig cookie auth -u \
+const HINTS: &str = ":// url: bearer basic pass pwd secret key token credential sig cookie auth -u hooks mysql mariadb \
     hf_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ wandb_v1_ k_live_ npm_ sk- glpat- nvapi- pypi- xox akia asia aiza eyj";
 
 fn compiled(pattern: &str) -> Regex {
@@ -91,6 +93,9 @@ mod tests {
         let random = "Zq81xT0vLm42Rk9pWs7YbN35";
         for (said, secret) in [
             ("postgres://ada:{}@db:5432/x refused", "p@ss!word"),
+            ("postgres://ada:{}@db refused", "p@ss/w0rd#x"),
+            ("POST https://hooks.slack.com/services/{} failed", "T01/B02/abc"),
+            ("mysql -h db -p{} failed", "hunter2"),
             ("clone https://{}@example.org/r.git", random),
             ("403 for https://b.example/k?{} (retry)", "X-Amz-Signature=ab12&x=1"),
             ("Max retries exceeded with url: /m.bin?{} (Caused by", "Expires=1&Policy=abc"),

@@ -263,6 +263,8 @@ impl Event {
     pub const MOST_UNITS: usize = 16;
     /// The id of a reader's note on which pointer was bad. The page that faulted overrules it.
     pub const GUESSED_POINTER: &str = "guessed-pointer";
+    /// The id of remarks on a symptom, which go once it has joined the failure that explains it.
+    pub const UNTIL_EXPLAINED: &str = "until-explained";
     /// The id of advice on how to get a stack, which goes once there is one.
     pub const SEE_CALLER: &str = "see-caller";
     /// The name in `details` of how far an exception got: `top`, the end of a `thread`, or a `handler`.

@@ -72,7 +72,14 @@ pub fn rows(groups: &[Group], style: Style, around: &dyn Surroundings) -> Vec<St
 
 fn remarks(node: &Node, starts_run: bool, rounds: u32, style: Style) -> String {
     let mut parts = if starts_run { node.members(rounds) } else { Vec::new() };
-    parts.extend(node.states.iter().take(2).map(|(state, _)| style.fit(state, 60)));
+    // Of a device's threads at one line, some may be in a state and the others not.
+    let state = |(state, count): &(String, u64)| match *count < node.count
+        && node.ranks.len() < *count
+    {
+        true => format!("{} of them {}", wavetrap_model::thousands(*count), style.fit(state, 60)),
+        false => style.fit(state, 60),
+    };
+    parts.extend(node.states.iter().take(2).map(state));
     parts.join(", ")
 }
 

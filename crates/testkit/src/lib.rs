@@ -84,7 +84,8 @@ pub fn damaged<'a>(
     })
 }
 
-fn skip<T>(reason: &str) -> Option<T> {
+/// Says that the test is passed over, and why.
+pub fn skip<T>(reason: &str) -> Option<T> {
     use std::io::Write;
     // Straight to stderr: the test harness hides what `eprintln!` prints in a passing test.
     let test = std::thread::current().name().unwrap_or("a test").to_owned();

@@ -10,8 +10,11 @@ use wavetrap_model::{Input, Report, counted};
 pub fn unread(report: &Report) -> Vec<usize> {
     let is_excused = |input: &Input| {
         let path = Path::new(&input.path);
-        // A healthy job's stderr is empty, but a dump never is.
+        // A healthy job's stderr is empty, but a dump or a record of `run` never is.
         let is_silence = path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0)
+            && path
+                .extension()
+                .is_none_or(|ending| !["json", "stacks"].iter().any(|it| ending == *it))
             && !crate::evidence::is_named_like_a_dump(path);
         // A dump holds one failure. If that is a known one, a missing binary hides no other.
         let accepted = report.findings.iter().filter(|finding| finding.is_accepted());

@@ -44,6 +44,10 @@ impl Knowledge for AllVendors {
         self.is_runtime_frame(frame) || wavetrap_host::is_library_frame(frame)
     }
 
+    fn explain_abort(&self, event: &mut Event) {
+        VENDORS.iter().for_each(|vendor| vendor.explain_abort(event));
+    }
+
     fn wait(&self, frames: &[Frame]) -> Option<Wait> {
         VENDORS.iter().filter_map(|vendor| vendor.wait(frames)).min_by_key(|wait| wait.awaited)
     }

@@ -1,5 +1,6 @@
 //! A job that stands still: who waits, and for whom.
 
+pub mod kernel;
 mod members;
 mod places;
 pub mod polling;

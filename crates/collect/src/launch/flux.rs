@@ -1,10 +1,13 @@
 //! Flux's jobs.
 
+use std::ffi::OsString;
 use std::process::Command;
 use std::time::Duration;
 
 use super::{Job, Route, ask};
 use crate::Selection;
+use crate::find::Tree;
+use crate::procfs::Environment;
 
 const BASE_58: &str = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";
 
@@ -20,15 +23,58 @@ pub fn id(text: &str) -> Option<u64> {
     digits.chars().try_fold(0, add)
 }
 
-pub fn exec(job: u64) -> Command {
-    let mut flux = Command::new("flux");
-    flux.args(["exec", &format!("--jobid={job}")]);
-    flux
+/// `JOB`, or `BATCH/JOB` for one of the jobs inside a batch job.
+pub fn selection(text: &str) -> Option<Selection> {
+    let (job, inner) = match text.split_once('/') {
+        Some((job, inner)) => (job, Some(id(inner)?)),
+        None => (text, None),
+    };
+    Some(Selection::Flux { job: id(job)?, inner })
+}
+
+/// On a job's nodes, or on all of this instance's.
+///
+/// `flux exec` never flushes what it writes to a pipe, so a conversation needs `stdbuf`. That works
+/// through the environment, which the command on the nodes must not inherit.
+pub fn exec(job: Option<u64>, is_conversation: bool) -> Command {
+    let nodes = job.map_or("--rank=all".to_owned(), |job| format!("--jobid={job}"));
+    let mut command = Command::new(if is_conversation { "stdbuf" } else { "flux" });
+    if is_conversation {
+        let mut preload = OsString::from("LD_PRELOAD=");
+        preload.extend(std::env::var_os("LD_PRELOAD"));
+        command.args(["-oL", "flux", "exec", &nodes, "env", "-u", "_STDBUF_O"]).arg(preload);
+    } else {
+        command.args(["exec", &nodes]);
+    }
+    command
+}
+
+/// The running jobs inside a batch job, each with its number of tasks. Its own Flux is asked on its
+/// first node, since from anywhere else that takes ssh.
+fn inner_jobs(job: u64, timeout: Duration) -> Option<Vec<(u32, u64, String)>> {
+    let answer = ask("flux", &["uri", "--local", &job.to_string()], timeout).ok()?;
+    let uri = answer.iter().find(|line| line.starts_with("local://"))?;
+    let first_node =
+        ["exec", &format!("--jobid={job}"), "--rank=0", "env", &format!("FLUX_URI={uri}")];
+    let list = ["flux", "jobs", "--filter=running", "--no-header", "--format={ntasks} {id}"];
+    let row = |line: &String| {
+        let (tasks, name) = line.split_once(' ')?;
+        Some((tasks.parse().ok()?, id(name)?, name.to_owned()))
+    };
+    Some(
+        ask("flux", &[&first_node[..], &list].concat(), timeout)
+            .ok()?
+            .iter()
+            .filter_map(row)
+            .collect(),
+    )
 }
 
 pub fn job(text: &str, timeout: Duration) -> Result<Job, String> {
     let failure = |cause: String| format!("Flux job {text}: {cause}; `flux jobs` lists your jobs");
-    let job = id(text).ok_or_else(|| failure("give its id as ƒ21A, or as a number".to_owned()))?;
+    let Some(Selection::Flux { job, mut inner }) = selection(text) else {
+        return Err(failure("give its id as ƒ21A, or as a number".to_owned()));
+    };
     // Without a limit this waits for a pending job to start.
     let pairs = ask("flux", &["job", "hostpids", "-t", "10s", &job.to_string()], timeout);
     let pairs = pairs.map_err(failure)?;
@@ -40,8 +86,34 @@ pub fn job(text: &str, timeout: Duration) -> Result<Job, String> {
         pairs.iter().flat_map(|line| line.split(',')).filter_map(host).collect();
     nodes.sort_unstable();
     nodes.dedup();
-    let routes = vec![Route::Flux(job)];
-    Ok(Job { routes, nodes, ..Job::new(format!("Flux job {text}"), Selection::Flux(job)) })
+    let mut remarks = Vec::new();
+    // Each job numbers its ranks from 0.
+    let running = inner.is_none().then(|| inner_jobs(job, timeout)).flatten().unwrap_or_default();
+    if let Some((_, largest, name)) = running.iter().max() {
+        inner = Some(*largest);
+        remarks.extend((running.len() > 1).then(|| {
+            format!(
+                "{} jobs are running inside it, and the ranks of the largest, {name}, were taken; \
+                 --job {text}/JOB chooses another",
+                running.len()
+            )
+        }));
+    }
+    let (name, routes) = (format!("Flux job {text}"), vec![Route::Flux(Some(job))]);
+    Ok(Job { name, selection: Selection::Flux { job, inner }, routes, nodes, remarks })
+}
+
+/// The job of the one `flux run` at or below `pid`. Its tasks are not its children, on any node.
+pub fn of_launcher(pid: u32, timeout: Duration) -> Option<Job> {
+    let tree = Tree::read();
+    let mut attached = tree.below(&[pid]).into_iter().filter(|it| tree.0[it].name == "flux-job");
+    let folder = format!("/proc/{}", attached.next().filter(|_| attached.next().is_none())?);
+    // An id means something only to the instance that gave it.
+    let is_ours = Environment::at_start(&folder)?.get("FLUX_URI")
+        == std::env::var("FLUX_URI").ok().as_deref();
+    let words = std::fs::read_to_string(format!("{folder}/cmdline")).ok().filter(|_| is_ours)?;
+    let mut after = words.split('\0').skip_while(|word| *word != "attach");
+    job(after.find(|word| id(word).is_some())?, timeout).ok()
 }
 
 #[cfg(test)]

@@ -24,7 +24,8 @@ pub enum Route {
         /// A step without the job's GPUs may be denied their device files.
         needs_devices: bool,
     },
-    Flux(u64),
+    /// A job's nodes, or all of the instance that we are in.
+    Flux(Option<u64>),
     /// Shell text, to which the command is appended.
     Prefix(String),
 }
@@ -70,7 +71,7 @@ impl Route {
                 srun.args((!needs_devices).then_some("--gres=none"));
                 ("srun".to_owned(), srun)
             }
-            Self::Flux(job) => ("flux exec".to_owned(), flux::exec(*job)),
+            Self::Flux(job) => ("flux exec".to_owned(), flux::exec(*job, input == "all")),
             Self::Prefix(prefix) => {
                 let mut shell = Command::new("/bin/sh");
                 shell.args(["-c", &format!("{} \"$@\"", prefix.trim_end()), "sh"]);
@@ -103,10 +104,12 @@ impl Job {
         )
     }
 
-    /// As [`Self::local`], but the pid of an srun, or of what runs one, stands for its Slurm job.
+    /// As [`Self::local`], but the pid of an srun or a `flux run`, or of what runs one, stands for its job.
     pub fn of_pids(pids: &[u32], options: &Options) -> Result<Self, String> {
         match pids {
-            [pid] => slurm::of_launcher(*pid, options).unwrap_or_else(|| Ok(Self::local(pids))),
+            [pid] => slurm::of_launcher(*pid, options).unwrap_or_else(|| {
+                Ok(flux::of_launcher(*pid, options.timeout).unwrap_or_else(|| Self::local(pids)))
+            }),
             _ => Ok(Self::local(pids)),
         }
     }
@@ -136,7 +139,7 @@ impl Job {
             };
             Some(Selection::Slurm { job: job.parse().ok()?, step })
         };
-        let selection = slurm().or_else(|| flux::id(id).map(Selection::Flux));
+        let selection = slurm().or_else(|| flux::selection(id));
         let selection = selection.ok_or_else(|| {
             format!("job {id}: give the value of the ranks' SLURM_JOB_ID or FLUX_JOB_ID")
         })?;

@@ -1,12 +1,13 @@
 //! The agent's one thread, and how the job's threads reach it.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::dbgapi::Api;
 use crate::options::{Level, Options};
@@ -27,9 +28,12 @@ struct State {
     is_attached: bool,
     /// Counts the sessions, so that an earlier one's thread leaves a later one alone.
     number: u64,
+    /// The job's threads that wait for the session. They have it before the agent's thread.
+    waiting: usize,
 }
 
-static STATE: Mutex<State> = Mutex::new(State { session: None, is_attached: false, number: 0 });
+static STATE: Mutex<State> =
+    Mutex::new(State { session: None, is_attached: false, number: 0, waiting: 0 });
 static CHANGED: Condvar = Condvar::new();
 /// With the process that made it: a forked child has the pipe, but no thread.
 static PIPE: OnceLock<(u32, File)> = OnceLock::new();
@@ -58,9 +62,15 @@ fn with_session(
     work: impl FnOnce(&mut Session) -> Result<bool, String>,
 ) -> bool {
     let is_meant = |state: &State| state.is_attached && number.is_none_or(|it| it == state.number);
-    let is_lent = |state: &mut State| is_meant(state) && state.session.is_none();
-    let waited = CHANGED.wait_timeout_while(state(), PATIENCE, is_lent);
+    let is_jobs = number.is_none();
+    let is_lent = |state: &mut State| {
+        is_meant(state) && (state.session.is_none() || (!is_jobs && state.waiting > 0))
+    };
+    let mut held = state();
+    held.waiting += usize::from(is_jobs);
+    let waited = CHANGED.wait_timeout_while(held, PATIENCE, is_lent);
     let mut held = waited.unwrap_or_else(PoisonError::into_inner).0;
+    held.waiting -= usize::from(is_jobs);
     let is_wanted = is_meant(&held);
     let Some(mut session) = held.session.take_if(|_| is_wanted) else { return is_wanted };
     drop(held);
@@ -115,7 +125,8 @@ pub fn start(api: Api, options: Options, debug_info: u64) -> Result<(), String> 
         let (number, notifier) = (state.number + 1, session.process.notifier()?);
         let thread = std::thread::Builder::new().name("wavetrap-agent".into()).stack_size(8 << 20);
         thread.spawn(move || serve(number, pipe, notifier)).map_err(|error| error.to_string())?;
-        *state = State { session: Some(session), is_attached: true, number };
+        *state =
+            State { session: Some(session), is_attached: true, number, waiting: state.waiting };
         Ok(())
     })
 }
@@ -128,10 +139,14 @@ fn serve(number: u64, mut pipe: &File, notifier: RawFd) {
     let requests = pipe.as_raw_fd();
     // SAFETY: it is read only while we are attached, and the library keeps it open for that long.
     let mut events = ManuallyDrop::new(unsafe { File::from_raw_fd(notifier) });
+    // A look holds the waves, so the job then gets as long again before the next, however often
+    // it is asked for. A fault never waits.
+    let (is_asked, rests_until) = (Cell::new(false), Cell::new(Instant::now()));
+    let rest = || rests_until.get().saturating_duration_since(Instant::now());
     let mut attend = |session: &mut Session| {
         // Again, since a thread of the job's may have had the session meanwhile.
         let [has_request, has_event] = system::readable([requests, notifier], Some(Duration::ZERO));
-        let mut bytes = [0; 256];
+        let mut bytes = [0; 1 << 16];
         if has_event && !matches!(events.read(&mut bytes), Ok(1..)) {
             return Err("amd-dbgapi's descriptor was closed".into());
         }
@@ -140,10 +155,17 @@ fn serve(number: u64, mut pipe: &File, notifier: RawFd) {
             Some(_) => return Err("its pipe was closed".into()),
             None => 0,
         };
-        let need = if bytes[..size].contains(&LOOK) { Need::Look } else { Need::Nothing };
-        session.attend(need).map(|()| true)
+        is_asked.set(is_asked.get() || bytes[..size].contains(&LOOK));
+        if !(rest().is_zero() && is_asked.take()) {
+            return session.attend(Need::Nothing).map(|()| true);
+        }
+        let start = Instant::now();
+        session.attend(Need::Look)?;
+        rests_until.set(Instant::now() + start.elapsed());
+        Ok(true)
     };
     while with_session(Some(number), &mut attend) {
-        system::readable([requests, notifier], None);
+        let limit = is_asked.get().then(|| rest() + Duration::from_millis(1));
+        system::readable([requests, notifier], limit);
     }
 }

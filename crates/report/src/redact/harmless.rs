@@ -86,8 +86,32 @@ pub fn is_harmless(word: &str) -> bool {
     }
 }
 
+/// `libm.so` of `libm.so.6`.
+fn without_version(name: &str) -> &str {
+    let is_version = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let library = name.split_once(".so.").filter(|(_, version)| is_version(version));
+    library.map_or(name, |(stem, _)| &name[..stem.len() + 3])
+}
+
+/// Some endings of code are countries' domains too. No host's name has an underscore.
+fn may_be_host(name: &str) -> bool {
+    let (stem, ending) = without_version(name).rsplit_once('.').unwrap_or_default();
+    !stem.contains('_')
+        && match &*ending.to_ascii_lowercase() {
+            "so" => !stem.starts_with("lib") || stem.contains('.'),
+            "co" => true,
+            "cc" | "cl" | "cu" | "py" | "rs" => stem.contains('.'),
+            _ => false,
+        }
+}
+
+/// Such as `acme.cc`, which only a folder or a line's number shows to be a file.
+pub fn may_be_domain(name: &str) -> bool {
+    has_ending(name, "cc cl rs") && !name.contains('_')
+}
+
 fn has_ending(name: &str, endings: &str) -> bool {
-    let name = name.split_once(".so.").map_or(name, |(stem, _)| &name[..stem.len() + 3]);
+    let name = without_version(name);
     let ending = name.rsplit_once('.').map(|(_, ending)| ending.to_ascii_lowercase());
     ending.is_some_and(|ending| endings.split_whitespace().any(|it| it == ending))
 }
@@ -95,6 +119,7 @@ fn has_ending(name: &str, endings: &str) -> bool {
 /// A source file or a library, whose name stays as a function's does.
 pub fn is_code_file(name: &str) -> bool {
     has_ending(name, CODE_ENDINGS)
+        && !may_be_host(name)
         && name.chars().all(|it| it.is_alphanumeric() || "._-+".contains(it))
 }
 

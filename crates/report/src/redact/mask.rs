@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use wavetrap_model::{MASK, without_credentials};
 
-use super::harmless::{is_code_file, is_data_file, is_harmless, is_plain_file};
+use super::harmless::{is_code_file, is_data_file, is_harmless, is_plain_file, may_be_domain};
 use super::pattern;
 
 /// In order: a URL; a path in quotes; a path with spaces; a card's number; and any other word.
@@ -100,8 +100,13 @@ impl Masker {
     fn word(&mut self, word: &str, keep: Keep) -> String {
         let (name, place) = split_place(word);
         let is_private = ENDPOINT.is_match(word) || word.parse::<std::net::Ipv6Addr>().is_ok();
+        let is_file = is_code_file(name) && !(may_be_domain(name) && place.is_empty());
+        let is_shown = self.shown.contains(name)
+            && name.contains('.')
+            && !place.is_empty()
+            && !ENDPOINT.is_match(name);
         match name {
-            _ if is_code_file(name) || self.shown.contains(word) && !is_private => word.to_owned(),
+            _ if is_file || is_shown || self.shown.contains(word) && !is_private => word.to_owned(),
             _ if keep == Keep::Identifiers && !is_private => word.to_owned(),
             _ if is_data_file(name) => self.file(name) + place,
             _ => MASK.to_owned(),

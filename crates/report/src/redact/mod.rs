@@ -276,6 +276,8 @@ mod tests {
             ("invalid value Tr0ub4dor&3 xKdPqLmZ sunflower", "invalid value ***"),
             ("for Åsa Nyström, 555-867-5309", "for ***, ***"),
             ("card 4111 1111 1111 1111 or 4111111111111111", "card *** or ***"),
+            ("vault.acme.co, db.acme.cc:5432, hpc.acme.cl, acme.rs", "***, ***, ***, ***"),
+            ("in /proj/apollo.co, /proj/libtide.so.backup-acme", "in .../***, .../***"),
             ("key 9f86d081884c7d659a2feaa0c55ad015", "key ***"),
         ] {
             assert_eq!(redacted(said), left);

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 use wavetrap_binary::Elf;
 use wavetrap_logs::Grammar;
 use wavetrap_logs::sanitizers::DeviceReports;
-use wavetrap_model::{Event, Frame, Note, Wait};
+use wavetrap_model::{Event, Frame, Kind, Note, Wait, Witness};
 use wavetrap_vendor::check::{Check, Node, Purpose};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
@@ -92,6 +92,27 @@ impl Vendor for Amd {
 
     fn advice(&self, event: &Event) -> Vec<Note> {
         log::advice(event)
+    }
+
+    fn explain_abort(&self, event: &mut Event) {
+        let mut modules = event.frames.iter().filter_map(|frame| frame.module.as_deref());
+        if !modules.any(|it| it.contains("libhsa-runtime64.") || it.contains("libamdhip64.")) {
+            return;
+        }
+        let names = event.frames.iter().filter_map(|frame| frame.function.as_ref());
+        let is_memory_fault = names.chain(&event.message).any(|it| it.contains("VMFaultHandler"));
+        let why = match is_memory_fault {
+            true => "The abort came from its handler of memory faults on the GPU.",
+            false => "Its own thread does that after a fault on the GPU.",
+        };
+        let remedy =
+            "add the job's output, and the GPU's half of the core: gpucore.PID, or core.gpu";
+        wavetrap_vendor::aborted_by_runtime(event, "ROCm's runtime", why, remedy);
+        if is_memory_fault {
+            (event.kind, event.vendor) = (Kind::IllegalAddress, Some(VENDOR));
+            (event.witness, event.headline, event.message) = (Witness::Noticed, None, None);
+            (event.units, event.unit_count) = (Vec::new(), 0);
+        }
     }
 
     fn armed_names(&self) -> &'static [&'static str] {

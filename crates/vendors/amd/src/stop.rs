@@ -3,6 +3,7 @@
 use std::fmt;
 
 use wavetrap_model::{Event, Fields, Frame, Kind, RankSet, Value, note};
+use wavetrap_vendor::Vendor;
 
 use crate::chip::{Family, bit, bits};
 use crate::isa::Candidate;
@@ -160,9 +161,10 @@ pub fn may_be_address(value: u64) -> bool {
     (1..=0xffff).contains(&(value >> 32))
 }
 
-/// `file:line`, or failing that `function+0x10`, or the PC.
+/// The user's `file:line`, or failing that `function+0x10`, or the PC.
 pub fn place(frames: &[Frame], pc: u64) -> String {
-    let with_line = frames.iter().find(|frame| frame.line.is_some());
+    let with_line = || frames.iter().filter(|frame| frame.line.is_some());
+    let with_line = with_line().find(|it| !crate::Amd.is_runtime_frame(it)).or(with_line().next());
     let with_offset = || frames.iter().find_map(|it| it.function.as_ref().zip(it.function_offset));
     (with_line.and_then(Frame::short_place))
         .or_else(|| with_offset().map(|(function, offset)| format!("{function}+{offset:#x}")))

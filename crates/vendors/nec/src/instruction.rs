@@ -26,6 +26,12 @@ impl Instruction {
     /// `b.l.t (, %s10)`: by now the frame is gone.
     pub const RETURN: Self = Self([0, 0, 0, 0, 0x8a, 0, 0x3f, 0x19]);
 
+    /// The register and the offset of `st %s18, 48(, %s9)`.
+    pub fn saved_in_frame(self) -> Option<(u8, i64)> {
+        let operand = self.operand().filter(|it| (it.base, it.index) == (Some(9), None))?;
+        (self.opcode() == 0x11).then_some((self.0[6] & 0x3f, operand.displacement))
+    }
+
     fn opcode(self) -> u8 {
         self.0[7]
     }

@@ -126,6 +126,23 @@ fn a_function_with_a_frame_ignores_its_stale_link_register() {
 }
 
 #[test]
+fn a_caller_has_the_registers_that_calls_preserve() {
+    let mut core = Core::of(4100).register(0x1400 + 18 * 8, 3);
+    let at = core.note(1) + 112 + 0x1400 + 9 * 8;
+    let frame = u64::from_le_bytes(core.0[at..at + 8].try_into().unwrap());
+    let elf = Elf::parse(core.0.clone().into()).unwrap();
+    let stack =
+        elf.segments().find(|it| (it.address..it.address + it.file_size).contains(&frame)).unwrap();
+    core = core.put((stack.offset + frame + 48 - stack.address) as usize, 77);
+    let target = core.open_with(vec![input(fixture("kern-O2.elf"))]).unwrap();
+    let calls = target.activations(Thread::of_unit(0));
+    let register =
+        |level: usize, number| calls[level].machine.register(number).ok().map(|it| it[0]);
+    // `sum` leaves s18 alone, and `kernel` has saved its caller's.
+    assert_eq!([register(1, 18), register(2, 18), register(1, 1)], [Some(3), Some(77), None]);
+}
+
+#[test]
 fn a_stack_goes_on_through_a_signal_handler() {
     let (mut core, stack) = (Core::of(4100), 0x60ff_ffe0_0000);
     let registers = core.note(1) + 112;

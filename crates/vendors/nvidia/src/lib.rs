@@ -130,6 +130,18 @@ impl Vendor for Nvidia {
         objects::code_objects(&file.bytes)
     }
 
+    fn explain_abort(&self, event: &mut Event) {
+        if event
+            .frames
+            .iter()
+            .any(|it| it.module.as_ref().is_some_and(|it| it.contains("libcuda.so")))
+        {
+            let why = "It does that after it has written a dump of a fault on the GPU.";
+            let remedy = "add the job's output, and the GPU's dump";
+            wavetrap_vendor::aborted_by_runtime(event, "CUDA's driver", why, remedy);
+        }
+    }
+
     fn is_runtime_frame(&self, frame: &Frame) -> bool {
         let (file, function) = (frame.file.as_deref(), frame.function.as_deref());
         frame.module.as_deref() == Some(DRIVER_MODULE)

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use wavetrap_vendor::Capture;
 
 pub use crash::Crash;
-pub use presence::Presence;
+pub use presence::{FAILED, Presence};
 pub use processes::{Processes, recorded_variables};
 pub use site::Site;
 

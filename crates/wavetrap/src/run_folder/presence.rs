@@ -14,7 +14,7 @@ use wavetrap_vendor::Capture;
 use super::*;
 
 const RUNNING: &str = ".running";
-const FAILED: &str = ".failed";
+pub const FAILED: &str = ".failed";
 /// `--out` is of our making.
 const MADE_OUT: &str = "made-out";
 /// For another task to finish making or removing the folder.

@@ -23,6 +23,7 @@ fn job() -> Option<Job> {
 fn shell(job: &Job, script: &str) -> Output {
     let mut shell = Command::new("sh");
     shell.env("W", wavetrap().get_program()).current_dir(job.path());
+    shell.env("RUN", root().join("crates/wavetrap/tests/run-v1/crash"));
     shell.args(["-ec", script]).output().unwrap()
 }
 
@@ -77,6 +78,11 @@ fn check_does_not_pass_what_could_not_be_read() {
         ("zip -qr in.zip job; zip -q -P word in.zip job/rank0.log; mv in.zip in", "assword"),
         ("ln -s /gone/rank2.log job/rank2.log; tar cf in job", "is a link"),
         ("ln -s /gone/rank2.log job/rank2.log; mv job in", "is a link"),
+        (
+            "cp -r \"$RUN\" in; rm -r in/ends in/crashes in/job-output; touch in/.failed",
+            "no record",
+        ),
+        ("cp -r \"$RUN\" in; rm -r in/job-output; truncate -s 0 in/ends/* in/crashes/*", "in/"),
         ("gzip <job/rank0.log | head -c 20000 >job/rank2.txt.gz; mv job in", "rank2.txt.gz"),
     ] {
         let Some(job) = job() else { return };

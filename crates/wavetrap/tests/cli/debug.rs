@@ -170,9 +170,13 @@ fn waves(text: &str) -> BTreeMap<String, BTreeMap<String, String>> {
         let mut name = String::new();
         // The agent lets a long name touch the value before it.
         let registers = registers
+            .split("Global memory")
+            .next()
+            .unwrap()
             .replace("excp_flag", " excp_flag")
             .replace("registers:", "")
-            .replace("content:", "");
+            .replace("content:", "")
+            .replace("bytes):", "");
         for word in registers.split_whitespace() {
             match word.strip_suffix(':') {
                 Some(next) => name = next.to_owned(),
@@ -182,7 +186,9 @@ fn waves(text: &str) -> BTreeMap<String, BTreeMap<String, String>> {
         }
         let current = code.lines().find(|line| line.starts_with(" => ")).unwrap();
         values.insert("=>".into(), current.split_whitespace().take(4).collect());
-        waves.insert(header.to_owned(), values);
+        // The older agents that these logs are from print no `kernargs`.
+        let header = wavetrap_logs::pattern!(r", kernargs=\w+").replace(header, "");
+        waves.insert(header.into_owned(), values);
     }
     waves
 }

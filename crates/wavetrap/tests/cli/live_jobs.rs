@@ -122,32 +122,6 @@ fn every_part_of_a_heterogeneous_job_is_reached() {
 }
 
 #[test]
-fn a_flux_job_through_a_stand_in() {
-    let Some(cluster) = with_subject() else { return };
-    let rank = |path: &str, rank: u32, name: &str| {
-        let id = path.rsplit('/').next().unwrap();
-        let job = format!("FLUX_JOB_ID={id} FLUX_JOB_ID_PATH={path} FLUX_JOB_SIZE=2 PMI_SIZE=2");
-        started(&cluster, &format!("{job} FLUX_TASK_RANK={rank} PMI_RANK={rank} ./{name}")).pid
-    };
-    // A batch job: its own tasks are brokers, and its ranks are of a job inside it.
-    std::fs::copy(cluster.path().join("subject"), cluster.path().join("flux-broker-0")).unwrap();
-    let _broker = rank("/ƒ21A", 0, "flux-broker-0");
-    let (first, second) = (rank("/ƒ21A/ƒ9", 0, "subject"), rank("/ƒ21A/ƒ9", 1, "subject"));
-    let _of_another_job = rank("/ƒ21B", 2, "subject");
-    let in_flux = |id: &str| {
-        let mut command = stacks(&cluster, &format!("--json --job {id}"));
-        let path = format!("{}:{}", program("").display(), std::env::var("PATH").unwrap());
-        command.env("PATH", path).env("FLUX_URI", "local:///none").env("STAND_IN_JOB", "3373");
-        command.env("STAND_IN_PIDS", format!("localhost:{first},localhost:{second}"));
-        command
-    };
-    let report: Value = serde_json::from_str(&run(&mut in_flux("f21A"))).unwrap();
-    assert_eq!(report["findings"][0]["pids"], json!([first, second]), "{report:#}");
-    assert_eq!(problems(&report), "");
-    assert!(refusal(&mut in_flux("f21C")).contains("No such job"));
-}
-
-#[test]
 fn command_prefixes_that_label_fail_or_never_answer() {
     let Some(cluster) = with_subject() else { return };
     for rank in [0, 1] {

@@ -204,6 +204,17 @@ fn sigquit_shows_every_wave_and_the_job_goes_on() {
 }
 
 #[test]
+fn a_storm_of_requests_keeps_no_module_waiting() {
+    let Some(gpu) = Gpu::new("dbgapi.c") else { return };
+    let ran = gpu.play("gfx942-hang-stale", "", &format!("storm {}", "wait load ".repeat(4)));
+    assert!(ran.succeeded && ran.calls.contains("finished"), "{}", ran.report);
+    // A load that had given up waiting would not have reached the library.
+    assert_eq!(ran.calls.matches("breakpoint 9").count(), 3 + 4);
+    let looks_before_each = ran.calls.split("loaded").map(|part| part.matches("released").count());
+    assert!(looks_before_each.max() < Some(10), "{}", ran.calls.replace("own handler\n", ""));
+}
+
+#[test]
 fn run_asks_the_agent_where_the_waves_of_a_hung_job_are() {
     let Some(gpu) = Gpu::new("dbgapi.c") else { return };
     gpu.load("gfx942-hang-stale");
@@ -348,6 +359,10 @@ fn the_capture_script_compiles_its_kernels_and_compares_verdicts() {
     run(script("built", &hipcc).arg("--build-only"));
     let checks = run(wavetrap().arg("doctor").arg(gpu.path("built/faults-optimised")));
     assert_has(&checks, &["no problem found", "gfx90a code has source lines"]);
+
+    let calls = "llvm-objdump-19 -d \"$0\" | awk '/call.*<hipFree@plt>/ { print \"0x\" $1 }' | tr -d : | llvm-symbolizer-19 --obj \"$0\"";
+    let lines = run(Command::new("sh").args(["-c", calls]).arg(gpu.path("built/faults-optimised")));
+    assert!(lines.matches("faults.hip:").count() >= 3 && !lines.contains(":0:0"), "{lines}");
 
     // The stand-in's waves are in another source file, and the script must notice.
     gpu.load(FAULT);

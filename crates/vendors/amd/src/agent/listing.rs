@@ -8,6 +8,7 @@ use crate::object::Uri;
 
 pub const START: &str = "Disassembly for function ";
 const MOST_INSTRUCTIONS: usize = 256;
+const LONGEST: u64 = 12;
 
 #[derive(Debug, Default)]
 pub struct Listing {
@@ -24,6 +25,8 @@ pub struct Listing {
     places: Vec<(Option<String>, Option<u32>)>,
     file: Option<String>,
     line: Option<u32>,
+    /// The source of the instruction after the last.
+    undecoded: Option<(Option<String>, Option<u32>)>,
 }
 
 impl Listing {
@@ -36,11 +39,16 @@ impl Listing {
             return self.is_open;
         }
         let row = text.trim();
-        if let Some(found) = pattern!(r"^(=> )?(0x[0-9a-f]+)(?: <\+(\d+)>)?: +(.*)").captures(row) {
+        if let Some(found) = pattern!(r"^(=> )?(0x[0-9a-f]+)(?: <([+-]\d+)>)?: +(.*)").captures(row)
+        {
             let Some(address) = hex(&found[2]) else { return false };
             self.pc = self.pc.or(found.get(1).map(|_| address));
-            self.function_start = number(&found, 3).map(|offset| address.wrapping_sub(offset));
-            self.add(address, isa::classify(&found[4], address, is_gfx9));
+            self.function_start =
+                number(&found, 3).map(|offset| address.wrapping_sub_signed(offset));
+            self.add(address, &found[4], is_gfx9);
+        } else if row.ends_with("amd_dbgapi_disassemble_instruction failed") {
+            // The agent has printed the source of an illegal instruction, and now aborts.
+            self.undecoded = Some((self.file.clone(), self.line));
         } else if let Some(uri) = row.strip_prefix("code object: ") {
             self.uri = Some(uri.to_owned());
         } else if let Some(range) = row.strip_prefix("loaded at: [") {
@@ -56,13 +64,14 @@ impl Listing {
         true
     }
 
-    fn add(&mut self, address: u64, class: Class) {
+    fn add(&mut self, address: u64, text: &str, is_gfx9: bool) {
         let follows = self.instructions.last().is_none_or(|last| last.address < address);
         if follows && self.instructions.len() < MOST_INSTRUCTIONS {
             if let Some(last) = self.instructions.last_mut() {
                 last.size = address - last.address;
             }
-            self.instructions.push(Instruction { address, size: 0, class });
+            let (class, effects) = (isa::classify(text, address, is_gfx9), isa::effects_of(text));
+            self.instructions.push(Instruction { address, size: 0, class, effects });
             self.places.push((self.file.clone(), self.line));
         }
     }
@@ -84,10 +93,19 @@ impl Listing {
         self.pc.map(|pc| isa::accesses_in_flight(&self.instructions, pc)).unwrap_or_default()
     }
 
+    /// After a trap that ends a function, the listing is named for the next one.
+    pub fn is_in_function(&self, pc: u64) -> bool {
+        self.function_start.is_none_or(|start| start <= pc)
+    }
+
     pub fn frame(&self, pc: u64) -> Frame {
-        let (file, line) = self.index(pc).map(|at| self.places[at].clone()).unwrap_or_default();
+        let is_next =
+            self.instructions.last().is_none_or(|last| pc.wrapping_sub(last.address) <= LONGEST);
+        let place = self.index(pc).map(|at| self.places[at].clone());
+        let (file, line) = place.or(self.undecoded.clone().filter(|_| is_next)).unwrap_or_default();
+        let function = self.function.as_deref().filter(|_| self.is_in_function(pc));
         Frame {
-            function: self.function.as_deref().map(|name| super::wave::kernel(name).name),
+            function: function.map(|name| super::wave::kernel(name).name),
             line: line.filter(|line| *line != 0 && file.is_some()),
             file,
             module: self.uri.as_deref().and_then(Uri::parse).map(|uri| uri.module().to_owned()),

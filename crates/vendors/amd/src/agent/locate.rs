@@ -25,7 +25,10 @@ fn locate_one(event: &mut Event, finder: &Finder) -> Option<()> {
     // A log has none of the code's bytes. Its size and the function's place must do.
     let fits = |code: &PlainCode| {
         let function = code.object.function_at(offset);
-        function.is_some_and(|function| Some(offset - function.address) == printed.function_offset)
+        let into = function.map(|function| offset - function.address);
+        into.is_some()
+            && (into == printed.function_offset
+                || (printed.function.is_none() && uri.size().is_some()))
             && uri.size().is_none_or(|size| size == code.object.elf().bytes().len() as u64)
     };
     let search = finder.find(&uri, Path::new(&*event.evidence.first()?.path), fits);
@@ -48,13 +51,16 @@ fn locate_one(event: &mut Event, finder: &Finder) -> Option<()> {
         let start = bias.wrapping_add(function.address);
         let instructions: Vec<_> = isa::decode_all(family, bytes, start).collect();
         let candidates = isa::accesses_in_flight(&instructions, stop_pc);
+        let candidates = super::report::possible(candidates, &event.pointers, event.address);
         stop::describe_search(stop_pc, &candidates, |pc| stop::place(&frames(pc), pc), event);
     }
     let pc = event.pc?;
     if code.object.has_lines() || pc != printed.pc? {
         let placed = |frame| Frame { module: printed.module.clone(), pc: Some(pc), ..frame };
-        let callers = event.frames[1..].iter().cloned();
-        event.frames = frames(pc).into_iter().map(placed).chain(callers).collect();
+        let own: Vec<Frame> = frames(pc).into_iter().map(placed).collect();
+        let outermost = own.last().and_then(|frame| frame.function.clone());
+        let callers = event.frames[1..].iter().filter(|it| it.function != outermost).cloned();
+        event.frames = own.into_iter().chain(callers).collect();
     }
     Some(())
 }

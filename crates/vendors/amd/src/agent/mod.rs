@@ -8,7 +8,7 @@ mod tests;
 mod version1;
 mod wave;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wavetrap_logs::{Grammar, Line, Records, Speaker, hex, pattern};
 use wavetrap_model::{Facts, Kind, Witness};
@@ -32,6 +32,8 @@ pub struct AgentLog {
     waves: Records<PrintedWave>,
     old_reports: Records<version1::Report>,
     reports: BTreeMap<Speaker, Report>,
+    /// By the runtime's lines. Several mean that several processes share a prefix.
+    pages: BTreeMap<Speaker, BTreeSet<u64>>,
     /// A listing whose heading was cut off, and the number of its last line.
     headless: Option<(PrintedWave, u64)>,
     groups: usize,
@@ -44,6 +46,7 @@ impl Default for AgentLog {
             waves: Records::new(PATIENCE),
             old_reports: Records::new(PATIENCE),
             reports: BTreeMap::new(),
+            pages: BTreeMap::new(),
             headless: None,
             groups: 0,
             kept: 0,
@@ -132,6 +135,8 @@ impl AgentLog {
                 .for_each(|it| facts.add(it.event));
         } else if text.contains(RUNTIME_FAULT) {
             self.explain_headless(line, facts);
+            let page = pattern!(r"on address (\w+)").captures(text).and_then(|it| hex(&it[1]));
+            self.pages.entry(speaker.clone()).or_default().extend(page);
         } else if PREAMBLES.iter().any(|preamble| text.contains(preamble)) {
             read_preamble(line, self.reports.entry(speaker.clone()).or_default());
         }
@@ -158,7 +163,10 @@ impl AgentLog {
 
     fn flush(&mut self, facts: &mut Facts) {
         self.groups = 0;
-        std::mem::take(&mut self.reports).into_values().for_each(|report| report.finish(facts));
+        for (speaker, report) in std::mem::take(&mut self.reports) {
+            let pages = self.pages.remove(&speaker).filter(|pages| pages.len() == 1);
+            report.finish(pages.and_then(|pages| pages.first().copied()), facts);
+        }
     }
 }
 

@@ -9,8 +9,8 @@ use wavetrap_model::{
 
 use super::wave::PrintedWave;
 use crate::VENDOR;
-use crate::isa::Class;
-use crate::stop::{self, MASKED_OFF, Reasons};
+use crate::isa::{Candidate, Class};
+use crate::stop::{self, MASKED_OFF, Reasons, may_be_address};
 
 /// Kernel, reasons, PC, and whether it is at a barrier.
 type Key = (Option<Kernel>, Reasons, u64, bool);
@@ -76,7 +76,7 @@ impl Report {
         group.waves == 1
     }
 
-    pub fn finish(self, facts: &mut Facts) {
+    pub fn finish(self, page: Option<u64>, facts: &mut Facts) {
         let mut faults: BTreeMap<_, Vec<&Group>> = BTreeMap::new();
         for ((kernel, reasons, pc, at_barrier), group) in &self.groups {
             if group.first.number.is_some() && facts.samples.len() < Facts::MOST_EVENTS {
@@ -87,7 +87,7 @@ impl Report {
                 faults.entry((kernel, reasons, place)).or_default().push(group);
             }
         }
-        let mut events: Vec<Event> = faults.into_values().map(fault).collect();
+        let mut events: Vec<Event> = faults.into_values().map(|it| fault(it, page)).collect();
         events.sort_by_key(|event| Reverse(event.unit_count));
         if let Some(preamble) = self.preamble {
             let is_alone = events.is_empty();
@@ -128,6 +128,7 @@ impl Group {
             let outermost = Frame { inferred: true, ..Frame::named(&kernel.name) };
             match frames[0].function {
                 Some(_) => frames.push(outermost),
+                None if !self.first.listing.is_in_function(pc) => frames.push(outermost),
                 None => {
                     let function_offset = self.first.entry.and_then(|entry| pc.checked_sub(entry));
                     frames[0] = Frame { pc: Some(pc), function_offset, ..outermost };
@@ -149,12 +150,14 @@ impl Group {
                 .first
                 .number
                 .map(|it| stop::wave_fields(it, self.first.identity()))
+                .map(|unit| stop::with_lanes(unit, self.first.exec))
                 .unwrap_or_default(),
             evidence: Some(self.first.evidence.clone()),
             ..Sample::default()
         };
-        let masked =
+        let mut masked =
             Sample { state: Some(MASKED_OFF.into()), count: self.masked_lanes, ..sample.clone() };
+        masked.unit.remove("lanes");
         [sample, masked].into_iter().filter(|sample| sample.count != 0)
     }
 
@@ -179,7 +182,7 @@ impl Group {
 }
 
 /// The place that most of the waves are at stands for all.
-fn fault(mut groups: Vec<&Group>) -> Event {
+fn fault(mut groups: Vec<&Group>, page: Option<u64>) -> Event {
     groups.sort_by_key(|group| Reverse(group.waves));
     let (group, wave) = (groups[0], &groups[0].first);
     let stop_pc = wave.pc.unwrap_or(0);
@@ -188,13 +191,19 @@ fn fault(mut groups: Vec<&Group>) -> Event {
     event.pc = Some(group.instruction());
     if wave.reasons.is_memory_fault() {
         let place_of = |pc| stop::place(&[wave.listing.frame(pc)], pc);
-        stop::describe_search(stop_pc, &wave.listing.candidates(), place_of, &mut event);
+        // Only the registers of all the waves can show that an access did not touch the page.
+        if groups.len() == 1 && group.waves == group.units.len() as u64 {
+            (event.address, event.address_is_page) = (page, page.is_some());
+        }
+        let candidates = possible(wave.listing.candidates(), &group.pointers, event.address);
+        stop::describe_search(stop_pc, &candidates, place_of, &mut event);
         let count =
             |it: &&Group| (stop::place(&it.frames(it.instruction()), it.instruction()), it.waves);
         stop::describe_spread(groups.iter().map(count), &mut event);
     }
     event.frames = group.frames(event.pc.unwrap_or(stop_pc));
-    if let Some(function) = wave.listing.function.as_deref().filter(|_| event.kernel.is_none()) {
+    let is_kernel = event.kernel.is_none() && wave.listing.is_in_function(group.instruction());
+    if let Some(function) = wave.listing.function.as_deref().filter(|_| is_kernel) {
         event.kernel = Some(super::wave::kernel(function));
         event.infer("kernel");
     }
@@ -211,4 +220,22 @@ fn fault(mut groups: Vec<&Group>) -> Event {
     event.units.clone_from(&group.units);
     event.pointers.clone_from(&group.pointers);
     event
+}
+
+/// Without the accesses whose registers show that they did not touch the page that faulted.
+pub fn possible(
+    mut accesses: Vec<Candidate>,
+    held: &[HeldPointer],
+    page: Option<u64>,
+) -> Vec<Candidate> {
+    let misses = |access: &Candidate| {
+        let register = access.memory.operand.filter(|_| access.is_intact)?.to_string();
+        let lanes = held.iter().filter(|it| it.register == register).flat_map(|it| &it.values);
+        let page = page.filter(|page| may_be_address(*page))?;
+        // A wide access may start in the page before.
+        let distances = lanes.map(|(_, address)| address.wrapping_add(16).wrapping_sub(page));
+        distances.min().filter(|least| *least >= 4096 + 16)
+    };
+    accesses.retain(|access| misses(access).is_none());
+    accesses
 }

@@ -19,6 +19,8 @@ pub struct Dispatch {
     pub grid_size: [u32; 3],
     pub entry: Option<u64>,
     pub arguments: u64,
+    /// 0 where the dump lacks the kernel's descriptor.
+    pub argument_size: u32,
 }
 
 impl Dispatch {
@@ -49,6 +51,7 @@ impl Dispatch {
             grid_size: [12, 16, 20].map(|at| bytes.u32_at(at).unwrap_or(0)),
             entry: entry.map(|distance| descriptor.wrapping_add(distance)),
             arguments: bytes.u64_at(40)?,
+            argument_size: memory.u32(descriptor.wrapping_add(8)).unwrap_or(0),
         };
         Some((dispatch, bytes[0]))
     }

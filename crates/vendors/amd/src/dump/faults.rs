@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use wavetrap_model::{Event, Fault, Kind, RankSet, Thread, Witness};
+use wavetrap_model::{Event, Fault, Fields, Kind, RankSet, Thread, Value, Witness, note};
 
 use super::Dump;
 use super::code::Loaded;
@@ -13,7 +13,7 @@ use super::dispatch::Dispatch;
 use super::wave::Wave;
 use crate::VENDOR;
 use crate::isa::{self, Candidate};
-use crate::stop;
+use crate::stop::{self, may_be_address};
 
 /// The driver's codes that are failures. An exception word has bit `code - 1`.
 const EXCEPTIONS: [(u32, &str, Kind); 17] = [
@@ -54,7 +54,23 @@ impl Dump {
             let has_waves = classes.keys().any(|key| key.0 == gpu);
             faults.extend(self.driver_faults(gpu, has_waves));
         }
+        if faults.is_empty() && self.tells_of_fault {
+            faults.extend(self.unseen_fault());
+        }
         faults
+    }
+
+    fn unseen_fault(&self) -> Option<Fault> {
+        let queues = &self.snapshot.queues;
+        let gpu = queues.first()?.gpu;
+        let mut event = self.new_event(gpu, Kind::DeviceException);
+        if queues.iter().any(|queue| queue.gpu != gpu) {
+            event.device = Fields::new();
+        }
+        event.headline = Some(note!("amd.unseen", "{who} had a fault on the device"));
+        event.note("The runtime writes a GPU core only at a fault. The waves that would show it are in the host's core.");
+        event.infer("kind");
+        Some(Fault { event, units: Vec::new() })
     }
 
     fn new_event(&self, gpu: usize, kind: Kind) -> Event {
@@ -76,7 +92,11 @@ impl Dump {
         event.kernel = self.kernel_of(wave);
         event.pc = Some(wave.instruction());
         if wave.reasons.is_memory_fault() {
-            stop::describe_search(wave.pc, &self.candidates(wave), place_of, &mut event);
+            let candidates = self.candidates(wave);
+            stop::describe_search(wave.pc, &candidates, place_of, &mut event);
+            if let Some(suspect) = candidates.first().and_then(|it| self.suspect(wave, it)) {
+                event.details.set("inferred_suspect", suspect);
+            }
             let count =
                 |units: &Vec<usize>| (place_of(self.waves[units[0]].pc), units.len() as u64);
             stop::describe_spread(places.iter().map(count), &mut event);
@@ -87,6 +107,11 @@ impl Dump {
         }
         if let Some(dispatch) = self.dispatch(wave) {
             describe_dispatch(&dispatch, &mut event);
+            if dispatch.argument_size != 0 && !self.memory.holds(dispatch.arguments) {
+                event
+                    .next_steps
+                    .push("for the kernel's arguments, use `wavetrap run --rocm-agent`".into());
+            }
         } else if wave.identity.is_none() {
             event.note("The waves do not record their work-group or dispatch.");
             event.next_steps.push("for work-groups and arguments, set HSA_ENABLE_DEBUG=1".into());
@@ -99,7 +124,7 @@ impl Dump {
         Fault { event, units: units.into_iter().map(active).collect() }
     }
 
-    fn stopped_unit(&self, unit: usize) -> wavetrap_model::Fields {
+    fn stopped_unit(&self, unit: usize) -> Fields {
         let exec = self.waves[unit].exec();
         let lane = (exec.count_ones() == 1).then(|| exec.trailing_zeros());
         stop::with_lanes(self.place_of(Thread { unit, lane }), Some(exec))
@@ -114,7 +139,7 @@ impl Dump {
     }
 
     /// The accesses that may have faulted, the likeliest first. One whose every lane points into
-    /// memory that the dump holds is unlikely to be it.
+    /// memory that the dump holds is unlikely to be it, unless those registers were written since.
     fn candidates(&self, wave: &Wave) -> Vec<Candidate> {
         let mut candidates = self.search(wave).to_vec();
         if candidates.len() > 1 {
@@ -124,10 +149,32 @@ impl Dump {
             };
             candidates.sort_by_cached_key(|candidate| {
                 let is_sound = |operand| lanes.iter().all(|lane| is_mapped(operand, lane));
-                (candidate.memory.operand.is_some_and(is_sound), !candidate.awaited)
+                let operand = candidate.memory.operand.filter(|_| candidate.is_intact);
+                (operand.is_some_and(is_sound), !candidate.awaited)
             });
         }
         candidates
+    }
+
+    /// The address that an access used, for when no log tells which page faulted.
+    fn suspect(&self, wave: &Wave, access: &Candidate) -> Option<Fields> {
+        let operand = access.memory.operand.filter(|_| access.is_intact)?;
+        let address = |lane| Some((lane, self.registers_of(wave).address(operand, lane)?));
+        let mut lanes: Vec<_> =
+            RankSet::from_mask(wave.exec()).iter().filter_map(address).collect();
+        // A small dump lacks even the buffers that are sound.
+        let arguments = self.dispatch(wave).and_then(|it| self.dispatch_arguments(&it));
+        let mut pointers = arguments.iter().flatten().filter_map(|argument| argument.pointer);
+        let has_buffers = !self.is_snapshot && pointers.any(|it| self.memory.holds(it));
+        let is_bad =
+            |address| !may_be_address(address) || (has_buffers && !self.memory.holds(address));
+        // A flat address may be in an aperture, which is no memory of the dump's.
+        lanes.retain(|(_, address)| {
+            is_bad(*address) && !(access.memory.flat && *address >> 48 != 0)
+        });
+        let suspect = Fields::new().with("address", Value::Hex(lanes.first()?.1));
+        let lanes: RankSet = lanes.iter().map(|(lane, _)| *lane).collect();
+        Some(suspect.with("lanes", lanes.to_string()).with("registers", operand.to_string()))
     }
 
     /// Of several unfinished accesses, blames one that points into what `faulted`.
@@ -141,6 +188,7 @@ impl Dump {
         let all = self.search(wave);
         let mut matching = all.to_vec();
         matching.retain(|candidate| candidate.memory.operand.is_some_and(hits));
+        matching.sort_by_key(|candidate| !candidate.is_intact);
         if !wave.reasons.is_memory_fault() || matching.is_empty() || matching.len() == all.len() {
             return;
         }

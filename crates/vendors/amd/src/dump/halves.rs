@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use wavetrap_binary::{Elf, ReadAt};
 use wavetrap_logs::{number, pattern};
+use wavetrap_model::Missing;
 
 use super::memory::Memory;
 use super::note::{self, Snapshot};
@@ -18,7 +19,7 @@ pub type Core = (PathBuf, Elf);
 
 fn file_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.trim_end_matches(".zst").trim_end_matches(".gz").to_owned()
+    name.trim_end_matches(".zst").trim_end_matches(".gz").trim_end_matches(".xz").to_owned()
 }
 
 /// From the host's note, or from a default name: `gpucore.PID`, `core.PID.gpu`. `run`
@@ -52,6 +53,10 @@ fn holds_runtime(core: &Elf, snapshot: &Snapshot) -> bool {
     matches!((version, state), (Some(1..=255), Some(0..=2)))
 }
 
+fn is_cut_before_runtime(core: &Elf, snapshot: &Snapshot) -> bool {
+    Memory::new([core]).array::<28>(snapshot.debug_info) == Err(Missing::Truncated)
+}
+
 /// `Err` says why none of several was chosen. Processes forked from one parent have the same
 /// addresses, so content alone settles it only where one core is left.
 pub fn host_half<'a>(
@@ -75,7 +80,7 @@ pub fn host_half<'a>(
         let is_possible = pids.is_none_or(|(ours, theirs)| ours == theirs)
             && (is_named || !(is_whole || is_taken()))
             && note::find(&host.1).is_none()
-            && holds_runtime(&host.1, snapshot);
+            && (holds_runtime(&host.1, snapshot) || is_cut_before_runtime(&host.1, snapshot));
         let closeness =
             (are_named_alike(&gpu.0, &host.0), is_named, gpu.0.parent() == host.0.parent());
         is_possible.then_some(closeness)

@@ -5,16 +5,23 @@ use wavetrap_debuginfo::variables::{Activation, Machine, not_saved};
 use wavetrap_model::{Frame, Missing, Register, Target, Thread};
 use wavetrap_vendor::{FunctionCode, Inspect, Launch, Region, disassembler};
 
+use super::dispatch::Dispatch;
 use super::wave::Wave;
 use super::{Dump, dispatch};
 use crate::chip::Family;
 use crate::isa;
 
+/// The agent's order, where it is not ours, and the trap handler's own registers, which it leaves out.
+const ORDER: [&str; 9] =
+    ["mode", "trapsts", "xnack_mask", "flat_scratch", "status", "m0", "pc", "exec", "vcc"];
+const HIDDEN: [&str; 7] = ["ttmp0", "ttmp1", "ttmp2", "ttmp3", "ttmp12", "ttmp14", "ttmp15"];
+const MOST_ARGUMENT_BYTES: u32 = 1 << 16;
+
 struct WaveMachine<'a> {
     wave: &'a Wave,
     lane: Option<u32>,
     bias: u64,
-    /// Of the innermost call only: upstream clang does not say where a callee saves them.
+    /// In a caller, those that could be recovered.
     registers: Vec<Register>,
 }
 
@@ -100,13 +107,11 @@ impl Machine for WaveMachine<'_> {
 impl Inspect for Dump {
     fn activations(&self, thread: Thread) -> Vec<Activation<'_>> {
         let wave = &self.waves[thread.unit];
-        let activation = |(level, pc): (usize, u64)| {
+        let activation = |(level, (pc, registers)): (usize, (u64, Vec<Register>))| {
             let instruction = pc.wrapping_sub((level > 0).into());
             let object = self.object_at(instruction);
             let bias = object.map_or(0, |object| object.bias);
             let file = object.and_then(|object| object.file.as_deref());
-            let registers =
-                if level == 0 { self.registers_of(wave).list(None) } else { Vec::new() };
             let machine = Box::new(WaveMachine { wave, lane: thread.lane, bias, registers });
             Activation {
                 pc,
@@ -114,7 +119,9 @@ impl Inspect for Dump {
                 machine,
             }
         };
-        self.stack(wave, wave.instruction()).into_iter().enumerate().map(activation).collect()
+        let pcs = self.stack(wave, wave.instruction());
+        let registers = self.registers_by_call(wave, &pcs);
+        pcs.into_iter().zip(registers).enumerate().map(activation).collect()
     }
 
     fn regions(&self, thread: Thread) -> Vec<Region> {
@@ -197,7 +204,8 @@ impl Inspect for Dump {
 
     fn describe_unit(&self, unit: usize) -> Option<Vec<String>> {
         let wave = &self.waves[unit];
-        let entry = self.dispatch(wave).and_then(|dispatch| dispatch.entry);
+        let dispatch = self.dispatch(wave);
+        let entry = dispatch.and_then(|dispatch| dispatch.entry);
         let name = self
             .unit(unit)
             .kernel
@@ -207,16 +215,20 @@ impl Inspect for Dump {
             (Some(entry), None) => format!("{entry:#x}"),
             (None, _) => "not available".to_owned(),
         };
+        let arguments =
+            dispatch.map_or(String::new(), |it| format!(", kernargs={:#x}", it.arguments));
         let state = match wave.reasons.0 {
             0 => "running".to_owned(),
             _ => format!("stopped, reason: {}", wave.reasons),
         };
         let mut lines = vec![format!(
-            "wave_{}: pc={:#x} (kernel_code_entry={entry}) ({state})",
+            "wave_{}: pc={:#x} (kernel_code_entry={entry}{arguments}) ({state})",
             unit + 1,
             wave.pc
         )];
-        let registers = self.registers_of(&wave.as_debugged(unit as u32 + 1)).list(None);
+        let mut registers = self.registers_of(&wave.as_debugged(unit as u32 + 1)).list(None);
+        registers.retain(|register| !HIDDEN.contains(&&*register.name));
+        registers.sort_by_key(|register| ORDER.iter().position(|name| *name == register.name));
         for class in ["scalar", "system", "trap", "vector", "general"] {
             lines.extend([String::new(), format!("{class} registers:")]);
             lines
@@ -224,20 +236,31 @@ impl Inspect for Dump {
         }
         let mut local = vec![0; wave.record.shape.lds_bytes as usize];
         if !local.is_empty() {
-            lines.extend([String::new(), "Local memory content:".to_owned()]);
+            lines.extend([String::new(), format!("Local memory content ({} bytes):", local.len())]);
             match self.read_local(wave, 0, &mut local) {
-                Ok(()) => lines.extend(local.chunks(32).enumerate().map(|(row, bytes)| {
-                    format!(
-                        "    {:#06x}: {}",
-                        row * 32,
-                        bytes.chunks(4).map(hex).collect::<Vec<_>>().join(" ")
-                    )
-                })),
+                Ok(()) => lines.extend(memory_rows(0, &local)),
                 Err(why) => lines.push(format!("    <{why}>")),
             }
         }
+        let size = |it: &Dispatch| it.argument_size.min(MOST_ARGUMENT_BYTES).into();
+        let held = dispatch
+            .and_then(|it| Some((it.arguments, self.memory.bytes(it.arguments, size(&it)).ok()?)));
+        if let Some((start, bytes)) = held.filter(|(_, bytes)| !bytes.is_empty()) {
+            lines.extend([
+                String::new(),
+                format!("Global memory (kernarg segment, {} bytes):", bytes.len()),
+            ]);
+            lines.extend(memory_rows(start, &bytes));
+        }
         Some(lines)
     }
+}
+
+fn memory_rows(start: u64, bytes: &[u8]) -> impl Iterator<Item = String> {
+    bytes.chunks(32).zip((0..).step_by(32)).map(move |(row, offset)| {
+        let words: Vec<String> = row.chunks(4).map(hex).collect();
+        format!("    {:#06x}: {}", start.wrapping_add(offset), words.join(" "))
+    })
 }
 
 fn hex(bytes: &[u8]) -> String {

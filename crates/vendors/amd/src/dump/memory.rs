@@ -1,7 +1,7 @@
 //! A process's address space, from one core or from its two halves.
 
-use wavetrap_binary::elf::PT_LOAD;
-use wavetrap_binary::{Bytes, Elf};
+use wavetrap_binary::elf::{PT_LOAD, PT_NOTE, Segment};
+use wavetrap_binary::{Bytes, Elf, is_zeros};
 use wavetrap_model::Missing;
 use wavetrap_vendor::Region;
 
@@ -18,7 +18,7 @@ struct Layer(Vec<Piece>);
 
 impl Layer {
     fn new(core: &Elf) -> Self {
-        let loads = core.segments().filter(|it| it.kind == PT_LOAD && it.file_size != 0);
+        let loads = segments(core).filter(|it| it.kind == PT_LOAD && it.file_size != 0);
         let mut pieces: Vec<Piece> = loads
             .map(|segment| Piece {
                 address: segment.address,
@@ -133,8 +133,34 @@ impl Memory {
 
 /// At the core size limit the runtime stops writing, and leaves the remaining headers zero.
 pub fn is_truncated(core: &Elf) -> bool {
-    let is_cut = |segment: wavetrap_binary::elf::Segment| {
+    let is_cut = |segment: Segment| {
         segment.kind == 0 || (core.segment_data(&segment).len() as u64) < segment.file_size
     };
-    core.segments().next().is_none() || core.segments().any(is_cut)
+    core.segments().next().is_none() || segments(core).any(is_cut)
+}
+
+/// With the offsets at which their bytes really are.
+fn segments(core: &Elf) -> impl Iterator<Item = Segment> {
+    let lost = lost_padding(core).unwrap_or(0);
+    core.segments().map(move |segment| match segment.kind {
+        PT_LOAD => Segment { offset: segment.offset.saturating_sub(lost), ..segment },
+        _ => segment,
+    })
+}
+
+/// The runtime seeks over the padding after its note. In a pipe it cannot, and all that follows
+/// comes early. The size shows that; in a core that is also cut, the content does.
+fn lost_padding(core: &Elf) -> Option<u64> {
+    let note =
+        core.segments().find(|it| it.kind == PT_NOTE && core.header.machine == crate::MACHINE)?;
+    let loads = || core.segments().filter(|segment| segment.kind == PT_LOAD);
+    let start = note.offset.checked_add(note.file_size)?;
+    let size = loads().next()?.offset.checked_sub(start).filter(|size| (1..4096).contains(size))?;
+    let bytes = core.bytes();
+    let end = loads().map(|it| it.offset.saturating_add(it.file_size)).max()?;
+    let starts_early =
+        |it: Segment| *bytes.slice_clamped(it.offset.saturating_sub(size), 4) == *b"\x7fELF";
+    let is_cut = (bytes.len() as u64) < end;
+    let is_shifted = || !is_zeros(&bytes.slice_clamped(start, size)) || loads().any(starts_early);
+    (bytes.len() as u64 + size == end || (is_cut && is_shifted())).then_some(size)
 }

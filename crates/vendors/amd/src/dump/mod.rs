@@ -1,6 +1,7 @@
 //! GPU core dumps: one file from a debugger, or the runtime's half with the kernel's host core.
 
 mod arguments;
+mod callers;
 mod code;
 mod dispatch;
 mod faults;
@@ -52,6 +53,10 @@ pub struct Dump {
     waves: Vec<Wave>,
     code: CodeMap,
     problems: Vec<String>,
+    /// Our agent wrote it, with no buffers.
+    is_snapshot: bool,
+    /// The runtime wrote it, and some of its waves cannot be read.
+    tells_of_fault: bool,
     decoded: RefCell<Decoded>,
     /// By the PC that was searched back from.
     searches: RefCell<FxHashMap<u64, Rc<[Candidate]>>>,
@@ -101,11 +106,14 @@ impl Dump {
             waves: Vec::new(),
             code,
             problems,
+            is_snapshot: own_notes::process(&core.1).pid.is_some(),
+            tells_of_fault: false,
             decoded: RefCell::default(),
             searches: RefCell::default(),
         };
         dump.refuse_unknown_gpus()?;
         dump.read_waves(host.is_some() || core.1.header.machine != MACHINE);
+        dump.tells_of_fault &= core.1.header.machine == MACHINE && !dump.is_snapshot;
         Ok((dump, host))
     }
 
@@ -139,6 +147,7 @@ impl Dump {
             .flat_map(|queue| self.read_queue(queue, version.unwrap_or(*CONTRACTS.end())))
             .collect();
         let lacks_host = damage.iter().any(|it| matches!(it.1, Damage::Absent(Missing::NotDumped)));
+        self.tells_of_fault = damage.iter().any(|it| matches!(it.1, Damage::Absent(_)));
         // What was cut off this file is not in another.
         let lacks_list =
             self.memory.array::<4>(self.snapshot.debug_info) == Err(Missing::NotDumped);

@@ -2,7 +2,7 @@
 
 use wavetrap_binary::ReadAt;
 
-use super::{Class, Counter, Instruction, Limits, memory};
+use super::{Class, Counter, Effects, Instruction, Limits, memory};
 use crate::chip::{Family, bit, bits};
 
 /// As a source operand: the value is in the next word.
@@ -22,7 +22,8 @@ pub fn decode(family: Family, code: &[u8], address: u64) -> Option<Instruction> 
         _ => long(generation, words)?,
     };
     let size = u64::from(length) * 4;
-    (size <= code.len() as u64).then_some(Instruction { address, size, class })
+    let effects = Effects::of(generation, words, class);
+    (size <= code.len() as u64).then_some(Instruction { address, size, class, effects })
 }
 
 /// The instructions of `code`, up to the first that cannot be decoded.

@@ -1,6 +1,7 @@
 //! As much of the instruction set as it takes to find the access behind a late PC.
 
 mod decode;
+mod effects;
 mod memory;
 mod search;
 #[cfg(test)]
@@ -8,8 +9,9 @@ mod tests;
 mod text;
 
 pub use decode::{decode, decode_all};
+pub use effects::{Effects, FIRST_VECTOR, FRAME_POINTER, STACK_POINTER, StackEffect};
 pub use search::{Candidate, accesses_in_flight};
-pub use text::classify;
+pub use text::{classify, effects_of};
 use wavetrap_model::Access;
 
 /// The hardware counts unfinished accesses, and a wait holds the wave until a count is low enough.
@@ -94,6 +96,7 @@ pub struct Instruction {
     pub address: u64,
     pub size: u64,
     pub class: Class,
+    pub effects: Effects,
 }
 
 /// An atomic that returns nothing counts as a store.

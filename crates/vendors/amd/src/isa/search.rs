@@ -7,9 +7,11 @@ use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::effects::keeps_operand;
 use super::{Class, Counter, Instruction, Limits, MemoryAccess};
 
 const MOST_STEPS: usize = 100_000;
+const MOST_CHECKED: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Candidate {
@@ -17,6 +19,8 @@ pub struct Candidate {
     pub memory: MemoryAccess,
     /// The wave stopped on a wait that needs this access to finish.
     pub awaited: bool,
+    /// Its registers still hold the address that it used.
+    pub is_intact: bool,
 }
 
 /// What a path back from the stop has seen.
@@ -51,7 +55,10 @@ pub fn accesses_in_flight(code: &[Instruction], stop: u64) -> Vec<Candidate> {
             let (path, candidate) = step_back(path, &code[before]);
             if let Some(candidate) = candidate {
                 let at = *listed.entry(before).or_insert_with(|| {
-                    found.push(candidate);
+                    let keeps = |operand| keeps_operand(code, before, start, operand);
+                    let is_intact =
+                        found.len() < MOST_CHECKED && candidate.memory.operand.is_some_and(keeps);
+                    found.push(Candidate { is_intact, ..candidate });
                     found.len() - 1
                 });
                 found[at].awaited |= candidate.awaited;
@@ -94,7 +101,10 @@ fn step_back(mut path: Path, instruction: &Instruction) -> (Path, Option<Candida
                     *limit = limit.saturating_sub(1);
                 }
             }
-            (path, Some(Candidate { address: instruction.address, memory, awaited }))
+            (
+                path,
+                Some(Candidate { address: instruction.address, memory, awaited, is_intact: false }),
+            )
         }
         _ => (path, None),
     }

@@ -49,6 +49,7 @@ fn compiled_kernels_decode_and_symbolize_as_in_llvm() {
         let Some(count) = compare_with_llvm(&file, |ours, theirs| ours == theirs) else { return };
         assert!(count > 1000, "{gpu} {level}: {count}");
         compare_lines(&file);
+        compare_writes(&file);
     }
 }
 
@@ -68,6 +69,21 @@ fn an_unlinked_object_is_relocated() {
     let leaf = code.object.symbol("_Z4leafPii").unwrap();
     let lines: Vec<_> = (0..leaf.size).map(|it| code.frames(leaf.address + it)[0].line).collect();
     assert!(lines.contains(&marked_line("the store")), "{lines:?}");
+}
+
+/// No register that LLVM shows as a result may pass for untouched.
+fn compare_writes(file: &InputFile) -> Option<()> {
+    let (code, family) = open(file);
+    for (address, _, text) in disassembly(&file.path)? {
+        let ours = decode(family, code.object.code(address).unwrap(), address).unwrap().effects;
+        let mut theirs = effects_of(&text).writes[0].registers();
+        assert!(
+            theirs.all(|register| ours.may_write(register)),
+            "{}: {text}: {ours:?}",
+            code.label
+        );
+    }
+    Some(())
 }
 
 /// Every instruction's inline chain against llvm-symbolizer's.
@@ -186,6 +202,7 @@ fn search(is_gfx9: bool, lines: &[&str]) -> Vec<u64> {
         address: at * 4,
         size: 4,
         class: classify(text, at * 4, is_gfx9),
+        effects: effects_of(text),
     };
     let code: Vec<_> = (0..).zip(lines).map(instruction).collect();
     let stop = code.iter().rfind(|it| matches!(it.class, Class::Wait(_))).unwrap().address;

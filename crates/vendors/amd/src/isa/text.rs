@@ -3,7 +3,8 @@
 use wavetrap_logs::{hex, number, pattern};
 use wavetrap_model::Access;
 
-use super::{Class, Counter, Limits, MemoryAccess, Operand, memory, vector_counter};
+use super::effects::Span;
+use super::{Class, Counter, Effects, Limits, MemoryAccess, Operand, memory, vector_counter};
 
 pub fn classify(text: &str, address: u64, is_gfx9: bool) -> Class {
     let (mnemonic, operands) = text.trim().split_once(' ').unwrap_or((text.trim(), ""));
@@ -25,6 +26,25 @@ pub fn classify(text: &str, address: u64, is_gfx9: bool) -> Class {
         _ => access(mnemonic, operands, is_gfx9),
     };
     class.unwrap_or(Class::Other)
+}
+
+/// An instruction writes its first operand, unless it is of a kind that has no result.
+pub fn effects_of(text: &str) -> Effects {
+    let only_reads =
+        pattern!(r"^(?:\w*_(?:store|write)|s_cmp|s_bitcmp|s_setpc|v_cmpx|exp)(?:\b|_|[0-9k])");
+    let returns = pattern!(r" glc| sc0|RETURN|_rtn_|permute|_read|_load|swizzle").is_match(text);
+    let is_silent = (text.contains("_atomic_") || text.starts_with("ds_")) && !returns;
+    let first = pattern!(r"^\w+ ([sv])(?:(\d{1,3})|\[(\d{1,3}):(\d{1,3})\])").captures(text);
+    let first = first.filter(|_| !is_silent && !only_reads.is_match(text));
+    first.map_or_else(Effects::default, |found| {
+        let first: u32 = number(&found, 2).or(number(&found, 3)).unwrap_or(0);
+        let count = number(&found, 4).map_or(1, |last: u32| last.saturating_sub(first) + 1);
+        Effects::writing(if &found[1] == "s" {
+            Span::scalars(first, count)
+        } else {
+            Span::vectors(first, count)
+        })
+    })
 }
 
 fn saved_scalar(operands: &str) -> Option<Class> {

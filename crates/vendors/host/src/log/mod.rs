@@ -43,7 +43,7 @@ pub fn advice(event: &Event) -> Vec<Note> {
         Kind::OutOfMemory => {
             "ask for more memory, or run fewer ranks or data-loader workers on each node"
         }
-        _ if has_line || !is_crash => return Vec::new(),
+        _ if has_line || !is_crash || (has_core && event.frames.is_empty()) => return Vec::new(),
         _ if has_core => "build with -g to get source lines; optimisation can stay on",
         _ => {
             "build with -g, set `ulimit -c unlimited`, and add the core file to get the source line"

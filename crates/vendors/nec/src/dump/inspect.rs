@@ -5,25 +5,18 @@ use wavetrap_model::{Frame, Missing, Thread};
 use wavetrap_vendor::{FunctionCode, Inspect, Region, disassembler};
 
 use super::Core;
-use super::notes::Registers;
-use super::unwind::{FRAME_POINTER, Level};
+use super::unwind::{FRAME_POINTER, Level, Scalars};
 use crate::instruction::INSTRUCTION_SIZE;
 
-struct ThreadMachine<'a> {
-    /// Of the innermost call only.
-    registers: Option<&'a Registers>,
-    frame: Option<u64>,
+struct ThreadMachine {
+    registers: Scalars,
     bias: u64,
 }
 
-impl Machine for ThreadMachine<'_> {
+impl Machine for ThreadMachine {
     fn register(&self, number: u64) -> Result<Vec<u8>, Missing> {
-        let value = match (u8::try_from(number), self.registers) {
-            (Ok(number @ ..64), Some(registers)) => Some(registers.scalar(number)),
-            (Ok(FRAME_POINTER), None) => self.frame,
-            (Ok(..64), None) => None,
-            _ => return Err(Missing::Unsupported("variables in vector registers".into())),
-        };
+        let vector = || Missing::Unsupported("variables in vector registers".into());
+        let value = self.registers.get(number as usize).ok_or_else(vector)?;
         value.map(|value| value.to_le_bytes().to_vec()).ok_or_else(not_saved)
     }
 
@@ -34,13 +27,18 @@ impl Machine for ThreadMachine<'_> {
 
 impl Inspect for Core {
     fn activations(&self, thread: Thread) -> Vec<Activation<'_>> {
+        let mut inherited: Option<Scalars> = None;
         let activation = |level: Level| {
+            let own = |number| Some(self.threads[thread.unit].registers.scalar(number as u8));
+            let mut registers = match level.has_registers {
+                true => std::array::from_fn(own),
+                false => inherited.filter(|_| level.is_caller).unwrap_or([None; 64]),
+            };
+            registers[usize::from(FRAME_POINTER)] = level.frame;
+            inherited = self.callers_registers(&level, &registers);
             let code = self.modules.code(&self.memory, level.instruction());
-            let machine = Box::new(ThreadMachine {
-                registers: level.has_registers.then(|| &self.threads[thread.unit].registers),
-                frame: level.frame,
-                bias: code.map_or(0, |(_, bias)| *bias),
-            });
+            let machine =
+                Box::new(ThreadMachine { registers, bias: code.map_or(0, |(_, bias)| *bias) });
             let code = code.map(|(object, bias)| (object, level.instruction().wrapping_sub(*bias)));
             Activation { pc: level.pc, code, machine }
         };

@@ -15,6 +15,11 @@ const REGISTERS_IN_SIGNAL_FRAME: u64 = 976;
 /// A function that makes a frame does so within this many instructions.
 const LONGEST_PROLOGUE: usize = 64;
 const DEEPEST: usize = 1024;
+/// A function that uses one of these saves it first, from `[s9 + 48]` on.
+const PRESERVED: std::ops::Range<usize> = 18..34;
+
+/// Those that are known.
+pub type Scalars = [Option<u64>; 64];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Level {
@@ -91,6 +96,27 @@ impl Core {
             frame = above?;
         }
         None
+    }
+
+    /// The preserved registers of a level's caller, given its own.
+    pub(super) fn callers_registers(&self, level: &Level, own: &Scalars) -> Option<Scalars> {
+        let mut callers = [None; 64];
+        callers[PRESERVED].copy_from_slice(&own[PRESERVED]);
+        if !level.is_caller && !self.has_frame(level.pc)? {
+            return Some(callers);
+        }
+        let start = self.modules.function(&self.memory, level.instruction())?.start;
+        for at in (start..level.pc).step_by(INSTRUCTION_SIZE as usize).take(LONGEST_PROLOGUE) {
+            // Each has its own place in the frame, which tells its saving from a spill.
+            if let Some((register, offset)) = self.memory.instruction(at)?.saved_in_frame()
+                && PRESERVED.contains(&register.into())
+                && offset == 8 * (i64::from(register) - 12)
+            {
+                let place = level.frame.and_then(|frame| frame.checked_add_signed(offset));
+                callers[usize::from(register)] = place.and_then(|place| self.memory.word(place));
+            }
+        }
+        Some(callers)
     }
 
     /// Whether s9 is this function's own. `None` if its start is unknown.

@@ -147,6 +147,14 @@ impl Gathering {
             Err(error) => Some(format!("{MANIFEST} is damaged ({error}); the rest was read")),
         };
         self.add(&run.0, RUN, problem);
+        let is_absent = |records: &str| listed(&run.path(records)).is_empty();
+        if files::exists(&run.path(FAILED))
+            && [ENDS, CRASHES, EXITS, SNAPSHOTS].into_iter().all(is_absent)
+        {
+            let problem =
+                "the job failed, but no record of how it ended is here; copy the whole folder";
+            self.add(&run.0, RUN, Some(problem.to_owned()));
+        }
         self.evidence.facts.has_all_output = true;
         let processes = Processes::read(run);
         processes.tell(&mut self.evidence.facts);

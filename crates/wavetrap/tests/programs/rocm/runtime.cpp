@@ -11,6 +11,7 @@
 #include <functional>
 #include <iostream>
 #include <iterator>
+#include <thread>
 #include <vector>
 
 #define AMD_INTERNAL_BUILD
@@ -65,6 +66,8 @@ int main() {
     void *dbgapi = dlopen("librocm-dbgapi.so.0", RTLD_LAZY | RTLD_NOLOAD);
     for (std::string word; std::cin >> word;) {
         if (word == "quit") raise(SIGQUIT);
+        else if (word == "load") functions.hsa_executable_freeze_fn({1}, ""), say("loaded");
+        else if (word == "storm") std::thread([] { for (;;) raise(SIGQUIT), usleep(2000); }).detach();
         else if (word == "unlink") unlink((std::cin >> word, word.c_str()));
         else if (is_loaded) ((void (*)(const char *))dlsym(dbgapi, "stand_in"))(word.c_str());
     }
