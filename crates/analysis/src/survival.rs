@@ -1,6 +1,6 @@
 //! A failure that the job outlived is no cause. It is set aside before it can explain anything.
 
-use wavetrap_model::{Ending, Event, Kind, ProcessId, Value, Witness};
+use wavetrap_model::{Ending, Event, Kind, ProcessId, Signal, Value, Witness, base_name};
 
 use crate::incident::Incident;
 use crate::reasons::is_guess;
@@ -32,6 +32,9 @@ struct Later {
     /// Where the next failure of any sort is.
     nearest: Option<(usize, u64)>,
     has_waits: bool,
+    /// Something other than a process itself tells of a failure, so the job may have had several.
+    has_launcher: bool,
+    last_uncaught: Option<Event>,
 }
 
 struct Rule {
@@ -39,7 +42,29 @@ struct Rule {
     when: fn(&Incident, &Later) -> bool,
 }
 
+const RUN_AGAIN: Reason = Reason::new(
+    "run-again",
+    "the same script died of another exception later, and no launcher ran several at once",
+);
+
 const RULES: &[Rule] = &[
+    Rule {
+        reason: RUN_AGAIN,
+        when: |it, later| {
+            let is_again = |last: &Event| {
+                // Where both were printed many times, they are of many processes.
+                (last.repeats == 1 || it.event.repeats == 1)
+                    && last.process == it.event.process
+                    && script(last).is_some()
+                    && script(last) == script(&it.event)
+                    && last.evidence[0].path == it.event.evidence[0].path
+                    && last.last_line > it.event.last_line
+            };
+            it.reached_top()
+                && !later.has_launcher
+                && later.last_uncaught.as_ref().is_some_and(is_again)
+        },
+    },
     Rule {
         reason: Reason::new(
             "handled",
@@ -150,6 +175,15 @@ pub fn set_aside(incidents: &mut [Incident]) {
     later.exited = exits.take(MOST_COMPARED).map(|it| it.event.process.clone()).collect();
     later.last_ending =
         incidents.iter().rev().find_map(|it| it.event.ending.filter(|_| it.dumped.is_none()));
+    later.has_launcher = incidents.iter().any(|it| {
+        it.event.witness.is_failure()
+            && it.event.witness > Witness::Noticed
+            && it.event.signal != Some(Signal(2))
+    });
+    let uncaught = incidents.iter().filter(|it| {
+        it.reached_top() && !it.event.is_echo && !it.event.went_on && it.event.witness.is_failure()
+    });
+    later.last_uncaught = uncaught.map(|it| &it.event).max_by_key(|it| it.last_line).cloned();
     let mut doubtful = Vec::new();
     for (index, incident) in incidents.iter_mut().enumerate().rev() {
         if !incident.event.witness.is_failure() {
@@ -166,7 +200,12 @@ pub fn set_aside(incidents: &mut [Incident]) {
         if let Some(rule) = RULES.iter().find(|rule| (rule.when)(incident, &later)) {
             doubtful.extend(doubt(incident).map(|why| (index, event.witness, why)));
             incident.event.witness = Witness::Remark;
-            incident.event.went_on = true;
+            match rule.reason.id == RUN_AGAIN.id {
+                true => {
+                    incident.event.notes.insert(0, "This is taken to be of an earlier run.".into())
+                }
+                false => incident.event.went_on = true,
+            }
             incident.record(rule.reason.citing([&*incident]));
         } else if !is_answer(event) && event.witness != Witness::Exit {
             later.failure.get_or_insert((incident.position.0, incident.sequel.work_before));
@@ -258,6 +297,11 @@ fn may_be_dying(incident: &Incident) -> bool {
     let is_soon = sequel.seconds_after.is_none_or(|seconds| seconds <= DYING_SECONDS);
     let is_flushed = is_soon && !incident.was_caught() && sequel.lines_after <= BUFFERED_LINES;
     sequel.work_after < MUCH_WORK || is_flushed
+}
+
+/// The file that a traceback starts in.
+fn script(event: &Event) -> Option<&str> {
+    event.frames.last()?.file.as_deref().map(base_name)
 }
 
 /// How a process answers another's end, or is ended by it.
