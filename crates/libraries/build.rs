@@ -59,7 +59,11 @@ fn c_compiler(source: &Path) -> Command {
     // Bound at once, since a signal handler must not enter the dynamic linker.
     compiler.args(["-std=gnu11", "-shared", "-fvisibility=hidden", "-Wl,-z,now"]);
     // Every program of a job maps it, and each segment and each call into libc costs page faults.
-    compiler.args(["-Wl,-z,noseparate-code,-z,norelro,--as-needed", "-fno-builtin"]);
+    compiler.args([
+        "-Wl,-z,noseparate-code,-z,norelro,--as-needed",
+        "-fno-builtin",
+        "-fexceptions",
+    ]);
     compiler.arg(source).args(["-ldl", "-pthread", "-Wno-missing-field-initializers"]);
     compiler
 }

@@ -69,7 +69,7 @@ fn action(finding: &Finding) -> Action {
         IllegalInstruction if !event.on_device() => None,
         Segfault if event.signal == Some(Signal(7)) => None,
         IllegalAddress | MisalignedAddress | IllegalInstruction | DeviceAssert | Trap
-        | Arithmetic | Segfault | FabricCollision | CollectiveMismatch | Sanitizer => {
+        | Arithmetic | Segfault | FabricCollision | CollectiveMismatch | Deadlock | Sanitizer => {
             Some(Action::FixCode)
         }
         Killed if event.signal == Some(Signal(1)) => Some(Action::Retry),

@@ -36,7 +36,7 @@ use wavetrap_model::{
 
 use attempts::Course;
 use hang::Standstill;
-pub use hang::polling;
+pub use hang::{polling, queues};
 use incident::Incident;
 use roster::Roster;
 pub use signature::is_current as is_current_signature;
@@ -124,7 +124,15 @@ pub fn explain(
     let (processes, roster) = identify(&events, facts, dumps);
     let samples = groups::samples(dumps, &processes, &facts.samples, &roster);
     let groups = groups::merge(&samples, vendors);
-    let standstill = Standstill::new(&samples, facts, &roster, vendors);
+    let mut blocking = facts.blocking.clone();
+    let of_dump = |(dump, process): (&Dump, &ProcessId)| {
+        let rank = process.rank?;
+        Some(((rank..=rank).into(), dump.target.mpi()?.into()))
+    };
+    if blocking.mpi.is_empty() {
+        blocking.mpi.extend(dumps.iter().zip(&processes).filter_map(of_dump));
+    }
+    let standstill = Standstill::new(&samples, &blocking, facts, &roster, vendors);
 
     let job = Job { facts, course: &course, roster: &roster, dumps, vendors };
     let mut findings = job.judge(events, dumps::incidents(dumps, &processes, vendors), standstill);

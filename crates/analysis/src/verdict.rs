@@ -134,12 +134,20 @@ fn name_by_node(nodes: &mut Vec<(Node, Role)>) {
     }
 }
 
+/// The rank of the one process that a hang points at.
+fn raiser(odd: &Finding) -> Option<u32> {
+    let finalizing = odd.event.details.get("finalizing_ranks").and_then(|it| it.text());
+    let ranks = finalizing.and_then(wavetrap_model::RankSet::parse).unwrap_or(odd.ranks.clone());
+    ranks.first().filter(|_| ranks.len() == 1)
+}
+
 /// A rank that raises goes on to `MPI_Finalize` and waits there, so the stacks say whose an
 /// unlabelled traceback is.
 fn attribute(cause: &mut Class, odd_ranks: &[Finding]) {
     let is_nameless = cause.members.len() == 1 && !cause.event().process.is_known();
     if let (true, Kind::Exception, [odd]) = (is_nameless, cause.event().kind, odd_ranks)
-        && let ([place], 1) = (&odd.occurrences[..], odd.ranks.len())
+        && let Some(rank) = raiser(odd)
+        && let Some(place) = odd.occurrences.iter().find(|it| it.process.rank == Some(rank))
     {
         let event = &mut cause.first_mut().event;
         event.process = place.process.clone();

@@ -114,6 +114,17 @@ pub fn not_below(root: u32, pids: impl Iterator<Item = u32>) -> impl Iterator<It
     pids.filter(move |pid| tree.0.contains_key(pid) && !below.contains(pid))
 }
 
+/// The processes that are younger than `root`, and were started with this `NAME=value`.
+pub fn started_with(root: u32, variable: &str) -> Vec<u32> {
+    let tree = Tree::read();
+    let since = tree.0.get(&root).map_or(u64::MAX, |stat| stat.started);
+    let has_it = |pid: &u32| {
+        let environment = Environment::at_start(&format!("/proc/{pid}"));
+        environment.is_some_and(|it| it.0.iter().any(|own| own == variable))
+    };
+    tree.0.iter().filter(|(_, stat)| stat.started >= since).map(|it| *it.0).filter(has_it).collect()
+}
+
 /// A process, its parent and so on. Pids are reused as we read, so this may be a loop.
 fn lineage(pid: u32, parent: impl FnMut(&u32) -> Option<u32>) -> impl Iterator<Item = u32> {
     std::iter::successors(Some(pid), parent).take(256)

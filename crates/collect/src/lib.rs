@@ -4,6 +4,7 @@
 //! [`members`] finds them, and [`collect`] samples them and merges equal stacks. The replies come
 //! back through [`fan_out`] in the short lines of [`framing`], and [`snapshot`] makes facts of them.
 
+mod blocking;
 mod bounded;
 mod fan_out;
 mod find;
@@ -29,7 +30,7 @@ use wavetrap_model::{Facts, Input};
 
 pub use fan_out::fan_out;
 use find::OURS;
-pub use find::{Found, Member, members, not_below};
+pub use find::{Found, Member, members, not_below, started_with};
 pub use kernel_log::kernel_log;
 pub use launch::{Job, Route};
 pub use node::collect;
@@ -52,6 +53,10 @@ pub struct Options {
     pub search_path: Vec<PathBuf>,
     /// Also tell how far each process is with its work.
     pub work: Option<Purpose>,
+    /// Skip the C library's lines, whose debug file takes ten times as long as all the rest.
+    pub is_in_haste: bool,
+    /// This node's name, where our own environment does not have the scheduler's.
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,20 +70,27 @@ pub enum Purpose {
 impl Default for Options {
     fn default() -> Self {
         let (interval, timeout) = (Duration::from_secs(1), Duration::from_secs(60));
-        Self { samples: 1, interval, timeout, search_path: Vec::new(), work: None }
+        Self {
+            samples: 1,
+            interval,
+            timeout,
+            search_path: Vec::new(),
+            work: None,
+            is_in_haste: false,
+            node: None,
+        }
     }
 }
 
 impl Options {
-    /// For a process that is kept waiting. Unpacking the C library's debug file would take ten times
-    /// as long as all the rest.
-    pub fn binaries_in_haste() -> Arc<Binaries> {
-        Arc::new(Binaries::new(Search::default().without_c_library_lines()))
-    }
-
     pub fn binaries(&self) -> Arc<Binaries> {
         let debuginfod = Debuginfod::from_environment();
-        Arc::new(Binaries::new(Search::new(Vec::new(), self.search_path.clone(), debuginfod)))
+        let search = Search::new(Vec::new(), self.search_path.clone(), debuginfod);
+        Arc::new(Binaries::new(if self.is_in_haste {
+            search.without_c_library_lines()
+        } else {
+            search
+        }))
     }
 }
 

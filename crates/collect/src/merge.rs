@@ -2,10 +2,12 @@
 //! stacks: a rank costs one small row.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavetrap_model::{
-    Facts, Fields, Frames, HOST, Input, JobNode, ProcessId, RankSet, Sample, counted,
+    Blocking, Facts, Fields, Frames, HOST, Input, JobNode, LockWait, ProcessId, RankSet, Sample,
+    counted,
 };
 
 use crate::reply::Record;
@@ -21,6 +23,8 @@ struct Node {
     /// Indexes into [`Merge::stacks`], by the node's own numbers.
     stacks: Vec<usize>,
     ranks: Vec<(u32, Option<u32>, u32)>,
+    /// An index into [`Blocking::mpi`]: the state that it told of last.
+    state: Option<usize>,
     has_ended: bool,
 }
 
@@ -34,6 +38,8 @@ pub struct Merge {
     stack_by_text: FxHashMap<Box<str>, usize>,
     samples: FxHashMap<SampleKey, Sample>,
     job_size: Option<u32>,
+    blocking: Blocking,
+    state_by_text: FxHashMap<Box<str>, usize>,
     /// Each with its ranks, and its processes that have none.
     problems: BTreeMap<String, (RankSet, Vec<(u64, u32)>)>,
 }
@@ -50,7 +56,40 @@ impl Merge {
         {
             return node.stacks.push(*known);
         }
+        if let Some(known) =
+            text.starts_with(Record::MPI).then(|| self.state_by_text.get(text)).flatten()
+        {
+            return node.state = Some(*known);
+        }
         match serde_json::from_str(text) {
+            Ok(Record::Mpi(state)) => {
+                node.state = Some(self.blocking.mpi.len());
+                self.state_by_text.insert(text.into(), self.blocking.mpi.len());
+                self.blocking.mpi.push((RankSet::new(), Arc::new(state)));
+            }
+            Ok(Record::InState { ranks }) => {
+                let Some(state) = node.state.take() else { return };
+                add_to(
+                    &mut self.blocking.mpi[state].0,
+                    &RankSet::parse(&ranks).unwrap_or_default(),
+                );
+            }
+            Ok(Record::Advanced { ranks }) => {
+                add_to(&mut self.blocking.advanced, &RankSet::parse(&ranks).unwrap_or_default());
+            }
+            Ok(Record::Lock { rank, pid, contention, stacks: (waiters, holders) }) => {
+                let frames = |number: usize| Some(self.stacks[*node.stacks.get(number)?].1.clone());
+                let (rank, host) =
+                    (rank.filter(|it| *it <= RankSet::MAX_RANK), Some(node.name.clone()));
+                self.blocking.locks.extend(frames(waiters).map(|own| LockWait {
+                    process: ProcessId { rank, host, pid: Some(pid), ..ProcessId::default() },
+                    waiter: contention.waiter,
+                    frames: own,
+                    holder: contention.holder,
+                    holders_frames: holders.and_then(frames),
+                    lock: contention.lock,
+                }));
+            }
             Ok(Record::Node { name, job_size, mut ranks }) => {
                 ranks.retain(|row| row.0 <= RankSet::MAX_RANK);
                 (node.name, node.ranks) = (name, ranks);
@@ -72,11 +111,7 @@ impl Merge {
                         ProcessId { rank, host, pid: Some(pid), ..ProcessId::default() };
                     sample.unit = Fields::new().with("thread", thread);
                 }
-                // Rank by rank: a union would copy thousands of ranks to add a node's few.
-                match ranks.len() {
-                    ..=1024 => sample.ranks.extend(ranks.iter()),
-                    _ => sample.ranks |= &ranks,
-                }
+                add_to(&mut sample.ranks, &ranks);
                 sample.count = sample.count.saturating_add(count);
             }
             Ok(Record::Problem { ranks, pid, text }) => {
@@ -116,6 +151,7 @@ impl Merge {
         });
         let mut facts = Facts::default();
         facts.job_size = self.job_size;
+        facts.blocking = std::mem::take(&mut self.blocking);
         for ((stack, round, is_main, _), sample) in samples {
             let (state, frames) = self.stacks[stack].clone();
             facts.samples.push(Sample {
@@ -198,6 +234,14 @@ impl Merge {
             _ => "exited, not started yet, or on a node that did not answer",
         };
         (!absent.is_empty()).then(|| format!("{}: not found: {reason}", absent.describe("rank")))
+    }
+}
+
+/// Rank by rank: a union would copy thousands of ranks to add a node's few.
+fn add_to(set: &mut RankSet, ranks: &RankSet) {
+    match ranks.len() {
+        ..=1024 => set.extend(ranks.iter()),
+        _ => *set |= ranks,
     }
 }
 

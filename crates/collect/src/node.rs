@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use wavetrap_debuginfo::binaries::Binaries;
 use wavetrap_model::{Frame, ProcessId, RankSet};
 
-use crate::process::{CallersState, Capture, Ignoring, Process, Running, ThreadStack};
+use crate::blocking::{self, History};
+use crate::process::{Capture, Ignoring, Process, Running, ThreadStack, Unwound};
 use crate::reply::{Record, SentFrame};
 use crate::work::Seen;
 use crate::{Member, Options, Purpose, Selection, Work, bounded, framing, members, procfs};
@@ -35,9 +36,10 @@ pub fn records(selection: &Selection, options: &Options, send: &mut dyn FnMut(&s
     let mains = found.members.iter().filter(|member| member.is_main);
     let ranks = mains.filter_map(|it| Some((it.id.rank?, it.id.local_rank, it.id.pid?))).collect();
     let job_size = found.members.iter().filter_map(|member| member.job_size).max();
-    send(&Record::Node { name: procfs::node_name(), job_size, ranks }.text());
-    let (stacks, seen) = Default::default();
-    let mut node = Node { options, binaries, send, stacks, told: Vec::new(), seen };
+    let name = options.node.clone().unwrap_or_else(procfs::node_name);
+    send(&Record::Node { name: name.clone(), job_size, ranks }.text());
+    let (stacks, seen, histories) = Default::default();
+    let mut node = Node { options, binaries, send, stacks, told: Vec::new(), seen, histories };
     node.tell(found.problems);
     let mut members = found.members;
     for round in 0..options.samples {
@@ -49,11 +51,19 @@ pub fn records(selection: &Selection, options: &Options, send: &mut dyn FnMut(&s
             std::thread::sleep(options.interval.saturating_sub(start.elapsed()));
         }
     }
+    let mains = members.iter().filter(|it| it.is_main).filter_map(|it| it.id.rank.zip(it.id.pid));
+    let mut histories = std::mem::take(&mut node.histories);
+    let ranks: Vec<_> =
+        mains.filter_map(|(rank, pid)| Some((rank, pid, histories.remove(&pid)?))).collect();
+    let waits = bounded::map(vec![ranks], PATIENCE, |ranks| blocking::records(ranks.into_iter()));
+    for record in waits.into_iter().flatten().flatten() {
+        (node.send)(&record.text());
+    }
     if options.work.is_some() {
         let seen = std::mem::take(&mut node.seen);
         let work = bounded::map(seen, PATIENCE, |it| Some((it.pid, Work::of(it)?)));
         let work = work.into_iter().flatten().flatten().collect();
-        (node.send)(&Record::Work { node: procfs::node_name(), work }.text());
+        (node.send)(&Record::Work { node: name, work }.text());
     }
     (node.send)(&Record::End.text());
 }
@@ -71,9 +81,6 @@ pub fn locked(pid: u32) -> String {
     }
 }
 
-/// A process's stacks, what was wrong with it, and a digest of the callers of its wait.
-type Unwound = (Vec<ThreadStack>, Vec<String>, Option<CallersState>);
-
 struct Node<'a> {
     options: &'a Options,
     binaries: Arc<Binaries>,
@@ -83,6 +90,7 @@ struct Node<'a> {
     told: Vec<(ProcessId, String)>,
     /// In the last sample.
     seen: Vec<Seen>,
+    histories: FxHashMap<u32, History>,
 }
 
 #[derive(Default)]
@@ -97,13 +105,14 @@ impl Node<'_> {
     fn sample(&mut self, round: u32, members: &mut Vec<Member>) -> bool {
         let mut problems = Vec::new();
         let mut threads: FxHashMap<_, Threads> = FxHashMap::default();
-        let outcomes = self.stacks(members);
+        let is_last = round + 1 == self.options.samples;
+        let outcomes = self.stacks(members, is_last && self.options.work != Some(Purpose::Watch));
         self.seen.clear();
         for (member, outcome) in std::mem::take(members).into_iter().zip(outcomes) {
             let (pid, rank) = (member.id.pid.unwrap_or(0), member.id.rank);
-            let (stacks, troubles, callers) =
-                outcome.unwrap_or_else(|why| (Vec::new(), vec![why], None));
-            let mut seen = Seen { pid, rank, callers, threads: Vec::new() };
+            let Unwound { stacks, problems: troubles, callers, mpi_calls, counter, mut waits } =
+                outcome.unwrap_or_else(Unwound::failed);
+            let mut seen = Seen { pid, rank, callers, mpi_calls, threads: Vec::new() };
             // Helpers come and go.
             let is_told = |text: &String| member.is_main || text != crate::process::EXITED;
             problems.extend(troubles.into_iter().filter(is_told).map(|it| (member.id.clone(), it)));
@@ -118,6 +127,19 @@ impl Node<'_> {
                 alike.count += 1;
                 alike.first.get_or_insert((pid, id));
             }
+            let stack_of = |id: u32| seen.threads.iter().find(|it| it.0 == id).map(|it| it.1);
+            for contention in waits.locks.drain(..) {
+                let stacks =
+                    (stack_of(contention.waiter.id).unwrap_or(0), stack_of(contention.holder.id));
+                (self.send)(&Record::Lock { rank, pid, contention, stacks }.text());
+            }
+            let history = self.histories.entry(pid).or_default();
+            (history.waits, history.counter) = (waits, counter);
+            if member.is_main && self.options.samples > 1 && (round == 0 || is_last) {
+                let main = seen.threads.iter().copied().filter(|it| it.0 == pid).collect();
+                let work = Work::of(Seen { threads: main, ..seen.clone() });
+                *if round == 0 { &mut history.first } else { &mut history.last } = work;
+            }
             self.seen.push(seen);
             members.extend(has_stacks.then_some(member));
         }
@@ -131,7 +153,7 @@ impl Node<'_> {
     }
 
     /// All are copied before any is unwound, so that the stacks are of nearly one moment.
-    fn stacks(&self, members: &[Member]) -> Vec<Result<Unwound, String>> {
+    fn stacks(&self, members: &[Member], wants_waits: bool) -> Vec<Result<Unwound, String>> {
         let pids: Vec<u32> = members.iter().map(|member| member.id.pid.unwrap_or(0)).collect();
         let (binaries, timeout) = (self.binaries.clone(), self.options.timeout);
         let no_suspension = Ignoring::suspension();
@@ -146,15 +168,11 @@ impl Node<'_> {
         });
         drop(no_suspension);
         let captures = captures.into_iter().zip(pids);
-        let captures = captures.map(|(it, pid)| (it.unwrap_or_else(|| Err(locked(pid))), pid));
-        let wants_work = self.options.work.is_some();
-        let unwound = bounded::map(captures.collect(), timeout, move |(capture, pid)| {
-            let capture: Capture = capture?;
-            let (stacks, problems, callers) = capture.unwind_with_callers(wants_work);
-            let others = stacks.iter().filter(|it| it.id != pid).flat_map(|it| &it.frames);
-            let digest = callers.map(|callers| callers.state(others));
-            Ok((stacks, problems, digest))
-        });
+        let captures = captures.map(|(it, pid)| it.unwrap_or_else(|| Err(locked(pid))));
+        let unwound =
+            bounded::map(captures.collect(), timeout, move |capture: Result<Capture, String>| {
+                Ok(capture?.unwind(wants_waits))
+            });
         let too_slow =
             || Err("reading its debug information took too long; raise --timeout".into());
         unwound.into_iter().map(|stacks| stacks.unwrap_or_else(too_slow)).collect()

@@ -40,6 +40,7 @@ pub struct Stat {
     /// Of CPU time: its own, and that of the children which it has waited for.
     pub ticks: u64,
     pub childrens_ticks: u64,
+    pub page_faults: u64,
     pub threads: u64,
     /// In ticks since the node's start.
     pub started: u64,
@@ -63,6 +64,7 @@ impl Stat {
             is_kernel: number(6)? & PF_KTHREAD != 0,
             ticks: number(11)? + number(12)?,
             childrens_ticks: number(13)? + number(14)?,
+            page_faults: number(7)? + number(9)?,
             threads: number(17)?,
             started: number(19)?,
             resident_pages: number(21)?,

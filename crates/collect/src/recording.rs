@@ -18,6 +18,9 @@ pub struct Recording {
     /// Those that should have answered.
     nodes: Vec<String>,
     problems: Vec<String>,
+    /// One process had itself read, and another part may have it too.
+    #[serde(default)]
+    pub is_of_one: bool,
     #[serde(skip)]
     records: Vec<(u64, String)>,
 }
@@ -28,7 +31,7 @@ impl Recording {
         let mut records = Vec::new();
         let mut keep = |sender, record: &str| records.push((sender, record.to_owned()));
         let problems = crate::sample(job, options, collector, &mut keep);
-        Self { nodes: job.nodes.clone(), problems, records }
+        Self { nodes: job.nodes.clone(), problems, is_of_one: false, records }
     }
 
     pub fn failed(problem: String) -> Self {
@@ -100,7 +103,21 @@ impl Recording {
     pub fn merge(parts: &[Self], name: &str) -> Result<Snapshot, String> {
         let mut merge = Merge::default();
         let mut senders = FxHashMap::default();
-        for (part, Self { records, .. }) in parts.iter().enumerate() {
+        let own: BTreeSet<_> = parts
+            .iter()
+            .filter(|part| part.is_of_one)
+            .flat_map(|it| it.work().into_keys())
+            .collect();
+        let is_covered =
+            |part: &Self| !own.is_empty() && part.work().keys().all(|it| own.contains(it));
+        let wholes = parts.iter().filter(|it| !own.is_empty() && !it.is_of_one && !is_covered(it));
+        let seen = wholes.flat_map(Self::work).filter(|(_, work)| !work.workers.is_empty());
+        let seen: BTreeSet<_> = seen.map(|(process, _)| process).collect();
+        let is_new = |part: &&Self| match part.is_of_one {
+            true => part.work().keys().any(|it| !seen.contains(it)),
+            false => !is_covered(part),
+        };
+        for (part, Self { records, .. }) in parts.iter().filter(is_new).enumerate() {
             for (sender, record) in records {
                 let next = senders.len() as u64;
                 merge.add(*senders.entry((part, *sender)).or_insert(next), record);

@@ -33,6 +33,22 @@ pub enum Record {
         pid: Option<u32>,
         text: String,
     },
+    /// What the ranks of the next record have asked of MPI.
+    Mpi(wavetrap_model::MpiState),
+    InState {
+        ranks: String,
+    },
+    /// The stacks are the waiter's, and the holder's unless it has exited.
+    Lock {
+        rank: Option<u32>,
+        pid: u32,
+        contention: crate::process::Contention,
+        stacks: (usize, Option<usize>),
+    },
+    /// These ranks got on between the first sample and the last.
+    Advanced {
+        ranks: String,
+    },
     /// By pid.
     #[serde(alias = "files")]
     Work {
@@ -45,6 +61,7 @@ pub enum Record {
 impl Record {
     /// How the text of a [`Self::Stack`] starts. Equal texts need to be parsed only once.
     pub const STACK: &str = r#"{"stack":"#;
+    pub const MPI: &str = r#"{"mpi":"#;
 
     pub fn text(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()

@@ -17,21 +17,28 @@ const WAKE_UP: u64 = 8;
 /// Data is read in larger pieces than a lock file is, or by another thread, a monitor's figures.
 const BULK_READ: u64 = 1024;
 const BULK_READ_BY_ANY: u64 = 32 << 10;
-/// More memory than a wait takes up between two looks.
-const GROWTH_PAGES: u64 = 1024;
+/// More pages than a wait first touches between two looks, in memory or in a file that it maps.
+const FRESH_PAGES: u64 = 16;
+/// More CPU time than the ticks' rounding accounts for.
+const TICK_SLACK: u64 = 4;
+const TICK_NANOSECONDS: u64 = 10_000_000;
 /// A loop that sleeps between its questions uses less than this part of a core.
 const BUSY_SHARE: f64 = 0.1;
+/// Nor is it running or ready to run for this part of the time.
+const READY_SHARE: f64 = 0.8;
 
 /// A process that has just been sampled.
+#[derive(Clone)]
 pub(crate) struct Seen {
     pub pid: u32,
     pub rank: Option<u32>,
     pub callers: Option<CallersState>,
+    pub mpi_calls: Option<u64>,
     /// Each one's id, and the number of its stack.
     pub threads: Vec<(u32, usize)>,
 }
 
-/// Bytes, those of pipes and sockets too, and the calls that moved them.
+/// Bytes, those of pipes too, and the calls that moved them.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 struct Moved(u64, u64);
 
@@ -56,7 +63,11 @@ pub struct Work {
     stored: u64,
     /// A digest of where the process is in each open file.
     positions: u64,
-    resident_pages: u64,
+    page_faults: u64,
+    ticks: u64,
+    mpi_calls: Option<u64>,
+    /// How often the main thread has gone to sleep.
+    main_sleeps: u64,
     childrens_ticks: u64,
     /// The callers' variables, if it waits in a blocking call of MPI's.
     variables: Option<CallersState>,
@@ -67,15 +78,28 @@ pub struct Work {
 pub struct Worker {
     id: u32,
     nanoseconds: u64,
+    /// How long it has waited for a core.
+    #[serde(default)]
+    queued: u64,
     sleeps: u64,
     pub(crate) stack: usize,
     #[serde(skip)]
     pub frames: Frames,
 }
 
+impl Worker {
+    /// The kernel does not count what `send` and `recv` move, but such a call returns only for data.
+    fn is_on_socket(&self) -> bool {
+        let mut inner = self.frames.iter().take(4).filter_map(|frame| frame.function.as_deref());
+        let calls = ["send", "sendto", "sendmsg", "recv", "recvfrom", "recvmsg"];
+        inner
+            .any(|name| calls.contains(&name.trim_start_matches("__libc_").trim_start_matches('_')))
+    }
+}
+
 impl Work {
     /// Asks nothing of the files' own file systems, which may be what hangs.
-    pub(crate) fn of(Seen { pid, rank, callers, threads }: Seen) -> Option<Self> {
+    pub(crate) fn of(Seen { pid, rank, callers, mpi_calls, threads }: Seen) -> Option<Self> {
         let folder = procfs::live_folder(pid)?;
         let stat = Stat::read(&folder)?;
         let main = procfs::text(format!("{}/io", procfs::thread_folder(pid, pid)));
@@ -85,10 +109,14 @@ impl Work {
             rows.find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok()).unwrap_or(0)
         };
         let worker = |(id, stack)| {
-            let Effort { nanoseconds, sleeps } = Effort::of(&procfs::thread_folder(pid, id));
-            Worker { id, nanoseconds, sleeps, stack, frames: Frames::default() }
+            let folder = procfs::thread_folder(pid, id);
+            let Effort { nanoseconds, sleeps } = Effort::of(&folder);
+            let times = procfs::text(format!("{folder}/schedstat"));
+            let queued = times.and_then(|it| it.split(' ').nth(1)?.parse().ok()).unwrap_or(0);
+            Worker { id, nanoseconds, queued, sleeps, stack, frames: Frames::default() }
         };
         let mut workers: Vec<Worker> = threads.into_iter().map(worker).collect();
+        let main_sleeps = workers.iter().find(|it| it.id == pid).map_or(0, |it| it.sleeps);
         workers.sort_by_key(|worker| std::cmp::Reverse(worker.nanoseconds));
         workers.truncate(MOST_WORKERS);
         Some(Self {
@@ -100,7 +128,10 @@ impl Work {
             read_by_main: Moved(count(&main, "rchar:"), count(&main, "syscr:")),
             stored: count(&all, "write_bytes:"),
             positions: positions(&folder),
-            resident_pages: stat.resident_pages,
+            page_faults: stat.page_faults,
+            ticks: stat.ticks,
+            mpi_calls,
+            main_sleeps,
             childrens_ticks: stat.childrens_ticks,
             variables: callers,
         })
@@ -112,15 +143,46 @@ impl Work {
         let read = self.read.each_since(before.read);
         // A rank that spins may move bytes through a pipe, or dirty memory that a file backs.
         let is_of_files = (self.stored, self.positions) != (before.stored, before.positions);
-        let variables = self.variables.as_ref().zip(before.variables.as_ref());
         (is_of_files && written + read > 0.0)
             // `pread`, and files that are opened and closed between two looks, move no position.
             || written > WAKE_UP as f64
             || read >= BULK_READ_BY_ANY as f64
             || self.read_by_main.each_since(before.read_by_main) >= BULK_READ as f64
-            || self.resident_pages >= before.resident_pages + GROWTH_PAGES
+            // A rank that spins takes faults too, where the kernel balances memory between sockets.
+            || (self.variables.is_none() && self.page_faults >= before.page_faults + FRESH_PAGES)
+            || self.has_used_other_threads(before)
+            || self.pairs(before).any(|(now, then)| now.sleeps != then.sleeps && now.is_on_socket())
             || self.childrens_ticks != before.childrens_ticks
+            || self.is_in_another_call(before)
+    }
+
+    fn is_in_another_call(&self, before: &Self) -> bool {
+        let variables = self.variables.as_ref().zip(before.variables.as_ref());
+        self.mpi_calls != before.mpi_calls
             || variables.is_some_and(|(now, before)| now.differs_from(before))
+    }
+
+    /// Whether the rank itself has got on. A logger's heartbeat goes on in a job that hangs.
+    pub(crate) fn has_advanced(&self, before: &Self) -> bool {
+        let has_written = self.written.each_since(before.written) > WAKE_UP as f64;
+        let is_counted = self.mpi_calls.is_some_and(|calls| calls > 0);
+        self.is_in_another_call(before)
+            || (!is_counted && has_written && self.main_sleeps != before.main_sleeps)
+    }
+
+    fn pairs<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = (&'a Worker, &'a Worker)> {
+        self.workers
+            .iter()
+            .filter_map(|now| Some((now, before.workers.iter().find(|it| it.id == now.id)?)))
+    }
+
+    /// Threads that come and go leave only their CPU time.
+    fn has_used_other_threads(&self, before: &Self) -> bool {
+        let lasting =
+            self.pairs(before).map(|(now, then)| now.nanoseconds.saturating_sub(then.nanoseconds));
+        let (lasting, all) =
+            (lasting.sum::<u64>() / TICK_NANOSECONDS, self.ticks.saturating_sub(before.ticks));
+        all > lasting + lasting / 4 + TICK_SLACK
     }
 
     /// The threads that have kept a core busy in the `time` since `before`, at work or spinning.
@@ -130,7 +192,9 @@ impl Work {
             let ran = now.nanoseconds.saturating_sub(then.map_or(0, |it| it.nanoseconds));
             // On a crowded node, its share says little.
             let has_not_slept = then.is_some_and(|then| then.sleeps == now.sleeps);
-            ran as f64 >= BUSY_SHARE * time.as_nanos() as f64 || (ran > 0 && has_not_slept)
+            let ready = ran + now.queued.saturating_sub(then.map_or(0, |it| it.queued));
+            let share = |nanoseconds: u64| nanoseconds as f64 / time.as_nanos() as f64;
+            share(ran) >= BUSY_SHARE || share(ready) >= READY_SHARE || (ran > 0 && has_not_slept)
         })
     }
 }

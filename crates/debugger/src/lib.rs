@@ -6,6 +6,7 @@ pub mod dumps;
 pub mod expression;
 pub mod live;
 mod options;
+mod queues;
 mod source;
 mod spelling;
 

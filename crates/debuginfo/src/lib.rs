@@ -3,6 +3,7 @@
 pub mod binaries;
 mod demangle;
 mod dwarf;
+pub mod mpi;
 mod object;
 mod parameters;
 pub mod process;

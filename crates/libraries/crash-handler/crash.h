@@ -59,7 +59,7 @@ static void withdraw(void) {
     crashed = 0;
 }
 
-/* The handler that the code at `sp` runs inside. One may have been left unseen, by an exception. */
+/* The handler that the code at `sp` runs inside. One may have been left in a way that we cannot see. */
 static struct handling *handling_around(uintptr_t sp) {
     struct handling *outer = handling;
     return outer && (uintptr_t)outer - sp < DEEPEST_HANDLER && outer->self == outer ? outer : NULL;

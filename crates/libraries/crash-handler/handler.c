@@ -44,6 +44,10 @@
 #include "reader.h"
 #include "crash.h"
 #include "ending.h"
+#include "standstill.h"
+#include "binding.h"
+#include "mpi_record.h"
+#include "mpi.h"
 #include "cores.h"
 #include "sanitizers.h"
 #include "stacks.h"
@@ -54,7 +58,8 @@ static const int CRASHES[] = {SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV,
 enum { CRASH_COUNT = sizeof CRASHES / sizeof *CRASHES };
 
 static bool is_watched[NSIG];
-static struct sigaction wanted_actions[CRASH_COUNT];
+/* The last is SIGTERM's. */
+static struct sigaction wanted_actions[CRASH_COUNT + 1];
 /* The signal that comes next is the one that this thread has just had. */
 static THREAD_LOCAL bool is_repeat;
 
@@ -62,7 +67,7 @@ static void on_crash(int number, siginfo_t *info, void *context);
 
 static struct sigaction *wanted(int number) {
     int index = 0;
-    while (CRASHES[index] != number) index++;
+    while (index < CRASH_COUNT && CRASHES[index] != number) index++;
     return &wanted_actions[index];
 }
 
@@ -130,11 +135,33 @@ static bool is_on_wrong_stack(int number, const struct sigaction *action, const 
            interrupted_sp(context) - (uintptr_t)second->ss_sp >= second->ss_size;
 }
 
+/* These come with the unwinder, which only a program that throws exceptions has. */
+__asm__(".weak __gcc_personality_v0\n.weak _Unwind_Resume");
+
+static void withdraw_if_thrown(bool *has_returned) {
+    if (!*has_returned) withdraw();
+}
+
+static void call_handler(const struct sigaction *action, siginfo_t *info, void *context) {
+    bool has_returned __attribute__((cleanup(withdraw_if_thrown))) = false;
+    if (action->sa_flags & SA_SIGINFO) action->sa_sigaction(info->si_signo, info, context);
+    else action->sa_handler(info->si_signo);
+    has_returned = true;
+}
+
 static void on_crash(int number, siginfo_t *info, void *context) {
     int error = errno;
     struct sigaction action = *wanted(number);
     struct handling *outer = handling_around(interrupted_sp(context));
-    if (action.sa_handler == SIG_IGN) return;
+    if (action.sa_handler == SIG_IGN || answer_recorder_request(info)) {
+        errno = error;
+        return;
+    }
+    if (number == SIGTERM) {
+        before_termination();
+        repeat(info, context, &(struct sigaction){.sa_handler = SIG_DFL});
+        return;
+    }
     if (!outer && !is_repeat) withdraw();
     is_repeat = false;
     if (action.sa_handler == SIG_DFL) {
@@ -152,8 +179,7 @@ static void on_crash(int number, siginfo_t *info, void *context) {
     struct handling this = {&this, info, context};
     if (!outer) handling = &this;
     if (action.sa_flags & SA_RESETHAND) wanted(number)->sa_handler = SIG_DFL;
-    if (action.sa_flags & SA_SIGINFO) action.sa_sigaction(number, info, context);
-    else action.sa_handler(number);
+    call_handler(&action, info, context);
     error = errno;
     if (number == SIGABRT && is_in_abort(context)) {
         prepare_to_die(info, context, outer);
@@ -171,16 +197,26 @@ static void on_crash(int number, siginfo_t *info, void *context) {
 static int install(int number, const struct sigaction *action) {
     if (action->sa_sigaction == on_crash) return real_sigaction(number, action, NULL);
     *wanted(number) = *action;
-    struct sigaction ours = action->sa_handler == SIG_IGN ? *action : ours_for(action);
+    /* A program that handles SIGTERM stays alive for `run` to read. */
+    bool is_left = number == SIGTERM ? action->sa_handler != SIG_DFL : action->sa_handler == SIG_IGN;
+    struct sigaction ours = is_left ? *action : ours_for(action);
     /* An overflowed stack has no room for a handler. */
     if (number == SIGSEGV) ours.sa_flags |= SA_ONSTACK;
     return real_sigaction(number, &ours, NULL);
+}
+
+/* Only in a process that communicates. The first of a container ignores a signal that it does not handle. */
+static void watch_termination(void) {
+    struct sigaction current;
+    if (is_watched[SIGTERM] || !has_rank || started_as == 1 || this_process() != started_as) return;
+    if (real_sigaction(SIGTERM, NULL, &current) == 0) is_watched[SIGTERM] = install(SIGTERM, &current) == 0;
 }
 
 static bool is_ours(int number) { return number > 0 && number < NSIG && is_watched[number]; }
 
 EXPORTED int sigaction(int number, const struct sigaction *restrict action, struct sigaction *restrict before) {
     if (number == SIGQUIT && is_shielded_srun) action = NULL;
+    if (action && action->sa_flags & SA_ONSTACK && action->sa_sigaction != on_crash) make_room_for_handlers();
     if (!is_ours(number)) return real_sigaction(number, action, before);
     struct sigaction current;
     if (real_sigaction(number, NULL, &current) != 0) return -1;
@@ -213,6 +249,7 @@ extern int __register_atfork(void (*)(void), void (*)(void), void (*)(void), voi
 
 __attribute__((constructor)) static void start(void) {
     struct sigaction current;
+    startup_libraries = library_count();
     if (!join_job()) return;
     started_as = owner;
     if (watcher && !own_tracer) permit_tracer((unsigned long)watcher);
@@ -226,6 +263,7 @@ __attribute__((constructor)) static void start(void) {
         if (has_sanitizer() && current.sa_handler != SIG_DFL) continue;
         is_watched[CRASHES[i]] = install(CRASHES[i], &current) == 0;
     }
+    if (has_rank && uses_mpi()) watch_termination();
     is_shielded_srun = is_same(program_invocation_short_name, "srun") &&
                        real_sigaction(SIGQUIT, NULL, &current) == 0 && current.sa_handler == SIG_IGN;
 }

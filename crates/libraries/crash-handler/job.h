@@ -103,12 +103,16 @@ static void append_to_list(const char *line, const char *end, off_t largest) {
     append(path, line, (size_t)(end - line), largest);
 }
 
+static int library_count(void) {
+    int count = 0;
+    for (const struct link_map *library = _r_debug.r_map; library; library = library->l_next) count++;
+    return count;
+}
+
 /* Programs with no more libraries than this are a script's small tools, which come by the thousand. */
 static bool is_small_tool(void) {
     enum { ITSELF_VDSO_OURS_LIBC_LOADER = 5 };
-    int count = 0;
-    for (const struct link_map *library = _r_debug.r_map; library; library = library->l_next) count++;
-    return count <= ITSELF_VDSO_OURS_LIBC_LOADER && kernel(SYS_getppid) != watcher;
+    return library_count() <= ITSELF_VDSO_OURS_LIBC_LOADER && kernel(SYS_getppid) != watcher;
 }
 
 /* Appends a line to the node's list: the pid, the kernel's name for the node, then those of the

@@ -40,8 +40,8 @@ static const void *dynamic_table(const struct link_map *library, ElfW(Sxword) ta
     return NULL;
 }
 
-/* The default version of a function that `library` defines. */
-static const ElfW(Sym) *function_in(const struct link_map *library, const char *name) {
+/* The default version of a symbol that `library` defines. */
+static const ElfW(Sym) *symbol_in(const struct link_map *library, const char *name, int type) {
     enum { HIDDEN_VERSION = 0x8000 };
     const ElfW(Sym) *symbols = dynamic_table(library, DT_SYMTAB);
     const char *names = dynamic_table(library, DT_STRTAB);
@@ -59,10 +59,23 @@ static const ElfW(Sym) *function_in(const struct link_map *library, const char *
     }
     for (; symbols && names && index < end; index++) {
         const ElfW(Sym) *symbol = &symbols[index];
-        if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
+        if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == type &&
             !(versions && versions[index] & HIDDEN_VERSION) && is_same(names + symbol->st_name, name))
             return symbol;
         if (chain && chain[index] & 1) break;
+    }
+    return NULL;
+}
+
+static const ElfW(Sym) *function_in(const struct link_map *library, const char *name) {
+    return symbol_in(library, name, STT_FUNC);
+}
+
+/* A program has its own copy of a library's variable that it uses, and comes first. */
+static __attribute__((unused)) void *variable_named(const char *name) {
+    for (const struct link_map *library = _r_debug.r_map; library; library = library->l_next) {
+        const ElfW(Sym) *symbol = symbol_in(library, name, STT_OBJECT);
+        if (symbol) return (void *)(library->l_addr + symbol->st_value);
     }
     return NULL;
 }

@@ -2,7 +2,7 @@
  *
  * A part of handler.c. */
 
-enum { LONGEST_HOLD_MS = 60000, GO_BETWEEN_STACK = 16 << 10 };
+enum { LONGEST_HOLD_MS = 60000, HOLD_IN_HASTE_MS = 2000, GO_BETWEEN_STACK = 16 << 10 };
 
 /* Sanitizers take `clone` for a fork, and leave this name for it alone. */
 extern int __clone(int (*)(void *), void *, int, void *, ...);
@@ -41,6 +41,7 @@ struct reading {
     const char *arguments[11];
     atomic_bool is_permitted;
     char *stack;
+    int patience;
 };
 
 static int become_reader(void *reading) {
@@ -59,7 +60,7 @@ static int go_between(void *given) {
     kernel(SYS_rt_sigaction, SIGCHLD, (long[4]){0}, NULL, NSIG / 8);
     for (int waited = 0; !reading->is_permitted && waited < 1000; waited++) nap();
     int flags = CLONE_VM | CLONE_VFORK | SIGCHLD;
-    return wait_for_child(__clone(become_reader, reading->stack + GO_BETWEEN_STACK, flags, reading), LONGEST_HOLD_MS);
+    return wait_for_child(__clone(become_reader, reading->stack + GO_BETWEEN_STACK, flags, reading), reading->patience);
 }
 
 /* For `task`, with up to three `values`. Returns wavetrap's exit status. */
@@ -73,8 +74,10 @@ static int be_read(const char *task, const uintptr_t *values, int count) {
         reading.arguments[7 + i] = numbers[2 + i];
     }
     /* The thread's own stack may be nearly full, and a crashed process may be out of memory. */
-    static SELDOM_USED char stacks[2][2 * GO_BETWEEN_STACK] __attribute__((aligned(16)));
-    reading.stack = stacks[is_same(task, "crash")];
+    static SELDOM_USED char stacks[3][2 * GO_BETWEEN_STACK] __attribute__((aligned(16)));
+    bool is_in_haste = is_same(task, "terminate");
+    reading.stack = stacks[is_in_haste ? 2 : is_same(task, "crash")];
+    reading.patience = is_in_haste ? HOLD_IN_HASTE_MS : LONGEST_HOLD_MS;
     sigset_t all, before;
     sigfillset(&all);
     mask_signals(&all, &before);

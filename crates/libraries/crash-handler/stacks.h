@@ -5,7 +5,9 @@
  *
  * A part of handler.c. */
 
-enum { SIGNAL_STACK = 128 << 10, MOST_SIGNAL_STACKS = 128 };
+/* A program's handler that asks for a second stack, and sets up none, runs on ours. */
+enum { FIRST_SIGNAL_STACK = 64 << 10, SIGNAL_STACK = 1 << 20, ROOMY_SIGNAL_STACK = 8 << 20 };
+enum { MOST_SIGNAL_STACKS = 128 };
 
 static SELDOM_USED struct signal_stack {
     atomic_bool is_taken;
@@ -19,8 +21,8 @@ static THREAD_LOCAL char *own_stack;
 static bool gives_stacks;
 static pthread_key_t stack_key;
 
-static void use_signal_stack(char *start) {
-    stack_t ours = {.ss_sp = own_stack = start, .ss_size = SIGNAL_STACK}, before;
+static void use_signal_stack(char *start, size_t size) {
+    stack_t ours = {.ss_sp = own_stack = start, .ss_size = size}, before;
     if (kernel(SYS_sigaltstack, &ours, &before) == 0 && !(before.ss_flags & SS_DISABLE))
         kernel(SYS_sigaltstack, &before, NULL);
 }
@@ -41,10 +43,10 @@ static void give_back_stack(void *given) {
         ours->is_taken = false;
 }
 
-static char *map_signal_stack(void) {
+static char *map_signal_stack(size_t size) {
     if (limit_of(RLIMIT_AS).rlim_cur != RLIM_INFINITY || limit_of(RLIMIT_DATA).rlim_cur != RLIM_INFINITY) return NULL;
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
-    char *start = (char *)kernel(SYS_mmap, NULL, SIGNAL_STACK, PROT_READ | PROT_WRITE, flags, -1, 0);
+    char *start = (char *)kernel(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
     if ((long)start < 0) return NULL;
     /* A guard page. */
     kernel(SYS_mprotect, start, 1, PROT_NONE);
@@ -60,7 +62,7 @@ static struct signal_stack *take_signal_stack(void) {
     for (int i = 0; key_state == MADE && i < MOST_SIGNAL_STACKS; i++) {
         struct signal_stack *stack = &signal_stacks[i];
         if (stack->is_taken || atomic_exchange(&stack->is_taken, true)) continue;
-        if (stack->start || (stack->start = map_signal_stack())) return stack;
+        if (stack->start || (stack->start = map_signal_stack(SIGNAL_STACK))) return stack;
         stack->is_taken = false;
         break;
     }
@@ -70,7 +72,7 @@ static struct signal_stack *take_signal_stack(void) {
 /* It ends in a tail call, so the thread's stack shows nothing of ours. */
 static void *begin_thread(void *given) {
     struct signal_stack *stack = given;
-    use_signal_stack(stack->start);
+    use_signal_stack(stack->start, SIGNAL_STACK);
     NEXT(pthread_setspecific)(stack_key, stack);
     return stack->function(stack->argument);
 }
@@ -80,6 +82,9 @@ EXPORTED int pthread_create(pthread_t *restrict thread, const pthread_attr_t *re
     __typeof__(pthread_create) *next = NEXT(pthread_create);
     /* Before glibc 2.34, a program may have no library for threads. */
     if (!next) return ENOSYS;
+    /* Python loads PyTorch long after our start, and PyTorch then starts threads. */
+    static int looks;
+    if (has_rank && looks < 256 && ++looks && library_named("libtorch")) watch_termination();
     struct signal_stack *stack = gives_stacks ? take_signal_stack() : NULL;
     if (!stack) return next(thread, attributes, function, argument);
     stack->function = function, stack->argument = argument;
@@ -88,8 +93,18 @@ EXPORTED int pthread_create(pthread_t *restrict thread, const pthread_attr_t *re
     return error;
 }
 
+static SELDOM_USED char first_signal_stack[FIRST_SIGNAL_STACK] __attribute__((aligned(16)));
+
 static void give_signal_stacks(void) {
-    static SELDOM_USED char of_main_thread[SIGNAL_STACK] __attribute__((aligned(16)));
-    use_signal_stack(of_main_thread);
+    use_signal_stack(first_signal_stack, sizeof first_signal_stack);
     gives_stacks = true;
+}
+
+/* The main thread's is only large enough for us. Under a limit, it goes without. */
+static void make_room_for_handlers(void) {
+    stack_t now;
+    if (own_stack != first_signal_stack || this_process() != owner || kernel(SYS_sigaltstack, NULL, &now) != 0 ||
+        now.ss_sp != own_stack || kernel(SYS_sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, NULL) != 0)
+        return;
+    if ((own_stack = map_signal_stack(ROOMY_SIGNAL_STACK))) use_signal_stack(own_stack, ROOMY_SIGNAL_STACK);
 }

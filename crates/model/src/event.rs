@@ -227,6 +227,8 @@ pub struct Event {
     pub frames: Frames,
     pub related: Vec<RelatedStack>,
     pub collective: Option<Box<Collective>>,
+    /// The edges behind a hang.
+    pub waits: Vec<crate::WaitEdge>,
     /// Marks a sanitizer's report. Equal ones are summed in it, whichever process they are from.
     pub tally: Option<Box<Tally>>,
     /// The evidence points at the hardware, not at the program.
@@ -298,6 +300,7 @@ impl Event {
             frames: Frames::default(),
             related: Vec::new(),
             collective: None,
+            waits: Vec::new(),
             tally: None,
             hardware: false,
             went_on: false,

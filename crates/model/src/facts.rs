@@ -49,6 +49,7 @@ pub struct Facts {
     pub reports: u64,
     pub samples: Vec<Sample>,
     pub traces: Vec<CollectiveTrace>,
+    pub blocking: crate::Blocking,
     /// All the nodes of a live job, of whose ranks only some may be identified.
     pub nodes: Vec<JobNode>,
     /// The number of ranks, where the evidence states it.

@@ -42,6 +42,7 @@ kinds! {
     OutOfMemory "out_of_memory",
     TimeLimit "time_limit",
     Hang "hang",
+    Deadlock "deadlock",
     CollectiveTimeout "collective_timeout",
     CollectiveMismatch "collective_mismatch",
     CommunicationError "communication_error",

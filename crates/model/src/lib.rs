@@ -2,6 +2,7 @@
 //!
 //! Readers report [`Facts`] and open [`Target`]s. The analysis turns those into a [`Report`].
 
+mod blocking;
 mod comparison;
 mod credentials;
 mod ending;
@@ -22,6 +23,10 @@ mod target;
 mod wait;
 mod words;
 
+pub use blocking::{
+    Blocking, Channel, CollectiveCall, Lock, LockWait, MpiCall, MpiGroup, MpiState, NamedThread,
+    Operation, Posted, Site, WaitEdge,
+};
 pub use comparison::{Comparison, Difference};
 pub use credentials::{MASK, without_credentials};
 pub use ending::{Action, Ending, Stop};

@@ -158,6 +158,11 @@ pub trait Target {
         Vec::new()
     }
 
+    /// What a rank that was started under `run` had asked of MPI.
+    fn mpi(&self) -> Option<crate::MpiState> {
+        None
+    }
+
     /// The names of its memory spaces, the ordinary one first.
     fn spaces(&self) -> &'static [&'static str];
 

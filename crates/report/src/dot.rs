@@ -54,7 +54,28 @@ pub fn dot(report: &Report, style: Style) -> String {
             each.count
         );
     }
-    text + "}\n"
+    text + &waits(report) + "}\n"
+}
+
+/// Who waits for whom, beside the tree. Its nodes have names, so STAT's reader passes over them.
+fn waits(report: &Report) -> String {
+    let Some(finding) = report.findings.iter().find(|it| !it.event.waits.is_empty()) else {
+        return String::new();
+    };
+    let graph = crate::waits::Graph::new(&finding.event.waits, &finding.ranks);
+    let mut text = "\tsubgraph cluster_waits {\n\t\tlabel=\"who waits for whom\";\n".to_owned();
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let colour = if node.is_cause { COLOURS[3] } else { "#eeeeee" };
+        let _ = writeln!(
+            text,
+            "\t\twait{index} [label=\"{}\", fillcolor=\"{colour}\"];",
+            escaped(&node.name)
+        );
+    }
+    for (from, to, label) in &graph.arrows {
+        let _ = writeln!(text, "\t\twait{from} -> wait{to} [label=\"{}\"];", escaped(label));
+    }
+    text + "\t}\n"
 }
 
 /// In a record's label, these would end the string, make fields or start an entity.

@@ -11,6 +11,7 @@ mod text;
 mod texts;
 mod tree;
 mod tree_text;
+mod waits;
 
 use std::collections::BTreeSet;
 

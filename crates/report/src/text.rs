@@ -21,8 +21,11 @@ pub fn text(report: &Report, style: Style, around: &dyn Surroundings) -> String 
     {
         page.others(title, &rest.iter().filter(|finding| finding.role == role).collect::<Vec<_>>());
     }
-    let is_failure = headline
-        .is_some_and(|first| first.event.kind != Kind::Hang && !first.event.frames.is_empty());
+    let is_failure = headline.is_some_and(|first| {
+        first.event.kind != Kind::Hang
+            && first.event.waits.is_empty()
+            && !first.event.frames.is_empty()
+    });
     let mut ranks = RankSet::new();
     report.groups.iter().for_each(|group| ranks |= &group.ranks);
     let is_lone_thread = matches!(&report.groups[..], [only] if only.count == 1);

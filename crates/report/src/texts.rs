@@ -275,6 +275,7 @@ impl Walk<'_> {
             frames,
             related,
             collective,
+            waits,
             details,
             notes,
             next_steps,
@@ -309,6 +310,22 @@ impl Walk<'_> {
         self.terms(detail);
         self.words(message.iter_mut().chain(words));
         self.notes(notes.iter_mut().chain(next_steps).chain(headline));
+        for edge in waits {
+            let wavetrap_model::WaitEdge {
+                thread,
+                call,
+                for_thread,
+                communicator,
+                lock,
+                ranks: _,
+                for_ranks: _,
+                is_for_any: _,
+                tag: _,
+            } = edge;
+            self.names(
+                [thread, for_thread, communicator, lock].into_iter().flatten().chain([call]),
+            );
+        }
         for argument in arguments {
             let Argument {
                 name,

@@ -2,19 +2,82 @@
 
 use std::collections::BTreeMap;
 
-use wavetrap_model::{Facts, Kind, Note, RankSet, note};
+use wavetrap_model::{Facts, Kind, Note, RankSet, base_name, note};
 
 use super::{Culprit, Waits, collective, is_pairwise, is_uniform, name, names, place, ranks_of};
+use crate::Knowledge;
 use crate::incident::Incident;
 use crate::roster::Roster;
 
 impl Waits {
-    pub(super) fn culprit(&self, facts: &Facts, roster: &Roster) -> Option<Culprit> {
+    pub(super) fn culprit(
+        &self,
+        facts: &Facts,
+        roster: &Roster,
+        vendors: &dyn Knowledge,
+    ) -> Option<Culprit> {
         let lead = self.timeouts.first()?;
         (self.named_absent().or_else(|| self.never_entered(lead)))
             .or_else(|| self.out_of_step(lead))
             .or_else(|| self.evenly_split(lead))
             .or_else(|| self.silent(facts, roster))
+            .or_else(|| {
+                self.elsewhere(vendors).filter(|_| self.unheard(facts, roster).0.is_empty())
+            })
+    }
+
+    /// The ranks at each place in the user's code at which one timed out, the fewest first.
+    fn by_traceback(&self, vendors: &dyn Knowledge) -> Option<Vec<(RankSet, Note)>> {
+        let mut places = BTreeMap::<Vec<_>, (RankSet, Note)>::new();
+        for Incident { event, .. } in &self.timeouts {
+            let users = event.frames.iter().filter(|frame| !vendors.is_runtime_frame(frame));
+            let path: Vec<_> =
+                users.map(|frame| (frame.file.as_deref().map(base_name), frame.line)).collect();
+            let source = vendors.source(&event.frames).filter(|_| !path.is_empty())?;
+            // The outermost of the library's frames is the call that the user made.
+            let inner =
+                event.frames.iter().take_while(|frame| vendors.is_runtime_frame(frame)).last();
+            let call = vendors
+                .wait(&event.frames)
+                .map(|wait| wait.call)
+                .or_else(|| inner?.function.clone());
+            let call = call.unwrap_or("a collective".to_owned());
+            let words = note!(
+                "in-at",
+                "in {name} at {line}",
+                name = name(call),
+                line = path(source.short_place()?)
+            );
+            places.entry(path).or_insert((RankSet::new(), words)).0.insert(event.process.rank?);
+        }
+        let mut places: Vec<_> = places.into_values().collect();
+        places.sort_by_key(|(ranks, _)| (ranks.len(), ranks.first()));
+        Some(places)
+    }
+
+    /// Every rank timed out, and a few of them at another line than the rest.
+    fn elsewhere(&self, vendors: &dyn Knowledge) -> Option<Culprit> {
+        let mut places = self.by_traceback(vendors)?;
+        let (usual, theirs) = places.pop()?;
+        let (first, own) = places.first()?.clone();
+        let mut ranks: RankSet = places.iter().flat_map(|(ranks, _)| ranks.iter()).collect();
+        let reason = if usual.len() > ranks.len() {
+            "The tracebacks differ, so the ranks called different collectives. The majority is taken to be right."
+        } else if places.len() == 1 {
+            ranks |= &usual;
+            "The tracebacks differ, and no side is a majority, so the log does not show which is wrong."
+        } else {
+            return None;
+        };
+        let summary = note!(
+            "collective.elsewhere",
+            "{first} timed out {own}, and {others} {theirs}",
+            first = own(first.describe("rank")),
+            own = note(own),
+            others = own(usual.describe("rank")),
+            theirs = note(theirs)
+        );
+        Some(Culprit { ranks, kind: Kind::CollectiveTimeout, summary, reason: reason.into() })
     }
 
     /// The library compared the ranks itself.
@@ -208,6 +271,11 @@ impl Waits {
         } else if silent.is_empty() && !is_uniform(&self.timeouts) {
             "The ranks wait in different collectives, so they may have taken different paths."
                 .into()
+        } else if silent.is_empty()
+            && size > 1
+            && self.timeouts.iter().all(|it| place(it).1.is_none())
+        {
+            "Every rank timed out, and the log does not number their collectives: one may have skipped a call, which the flight recorder would show.".into()
         } else if silent.is_empty() && size > 1 && self.timeouts.len() as u64 >= size {
             "Every rank in the log timed out, which points at the network or at a kernel that never ended.".into()
         } else if !silent.is_empty() && silent.len() * 2 <= size {

@@ -173,7 +173,7 @@ impl Waits {
         for timeout in self.timeouts.iter_mut().take(1) {
             timeout.event.vendor = facts.vendor_hint;
         }
-        let culprit = if cause.is_none() { self.culprit(facts, roster) } else { None };
+        let culprit = if cause.is_none() { self.culprit(facts, roster, vendors) } else { None };
         let doubt = self.doubt(facts, roster);
         let mut found = culprit.map(|culprit| self.blame(culprit, roster, vendors));
         let cause = cause.or(found.as_mut());

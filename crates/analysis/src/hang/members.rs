@@ -49,7 +49,7 @@ impl<'a> Members<'a> {
         set & &RankSet::from(0..=RankSet::MAX_RANK)
     }
 
-    fn process(&self, number: u32) -> ProcessId {
+    pub fn process(&self, number: u32) -> ProcessId {
         match number.checked_sub(FIRST_UNRANKED) {
             Some(index) => self.unranked[index as usize].clone(),
             None => {
@@ -100,6 +100,7 @@ impl<'a> Members<'a> {
             .citing([]),
         ];
         finding.event.notes = event.notes;
+        finding.event.waits = event.waits;
         finding.event.inferred = event.inferred;
         if set.len() > Finding::MOST_OCCURRENCES as u64 {
             // Those of the first few would pass for all.

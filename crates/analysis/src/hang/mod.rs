@@ -1,17 +1,25 @@
 //! A job that stands still: who waits, and for whom.
 
+mod causes;
+mod deadlock;
 pub mod kernel;
+mod knots;
+mod locks;
 mod members;
+mod messages;
+mod mpi;
 mod places;
 pub mod polling;
+mod queues;
 mod recorder;
 mod stacks;
 
-use wavetrap_model::{Facts, Finding, Kind, RankSet, Role, Sample, Witness, note};
+use wavetrap_model::{Blocking, Facts, Finding, Kind, RankSet, Role, Sample, Witness, note};
 
 use crate::Knowledge;
 use crate::roster::Roster;
 use members::Members;
+pub use queues::queues;
 
 /// What stacks and records of collectives say by themselves. Other evidence may outrank it.
 #[derive(Default)]
@@ -20,13 +28,18 @@ pub struct Standstill(Vec<Finding>);
 impl Standstill {
     pub fn new(
         samples: &[Sample],
+        blocking: &Blocking,
         facts: &Facts,
         roster: &Roster,
         vendors: &dyn Knowledge,
     ) -> Self {
         let mut members = Members::new(roster, vendors);
         let mut recorded = recorder::findings(&facts.traces, &members);
-        let seen = stacks::findings(samples, facts, &mut members);
+        let seen = stacks::findings(samples, blocking, facts, &mut members);
+        // A deadlock among a rank's threads is why it is late.
+        if seen.first().is_some_and(|first| first.event.kind == Kind::Deadlock) {
+            return Self(seen);
+        }
         if !has_cause(&recorded) {
             let (first, second) =
                 if has_cause(&seen) { (seen, recorded) } else { (recorded, seen) };
@@ -39,6 +52,8 @@ impl Standstill {
                 .find(|late| late.role == Role::Cause && late.ranks == odd.ranks);
             match same {
                 Some(late) => {
+                    late.event.waits = odd.event.waits;
+                    late.event.related.extend(odd.event.related);
                     late.event.note(note!(
                         "hang.by-stacks",
                         "By the stacks, {summary}.",

@@ -21,6 +21,8 @@ pub struct Place<'a> {
     pub path: Vec<&'a Frame>,
     /// Who was here in any round.
     pub members: RankSet,
+    /// How many samples it stands for.
+    pub sightings: usize,
 }
 
 impl Place<'_> {
@@ -72,13 +74,15 @@ pub struct Places<'a> {
     /// Those that were seen at more than one place.
     pub moved: RankSet,
     pub rounds: usize,
+    /// For each round, those that waited in it.
+    pub waited: Vec<RankSet>,
 }
 
 impl<'a> Places<'a> {
     pub fn new(samples: &'a [Sample], members: &mut Members<'_>) -> Self {
         let vendors = members.vendors;
         let mut places: Vec<Place<'a>> = Vec::new();
-        let mut by_path = FxHashMap::default();
+        let (mut by_path, mut waited) = (FxHashMap::default(), BTreeMap::new());
         let mut placed: BTreeMap<u32, RankSet> = BTreeMap::new();
         for sample in telling(samples, vendors) {
             let placed = placed.entry(sample.round).or_default();
@@ -102,9 +106,14 @@ impl<'a> Places<'a> {
             let key = (keys, wait.as_ref().map(|wait| wait.call.clone()), &sample.kernel);
             let index = *by_path.entry(key).or_insert(places.len());
             if index == places.len() {
-                places.push(Place { sample, wait, path, members: RankSet::new() });
+                places.push(Place { sample, wait, path, members: RankSet::new(), sightings: 0 });
             }
             places[index].members |= &set;
+            places[index].sightings += 1;
+            let waiting: &mut RankSet = waited.entry(sample.round).or_default();
+            if places[index].is_waiting() {
+                *waiting |= &set;
+            }
         }
         join_pauses(&mut places, vendors);
         places.retain(|place| !place.members.is_empty());
@@ -114,7 +123,13 @@ impl<'a> Places<'a> {
             moved |= &(&place.members & &everyone);
             everyone |= &place.members;
         }
-        Self { places, everyone, moved, rounds: placed.len() }
+        Self {
+            places,
+            everyone,
+            moved,
+            rounds: placed.len(),
+            waited: waited.into_values().collect(),
+        }
     }
 
     pub fn members(&self, wanted: impl Fn(&Place<'a>) -> bool) -> RankSet {

@@ -29,6 +29,12 @@ pub fn findings(traces: &[CollectiveTrace], members: &Members<'_>) -> Vec<Findin
         *ranks |= &group.members;
         *completed = group.completed.max(*completed);
     }
+    // gloo does not say who is in a group, but whoever has called in it is.
+    for trace in traces {
+        for call in &trace.calls {
+            job.groups.entry(&call.group).or_default().0.insert(trace.rank);
+        }
+    }
     job.verdict()
 }
 
@@ -193,12 +199,17 @@ impl<'a> Job<'a> {
         blocked
     }
 
-    /// The first collective, unfinished somewhere, that its members called in different ways.
+    /// The first collective that its members called in different ways. gloo may let one finish.
     fn mismatch(&self) -> Option<Finding> {
         let mut unfinished: BTreeMap<(&str, u64), &TracedCall> = BTreeMap::new();
-        for call in
-            self.traces.values().flat_map(|trace| pending(trace)).filter(|call| !call.is_pairwise)
-        {
+        let is_held_up = |trace: &CollectiveTrace, call: &TracedCall| {
+            pending(trace).any(|it| it.group == call.group)
+        };
+        let calls = self
+            .traces
+            .values()
+            .flat_map(|trace| trace.calls.iter().filter(|call| is_held_up(trace, call)));
+        for call in calls.filter(|call| !call.is_pairwise) {
             unfinished.entry((&call.group, call.sequence)).or_insert(call);
         }
         unfinished.values().find_map(|like| {

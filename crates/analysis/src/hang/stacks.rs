@@ -3,19 +3,32 @@
 use std::cmp::Ordering;
 
 use wavetrap_model::{
-    Awaited, Event, Facts, Finding, HOST, Kind, Note, Part, RankSet, Role, Sample, Witness,
-    counted, note,
+    Awaited, Blocking, Event, Facts, Finding, Frame, HOST, Kind, Note, Part, RankSet, Role, Sample,
+    Witness, counted, note,
 };
 
+use super::locks;
 use super::members::{IS, Members, WAITS, WAS};
+use super::mpi::{Mpi, Stacks};
 use super::places::{Place, Places};
 use super::polling::is_pause;
 
 /// More odd places than this are one finding.
 const MOST_ODD_PLACES: usize = 4;
 const MOST_WAITING_PLACES: usize = 16;
+/// How the names of MPI's calls between two ranks start.
+const PAIRWISE: [&str; 6] =
+    ["MPI_Recv", "MPI_Send", "MPI_Ssend", "MPI_Probe", "MPI_Mprobe", "MPI_Wait"];
+/// Parts of the names of the calls in which a thread waits for others of its process.
+const FOR_THREADS: [&str; 6] =
+    ["pthread_join", "pthread_cond_wait", "lock_wait", "barrier_wait", "__kmp_wait", "gomp_mutex"];
 
-pub fn findings(samples: &[Sample], facts: &Facts, members: &mut Members<'_>) -> Vec<Finding> {
+pub fn findings(
+    samples: &[Sample],
+    blocking: &Blocking,
+    facts: &Facts,
+    members: &mut Members<'_>,
+) -> Vec<Finding> {
     let places = Places::new(samples, members);
     let is_looked_at = facts.samples.iter().any(|sample| sample.vendor == Some(HOST));
     if places.everyone.len() < if is_looked_at { 1 } else { 2 } {
@@ -27,22 +40,84 @@ pub fn findings(samples: &[Sample], facts: &Facts, members: &mut Members<'_>) ->
         Some(last) => &RankSet::from(0..=last.min(RankSet::MAX_RANK)) - &ranks,
         None => RankSet::new(),
     };
-    Job { places, members, absent }.verdict()
+    let has_stood = places.rounds > 1 || facts.stood_still.is_some();
+    let locked = locks::deadlocks(&blocking.locks, members, has_stood);
+    let job = Job { samples, blocking, places, members, absent };
+    let mpi =
+        (!blocking.mpi.is_empty()).then(|| job.for_mpi(has_stood, facts.stood_still.is_some()));
+    let mpi = mpi.and_then(|stacks| Mpi::new(&blocking.mpi, stacks));
+    let mut tied: RankSet = locked.iter().flat_map(|(set, _)| set.iter()).collect();
+    let mut deadlocks: Vec<Finding> = locked.into_iter().map(|(_, finding)| finding).collect();
+    deadlocks.extend(mpi.iter().flat_map(|mpi| job.mpi_deadlocks(mpi)));
+    if !deadlocks.is_empty() {
+        deadlocks.iter().for_each(|finding| tied |= &finding.ranks);
+        let behind = &job.places.members(Place::is_waiting) - &tied;
+        return deadlocks.into_iter().chain(job.waiters(&behind)).collect();
+    }
+    let mut findings = job.straggler().map_or_else(|| job.verdict(mpi.as_ref()), |slow| vec![slow]);
+    if let Some(first) = findings.first_mut().filter(|first| first.event.kind == Kind::Hang) {
+        first.event.waits.extend(mpi.iter().flat_map(|mpi| mpi.edges(job.places.everyone.iter())));
+        locks::follow(first, &blocking.locks, members.vendors);
+    }
+    // One sample of a job that may be at work shows where it was, and no more.
+    for finding in findings.iter_mut().filter(|_| blocking.may_be_working) {
+        (finding.role, finding.event.witness) = (Role::Note, Witness::Remark);
+    }
+    findings
 }
 
-struct Job<'a> {
-    places: Places<'a>,
-    members: &'a Members<'a>,
+pub(super) struct Job<'a> {
+    pub samples: &'a [Sample],
+    pub blocking: &'a Blocking,
+    pub places: Places<'a>,
+    pub members: &'a Members<'a>,
     /// Ranks of the job whose stacks are not in the evidence.
     absent: RankSet,
 }
 
 impl<'a> Job<'a> {
-    fn verdict(&self) -> Vec<Finding> {
+    /// `is_proven` says that no thread of the job has got on for long.
+    fn for_mpi(&self, has_stood: bool, is_proven: bool) -> Stacks {
+        let vendors = self.members.vendors;
+        let is_finalizing =
+            |place: &Place<'a>| place.wait.as_ref().is_some_and(|it| it.call == "MPI_Finalize");
+        let is_users = |frame: &Frame| frame.is_known() && !vendors.is_runtime_frame(frame);
+        let may_send = |sample: &&Sample| {
+            let mut inner = sample
+                .frames
+                .iter()
+                .take_while(|it| !is_users(it))
+                .filter_map(|it| it.function.as_deref());
+            sample.frames.iter().any(is_users)
+                && vendors.wait(&sample.frames).is_none_or(|wait| wait.awaited != Awaited::Ranks)
+                && !inner.any(|name| FOR_THREADS.iter().any(|part| name.contains(part)))
+        };
+        let mut unsettled = RankSet::new();
+        self.samples
+            .iter()
+            .filter(|_| !is_proven)
+            .filter(may_send)
+            .for_each(|it| unsettled |= &it.ranks);
+        Stacks { finalizing: self.places.members(is_finalizing), unsettled, has_stood }
+    }
+
+    /// Where a rank waits, or else where it is.
+    pub(super) fn place_of(&self, rank: u32) -> Option<&Place<'a>> {
+        let own = || self.places.places.iter().filter(|place| place.members.contains(rank));
+        own().find(|place| place.is_waiting()).or_else(|| own().next())
+    }
+
+    fn verdict(&self, mpi: Option<&Mpi<'a>>) -> Vec<Finding> {
         let Places { everyone, moved, .. } = &self.places;
         let for_ranks = self.places.members(|place| place.awaits(Awaited::Ranks));
         let waiting = self.places.members(|place| place.is_waiting());
-        let (outside, held) = (everyone - &waiting, &waiting - moved);
+        let (mut outside, held) =
+            (everyone - &waiting, &(&waiting - moved) - &self.blocking.advanced);
+        // A rank that is busy, and that nobody waits for, holds nobody up.
+        let awaited = mpi.and_then(|mpi| mpi.awaited_by(&waiting)).map(|it| &it & &outside);
+        outside = awaited.filter(|it| !it.is_empty()).unwrap_or(outside);
+        let mut moved = moved.clone();
+        moved |= &self.blocking.advanced;
         let is_few = 2 * outside.len() < everyone.len();
         if !moved.is_empty() && 2 * held.len() <= waiting.len() && 2 * moved.len() >= everyone.len()
         {
@@ -81,13 +156,17 @@ impl<'a> Job<'a> {
                 more => format!(" and at {}", counted(more as u64, "other place")),
             };
             let place = places[0].describe(self.members.vendors);
+            let worker =
+                set.first().filter(|_| set.len() == 1).and_then(|it| self.worker(it, places[0]));
+            let worker = worker.map(|worker| self.show_worker(&mut event, worker));
             event.infer("ranks");
             if has_rivals && is_pause(places[0].frames(), self.members.vendors) {
                 event.note("If this sleep is in a loop that polls another rank, it is a wait, not a cause.");
             }
             let summary = note!(
                 "hang.odd",
-                "{who} {verb} {place}{elsewhere}, while {others}",
+                "{who} {verb} {place}{elsewhere}{worker}, while {others}",
+                worker = note(worker),
                 place = note(place),
                 elsewhere = own(elsewhere),
                 others = note(others.clone())
@@ -97,29 +176,37 @@ impl<'a> Job<'a> {
         odd.into_iter().map(cause).chain(self.waiters(waiting)).collect()
     }
 
-    fn waiting_clause(&self, waiting: &RankSet) -> Note {
-        let waits = self
-            .places
-            .places
-            .iter()
-            .rev()
-            .filter(|place| place.is_waiting())
-            .filter_map(|place| place.wait.as_ref());
-        let mut calls: Vec<&str> = Vec::new();
-        for wait in waits {
-            if !calls.contains(&&*wait.call) {
-                calls.push(&wait.call);
+    /// `ranks 3-7 wait in MPI_Barrier and ranks 0,2 in MPI_Sendrecv`
+    pub(super) fn waiting_clause(&self, waiting: &RankSet) -> Note {
+        let (mut calls, mut untold) = (Vec::<(&str, RankSet)>::new(), waiting.clone());
+        for place in self.places.places.iter().rev().filter(|place| place.is_waiting()) {
+            let set = &place.members & &untold;
+            let Some(wait) = place.wait.as_ref().filter(|_| !set.is_empty()) else { continue };
+            untold = &untold - &set;
+            match calls.iter_mut().find(|(call, _)| *call == wait.call) {
+                Some((_, known)) => *known |= &set,
+                None => calls.push((&wait.call, set)),
             }
         }
-        let calls = match &calls[..] {
-            [first, _, _, ..] => format!("{first} and other calls"),
-            calls => calls.join(" and "),
+        let Some(((call, set), others)) = calls.split_first() else {
+            return self.members.does(waiting, WAITS);
         };
-        self.members.say(
-            waiting,
-            WAITS,
-            note!("hang.waits-in", "{who} {verb} in {calls}", calls = name(calls)),
-        )
+        let rest = others.first().map(|(call, _)| {
+            let call = if others.len() == 1 { call } else { "other calls" };
+            note!(
+                "hang.and-in",
+                " and {who} in {call}",
+                who = own(self.members.who(&(waiting - set))),
+                call = name(call)
+            )
+        });
+        let clause = note!(
+            "hang.waits-in",
+            "{who} {verb} in {call}{rest}",
+            call = name(call),
+            rest = note(rest)
+        );
+        self.members.say(set, WAITS, clause)
     }
 
     fn all_alike(&self) -> Finding {
@@ -155,8 +242,19 @@ impl<'a> Job<'a> {
     /// A deadlock, or a wait for a rank that was not seen.
     fn all_waiting(&self) -> Vec<Finding> {
         let everyone = &self.places.everyone;
-        let usual =
-            self.places.usual().filter(|_| self.absent.is_empty() && self.places.moved.is_empty());
+        // A collective waits for the ranks in a send or a receive, however few are in it.
+        let call =
+            |place: &Place<'a>| place.wait.as_ref().map_or(String::new(), |it| it.call.clone());
+        let is_pairwise =
+            |place: &Place<'a>| PAIRWISE.iter().any(|start| call(place).starts_with(start));
+        let is_collective = |it: &&Place<'a>| {
+            !is_pairwise(it) && call(it).starts_with("MPI_") && call(it) != "MPI_Finalize"
+        };
+        let has_pairwise = self.places.places.iter().any(is_pairwise);
+        let queued = self.places.places.iter().rfind(is_collective).filter(|_| has_pairwise);
+        let usual = queued
+            .or(self.places.usual())
+            .filter(|_| self.absent.is_empty() && self.places.moved.is_empty());
         let Some(usual) = usual.filter(|_| self.places.places.len() <= MOST_ODD_PLACES + 1) else {
             let place = &self.places.places[0];
             let is_stuck = self.places.rounds > 1 && self.places.moved.is_empty();
@@ -179,17 +277,32 @@ impl<'a> Job<'a> {
             return vec![self.members.waiting(Role::Note, everyone, event, summary)];
         };
         let others = self.stands(&usual.members, WAITS, usual);
-        let odd = self.places.places.iter().filter(|place| !std::ptr::eq(*place, usual));
+        let is_odd = |place: &&Place<'a>| {
+            queued.map_or(!std::ptr::eq(*place, usual), |_| is_pairwise(place))
+        };
+        let odd = self.places.places.iter().filter(is_odd);
+        let behind = self.places.members(|place| !is_odd(&place));
         let cause = |place: &Place<'a>| {
             let mut event = self.event(place, Witness::Fault, &place.members);
             event.infer("ranks");
             event.note("Every rank waits. Being out of step makes this the place to look, but does not prove it the cause.");
+            if call(place).contains("gradient") && call(usual) == "barrier" {
+                event.note(
+                    "It is at a further step than the others: do all ranks get as many batches?",
+                );
+            }
+            if has_pairwise && self.blocking.mpi.is_empty() {
+                event.next_steps.push(
+                    "start the job under `wavetrap run` and keep its LD_PRELOAD, to learn whom each rank waits for"
+                        .into(),
+                );
+            }
             let own = self
                 .stands(&place.members, WAITS, place)
                 .with("others", Part::note(others.clone()));
             self.cause(&place.members, event, own.reworded("{who} {verb} {place}, while {others}"))
         };
-        odd.map(cause).chain(self.waiters(&usual.members)).collect()
+        odd.map(cause).chain(self.waiters(&behind)).collect()
     }
 
     /// No call is known to wait for another rank, so only the shape of the job is left to go by.
@@ -253,7 +366,9 @@ impl<'a> Job<'a> {
         let Places { everyone, moved, rounds, .. } = &self.places;
         let mut event = Event::new(Kind::Notice, Witness::Remark);
         event.vendor = Some(HOST);
-        let still = everyone - moved;
+        let mut moved = moved.clone();
+        moved |= &self.blocking.advanced;
+        let still = everyone - &moved;
         if !still.is_empty() {
             event.note(note!(
                 "hang.still",
@@ -271,7 +386,7 @@ impl<'a> Job<'a> {
         let summary = note!(
             "hang.moving",
             "the job is moving: {moved} changed place over {rounds} samples",
-            moved = own(self.members.who(moved)),
+            moved = own(self.members.who(&moved)),
             rounds = own(rounds)
         );
         self.members.finding(Role::Note, &RankSet::new(), event, summary)
@@ -287,7 +402,7 @@ impl<'a> Job<'a> {
         )
     }
 
-    fn cause(&self, set: &RankSet, event: Event, summary: Note) -> Finding {
+    pub(super) fn cause(&self, set: &RankSet, event: Event, summary: Note) -> Finding {
         self.members.finding(Role::Cause, set, event, summary)
     }
 
@@ -311,15 +426,19 @@ impl<'a> Job<'a> {
             .collect()
     }
 
-    fn event(&self, place: &Place<'a>, witness: Witness, set: &RankSet) -> Event {
+    pub(super) fn bare_event(&self, place: &Place<'a>) -> Event {
         let sample = place.sample;
-        let mut event = Event {
+        Event {
             vendor: sample.vendor,
             kernel: sample.kernel.clone(),
             frames: place.frames().into(),
             evidence: sample.evidence.iter().cloned().collect(),
-            ..Event::new(Kind::Hang, witness)
-        };
+            ..Event::new(Kind::Hang, Witness::Fault)
+        }
+    }
+
+    fn event(&self, place: &Place<'a>, witness: Witness, set: &RankSet) -> Event {
+        let (sample, mut event) = (place.sample, Event { witness, ..self.bare_event(place) });
         let they = if set.len() == 1 { "It" } else { "They" };
         if let Some(state) = &sample.state {
             event.details.set("state", state.as_str());
@@ -329,7 +448,8 @@ impl<'a> Job<'a> {
                 state = own(state)
             ));
         }
-        let is_moving = !(set & &self.places.moved).is_empty();
+        let is_moving =
+            [&self.places.moved, &self.blocking.advanced].iter().any(|it| !(set & it).is_empty());
         match self.places.rounds {
             1 => {
                 event.infer("kind");

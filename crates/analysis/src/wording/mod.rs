@@ -249,6 +249,7 @@ fn failed(event: &Event) -> Note {
         Kind::MpiAbort => "{who} aborted the MPI job",
         Kind::TimeLimit => "{who} reached a time limit{side}",
         Kind::Hang => "{who} hung{side}",
+        Kind::Deadlock => "{who} deadlocked",
         Kind::Killed => "{who} {was} killed",
         Kind::DeviceException if event.on_device() => "{who} hit an exception{side}",
         Kind::DeviceException => "{who} got an error from its device",

@@ -1,17 +1,20 @@
 //! Copying a process's threads, one at a time, and unwinding the copies.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use wavetrap_debuginfo::mpi::{LIBRARY, Mapped};
+use wavetrap_debuginfo::process::SIGNAL_FRAME;
 use wavetrap_debuginfo::python::{Interpreter, Woven, weave};
 use wavetrap_debuginfo::unwind::{End, Found, Stack, unwind};
 use wavetrap_model::Frame;
 
-use super::callers::Callers;
+use super::callers::{Callers, CallersState};
 use super::copy::{Copier, Running, ThreadCopy};
 use super::memory::WithStack;
 use super::trace::Ignoring;
 use super::{EXITED, Process, refusal};
+use crate::blocking::Waits;
 use crate::procfs::{self, Stat};
 
 /// A woken thread must wait for a core, which thousands on a busy one would take minutes to get.
@@ -23,6 +26,26 @@ pub struct Capture {
     python: Option<Interpreter>,
     threads: Vec<ThreadCopy>,
     problems: Vec<String>,
+    /// How many of MPI's calls it had begun by then.
+    mpi_calls: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Unwound {
+    pub stacks: Vec<ThreadStack>,
+    /// What was wrong with the process or its binaries.
+    pub problems: Vec<String>,
+    /// Those of the main thread, if it waits in MPI or for a device.
+    pub(crate) callers: Option<CallersState>,
+    pub(crate) mpi_calls: Option<u64>,
+    pub(crate) counter: Option<u64>,
+    pub(crate) waits: Waits,
+}
+
+impl Unwound {
+    pub fn failed(why: String) -> Self {
+        Self { problems: vec![why], ..Self::default() }
+    }
 }
 
 pub struct ThreadStack {
@@ -46,7 +69,12 @@ impl Process {
             return Err(refusal.unwrap_or_else(|| EXITED.to_owned()));
         }
         problems.extend(refusal);
-        Ok(Capture { process: self, python, threads, problems })
+        let mpi_calls = self.mapped().call_count();
+        Ok(Capture { process: self, python, threads, problems, mpi_calls })
+    }
+
+    fn mapped(&self) -> Mapped<'_> {
+        Mapped { space: &self.space, memory: &self.memory }
     }
 
     /// Whether it is traced for longer than a sampler would.
@@ -57,18 +85,9 @@ impl Process {
 }
 
 impl Capture {
-    /// Each thread's stack, and what was wrong with the process or its binaries.
-    pub fn unwind(self) -> (Vec<ThreadStack>, Vec<String>) {
-        let (stacks, problems, _) = self.unwind_with_callers(false);
-        (stacks, problems)
-    }
-
-    /// The callers are those of the main thread, if it waits in MPI.
-    pub(crate) fn unwind_with_callers(
-        self,
-        wants_callers: bool,
-    ) -> (Vec<ThreadStack>, Vec<String>, Option<Callers>) {
-        let Self { process, python, threads, mut problems } = self;
+    /// `wants_waits` also reads what it is blocked on.
+    pub fn unwind(self, wants_waits: bool) -> Unwound {
+        let Self { process, python, threads, mut problems, mpi_calls } = self;
         let space = &process.space;
         let walk =
             |copy: &ThreadCopy| unwind(space, &with_stack(copy, &process), copy.registers.clone());
@@ -83,9 +102,9 @@ impl Capture {
                     (stack, copy) = (walk(&whole), whole);
                 }
             }
-            if wants_callers && copy.id == process.pid {
+            if copy.id == process.pid {
                 let named = space.frames_with_depth(&stack.frames);
-                callers = Callers::of(&stack.frames, &named, copy.stack_start, &copy.stack);
+                callers = Callers::of(&stack.frames, &named, &copy, &process);
             }
             let python = python.as_ref().zip(copy.calls.as_ref());
             let Woven { frames, gil } =
@@ -94,20 +113,49 @@ impl Capture {
                 (Some(state), Some(gil)) => Some(format!("{state}, {gil}")),
                 (state, gil) => state.or(gil.map(str::to_owned)),
             };
-            ThreadStack { id: copy.id, state, frames }
+            ThreadStack { id: copy.id, state, frames: without_ours(frames) }
         };
-        let stacks = threads.into_iter().map(unwound).collect();
+        let stacks: Vec<ThreadStack> = threads.into_iter().map(unwound).collect();
         // Names are read from the process itself, so they are lost with it.
         if python.is_some() && Stat::read(&process.folder).is_none_or(|stat| stat.is_dead()) {
-            return (Vec::new(), vec![EXITED.to_owned()], None);
+            return Unwound::failed(EXITED.to_owned());
         }
         problems.extend(space.problems());
-        (stacks, problems, callers)
+        let others = stacks.iter().filter(|it| it.id != process.pid).flat_map(|it| &it.frames);
+        let callers = callers.map(|callers| callers.state(others));
+        let mapped = process.mapped();
+        let mut waits = Waits::default();
+        if wants_waits {
+            waits.mpi =
+                mapped.state().zip(mpi_calls).map(|(state, calls)| (state, calls, Instant::now()));
+            waits.locks = process.contentions(&stacks);
+        }
+        Unwound { stacks, problems, callers, mpi_calls, counter: mapped.counter(), waits }
     }
 }
 
 fn with_stack<'a>(copy: &'a ThreadCopy, process: &'a Process) -> WithStack<'a> {
     WithStack { start: copy.stack_start, stack: &copy.stack, memory: &process.memory }
+}
+
+/// The preloaded library's frames are no part of the program, nor is a signal that it handles.
+fn without_ours(mut frames: Vec<Frame>) -> Vec<Frame> {
+    let is_ours = |frame: &Frame| frame.module.as_deref().is_some_and(|it| it.contains(LIBRARY));
+    let is_call = |frame: &Frame| frame.function.as_deref().is_some_and(|it| it.contains("MPI_"));
+    let own = frames.iter().take_while(|frame| is_ours(frame) && !is_call(frame)).count();
+    if own > 0 && frames.get(own).is_some_and(|it| it.function.as_deref() == Some(SIGNAL_FRAME)) {
+        frames.drain(..=own);
+    }
+    for at in (1..frames.len()).rev() {
+        if is_ours(&frames[at]) && is_call(&frames[at]) && !is_ours(&frames[at - 1]) {
+            // MPI's own function may have left no frame, by a tail call.
+            match is_call(&frames[at - 1]) {
+                true => drop(frames.remove(at)),
+                false => frames[at].module = frames[at - 1].module.clone(),
+            }
+        }
+    }
+    frames
 }
 
 fn is_exact(stack: &Stack) -> bool {

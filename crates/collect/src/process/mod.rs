@@ -3,6 +3,7 @@
 mod callers;
 mod capture;
 mod copy;
+mod locks;
 mod memory;
 mod refusal;
 mod resume;
@@ -21,8 +22,9 @@ use wavetrap_model::base_name;
 
 use crate::procfs::{self, Environment};
 pub use callers::CallersState;
-pub use capture::{Capture, ThreadStack};
+pub use capture::{Capture, ThreadStack, Unwound};
 pub use copy::Running;
+pub use locks::Contention;
 use memory::LiveMemory;
 pub use refusal::REFUSED;
 pub use sleep::Effort;
@@ -124,7 +126,15 @@ impl Process {
 /// The stack of each thread of a process, and what was wrong with it or its binaries.
 pub fn stacks_of(pid: u32, binaries: &Arc<Binaries>) -> (Vec<ThreadStack>, Vec<String>) {
     let capture = Process::open(pid, binaries).and_then(|it| it.capture(Running::Stop));
-    capture.map_or_else(|why| (Vec::new(), vec![why]), Capture::unwind)
+    let unwound = capture.map_or_else(Unwound::failed, |capture| capture.unwind(false));
+    (unwound.stacks, unwound.problems)
+}
+
+/// One word of a process's memory.
+pub fn word(pid: u32, address: u64) -> Option<u64> {
+    use std::os::unix::fs::FileExt;
+    let (memory, mut word) = (std::fs::File::open(format!("/proc/{pid}/mem")).ok()?, [0; 8]);
+    memory.read_exact_at(&mut word, address).ok().map(|()| u64::from_le_bytes(word))
 }
 
 /// A binary that was rebuilt or removed while it ran. Only root may open a library so.

@@ -27,6 +27,9 @@ const WRITEV: u64 = 20;
 const SENDTO: u64 = 44;
 const RECVFROM: u64 = 45;
 const SENDMSG: u64 = 46;
+const RECVMSG: u64 = 47;
+const SENDFILE: u64 = 40;
+const COPY_FILE_RANGE: u64 = 326;
 const GETRANDOM: u64 = 318;
 /// These fail with `EINTR` after any stop: reading, writing, accepting and receiving with a
 /// socket's timeout, semop, rt_sigtimedwait, io_getevents, and the epoll waits.
@@ -76,7 +79,7 @@ fn remainder(
     memory: &dyn Memory,
 ) -> Option<Vec<(u64, [u64; 6], u64)>> {
     let mut done = Some(words[RAX]).filter(|done| (1..LARGEST_TRANSFER).contains(done))?;
-    let [first, second, third, fourth, ..] = ARGUMENTS.map(|at| words[at]);
+    let [first, second, third, fourth, fifth, sixth] = ARGUMENTS.map(|at| words[at]);
     let vectors = |start: u64, count: u64| {
         let vector = |index: u64| {
             let at = start.checked_add(index * 16)?;
@@ -94,22 +97,38 @@ fn remainder(
             || is_named_pipe(&link)
     };
     let is_endless = || ["/dev/zero", "/dev/urandom", "/dev/random"].contains(&target().as_str());
-    let wants_all = fourth & libc::MSG_WAITALL as u64 != 0 && fourth & libc::MSG_PEEK as u64 == 0;
+    let wants_all =
+        |flags: u64| flags as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL;
+    let of_message = || {
+        let field = |offset| memory.word(second.checked_add(offset)?);
+        vectors(field(16)?, field(24)?)
+    };
     let whole = vec![(second, third)];
     let (number, flags, pieces) = match words[ORIG_RAX] {
         GETRANDOM if done < second => {
             let rest = second - done;
             return Some(vec![(GETRANDOM, [first.checked_add(done)?, rest, third, 0, 0, 0], rest)]);
         }
+        // The kernel has moved the offsets on.
+        SENDFILE if done < fourth.min(LARGEST_TRANSFER) => {
+            let rest = fourth.min(LARGEST_TRANSFER) - done;
+            return Some(vec![(SENDFILE, [first, second, third, rest, 0, 0], rest)]);
+        }
+        COPY_FILE_RANGE if done < fifth.min(LARGEST_TRANSFER) => {
+            let rest = fifth.min(LARGEST_TRANSFER) - done;
+            return Some(vec![(
+                COPY_FILE_RANGE,
+                [first, second, third, fourth, rest, sixth],
+                rest,
+            )]);
+        }
         READ if done < third && is_endless() => (READ, 0, whole),
         WRITE if done < third && is_stream() => (WRITE, 0, whole),
         SENDTO if done < third && is_stream() => (SENDTO, fourth, whole),
-        RECVFROM if done < third && wants_all && is_stream() => (RECVFROM, fourth, whole),
+        RECVFROM if done < third && wants_all(fourth) && is_stream() => (RECVFROM, fourth, whole),
         WRITEV if is_stream() => (WRITE, 0, vectors(second, third)?),
-        SENDMSG if is_stream() => {
-            let field = |offset| memory.word(second.checked_add(offset)?);
-            (SENDTO, third, vectors(field(16)?, field(24)?)?)
-        }
+        SENDMSG if is_stream() => (SENDTO, third, of_message()?),
+        RECVMSG if wants_all(third) && is_stream() => (RECVFROM, third, of_message()?),
         _ => return None,
     };
     let rest = |(start, size): (u64, u64)| {

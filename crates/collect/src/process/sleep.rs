@@ -54,6 +54,16 @@ impl Sleep {
         RESUMING_EXACTLY.contains(&self.call)
     }
 
+    /// The address and the expected value of a futex that is waited for without a timeout.
+    pub fn endless_futex(&self) -> Option<(u64, u64)> {
+        let [address, _, value, 0, ..] = self.arguments[..] else { return None };
+        (self.call == libc::SYS_futex).then_some((address, value))
+    }
+
+    pub fn is_private_futex(&self) -> bool {
+        self.arguments.get(1).is_some_and(|flags| flags & libc::FUTEX_PRIVATE_FLAG as u64 != 0)
+    }
+
     /// The kernel's own workers in a process, such as io_uring's, have no stack of the program's.
     pub fn is_of_kernel(&self) -> bool {
         self.pc == 0

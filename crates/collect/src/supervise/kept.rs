@@ -40,6 +40,8 @@ pub struct Kept {
     is_cut: bool,
     is_skipping: bool,
     pub total: u64,
+    /// Whoever reads the stream has not yet taken what was last written.
+    pub is_held_up: bool,
     pub moments: Moments,
 }
 

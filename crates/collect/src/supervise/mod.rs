@@ -24,7 +24,7 @@ use keeper::Keeper;
 pub use keeper::end_orphan;
 pub use kept::Keeping;
 pub use output::{Log, Output};
-pub use signals::{Notice, block_signals};
+pub use signals::{Notice, block_signals, queue_request};
 
 /// For a launcher to end its ranks, and for them to write what they hold.
 const GRACE: Duration = Duration::from_secs(10);
@@ -34,6 +34,7 @@ pub struct Supervised {
     /// The child's pid for as long as it is the child's.
     living: Arc<Mutex<Option<u32>>>,
     notices: Receiver<Notice>,
+    release: mpsc::Sender<()>,
     pub output: Output,
     _keeper: Option<Keeper>,
 }
@@ -62,9 +63,15 @@ impl Supervised {
         drop(command);
         inherited::let_go_of_descriptors();
         let living = Arc::new(Mutex::new(Some(child.id())));
-        let notices = signals::forward(living.clone(), output.terminals());
+        let (release, released) = mpsc::channel();
+        let notices = signals::forward(living.clone(), output.terminals(), released);
         let _keeper = Keeper::start(bereaved, child.id());
-        Ok(Self { child, living, notices, output, _keeper })
+        Ok(Self { child, living, notices, release, output, _keeper })
+    }
+
+    /// After [`Notice::Terminating`].
+    pub fn pass_termination_on(&self) {
+        self.release.send(()).ok();
     }
 
     pub fn pid(&self) -> u32 {

@@ -148,7 +148,7 @@ impl Output {
         self.streams.iter().map(size).fold(0, u64::wrapping_add)
     }
 
-    /// Whether the job has written since this was last asked.
+    /// Whether the job has written since this was last asked, or is kept from it by its reader.
     pub fn has_grown(&mut self) -> bool {
         let size = self.size();
         let has_grown = std::mem::replace(&mut self.last_written, size) != size;
@@ -158,7 +158,9 @@ impl Output {
                 modified.into_iter().for_each(|time| self.moments.add(time));
             }
         }
-        has_grown
+        let is_held_up =
+            |it: &(_, Source)| matches!(&it.1, Source::Relayed(kept) if locked(kept).is_held_up);
+        has_grown || self.streams.iter().any(is_held_up)
     }
 
     /// The last moments at which the job printed, in order.

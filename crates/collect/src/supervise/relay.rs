@@ -102,9 +102,11 @@ impl Relay {
             unsafe { libc::ioctl(from, libc::FIONREAD, &raw mut waiting) };
             let size = (waiting as usize).saturating_sub(FLOOD_END);
             if size > 0 {
+                locked(&self.kept).is_held_up = true;
                 // SAFETY: the call takes no pointer but the two that are null.
                 let moved =
                     unsafe { libc::splice(from, ptr::null_mut(), to, ptr::null_mut(), size, 0) };
+                locked(&self.kept).is_held_up = false;
                 locked(&self.kept).skip(u64::try_from(moved).ok()?);
                 last = Some(Instant::now());
             } else if last.is_none_or(|last| last.elapsed() > LULL) {
@@ -125,8 +127,13 @@ impl Relay {
         }
         let mut rest = &buffer[..size?];
         locked(&self.kept).add(rest);
+        locked(&self.kept).is_held_up = true;
         while !rest.is_empty() {
-            match self.real.write(rest).map_err(|error| error.kind()) {
+            match self
+                .real
+                .write(piece(rest, self.terminal.is_none()))
+                .map_err(|error| error.kind())
+            {
                 Ok(written) => rest = &rest[written..],
                 Err(ErrorKind::Interrupted) => {}
                 Err(ErrorKind::WouldBlock) => {
@@ -135,8 +142,15 @@ impl Relay {
                 Err(_) => return None,
             }
         }
+        locked(&self.kept).is_held_up = false;
         size
     }
+}
+
+/// A pipe keeps only so much of a write together, and other jobs may be writing to it too.
+fn piece(bytes: &[u8], is_pipe: bool) -> &[u8] {
+    let start = bytes.get(..libc::PIPE_BUF).filter(|start| is_pipe && start.len() < bytes.len());
+    start.and_then(|start| memchr::memrchr(b'\n', start)).map_or(bytes, |end| &bytes[..=end])
 }
 
 fn pipe_size(file: &File) -> Option<usize> {

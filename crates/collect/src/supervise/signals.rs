@@ -22,6 +22,8 @@ use crate::procfs::{self, Stat};
 
 /// A launcher that signals processes one by one has reached the bystander by then.
 const SPREAD: Duration = Duration::from_millis(20);
+/// For the stacks to be taken before a `SIGTERM`.
+const LONGEST_HOLD: Duration = Duration::from_millis(900);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
@@ -31,6 +33,8 @@ pub enum Notice {
     Quit,
     /// The job has been told to end.
     Ending,
+    /// So, by a `SIGTERM` that is held back for a moment.
+    Terminating,
     /// The job may have been suspended until now.
     Continued,
 }
@@ -65,6 +69,20 @@ fn take(waits: bool) -> Option<siginfo_t> {
     }
 }
 
+/// Queues a `SIGSYS` with this value, if the process handles that signal.
+pub fn queue_request(pid: u32, value: usize) -> bool {
+    let is_handled = signal_mask(pid, "SigCgt:") >> (SIGSYS - 1) & 1 == 1;
+    // SAFETY: the value is passed as a number, and never read through.
+    is_handled && unsafe { sigqueue(pid as pid_t, SIGSYS, sigval { sival_ptr: value as _ }) == 0 }
+}
+
+/// Bit 0 is signal 1.
+fn signal_mask(pid: u32, row: &str) -> u64 {
+    let status = procfs::text(format!("/proc/{pid}/status")).unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix(row));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+}
+
 fn pass(pid: u32, info: &siginfo_t) {
     if info.si_code == SI_QUEUE {
         // SAFETY: a queued signal has a value, which is passed on as it came.
@@ -77,6 +95,7 @@ fn pass(pid: u32, info: &siginfo_t) {
 pub(super) fn forward(
     job: Arc<Mutex<Option<u32>>>,
     terminals: Vec<Arc<Terminal>>,
+    released: Receiver<()>,
 ) -> Receiver<Notice> {
     let (notify, notices) = mpsc::channel();
     let mut bystander = Bystander::start();
@@ -95,6 +114,9 @@ pub(super) fn forward(
                 bystander = Bystander::start();
             }
             let has = |signal| passed.iter().any(|info| info.si_signo == signal);
+            if has(SIGTERM) && !is_ignored(SIGTERM) {
+                released.recv_timeout(LONGEST_HOLD).ok();
+            }
             if has(SIGWINCH) {
                 terminals.iter().for_each(|terminal| terminal.resize());
             }
@@ -122,7 +144,8 @@ fn notice(signal: c_int) -> Option<Notice> {
         SIGCHLD => Some(Notice::Child),
         SIGQUIT => Some(Notice::Quit),
         // As under nohup.
-        SIGHUP | SIGINT | SIGTERM if !is_ignored(signal) => Some(Notice::Ending),
+        SIGHUP | SIGINT if !is_ignored(signal) => Some(Notice::Ending),
+        SIGTERM if !is_ignored(signal) => Some(Notice::Terminating),
         SIGCONT => Some(Notice::Continued),
         _ => None,
     }
@@ -159,11 +182,8 @@ impl Bystander {
         cat.spawn().ok().map(Self)
     }
 
-    /// Bit 0 is signal 1.
     fn pending(&self) -> u64 {
-        let status = procfs::text(format!("/proc/{}/status", self.0.id())).unwrap_or_default();
-        let mask = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"));
-        mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+        signal_mask(self.0.id(), "ShdPnd:")
     }
 }
 

@@ -131,6 +131,8 @@ pub const COMMANDS: &[Command] = &[
         .or_on_job(|live, rest, console| live.listing("devices", rest, console)),
     on_dump(&["info memory"], "[ADDRESS | all]", info::memory, "List the spaces and regions of memory")
         .or_on_job(|live, rest, console| live.pass_on("info proc mappings", rest, console)),
+    on_dump(&["info queues"], "", crate::queues::of_dumps, "List the calls of MPI that wait, and the messages that have no match")
+        .or_on_job(crate::queues::of_job),
     on_dump(&["info dumps"], "[all]", info::dumps, "List the open dumps and their ranks"),
     on_dump(&["save tensor"], "FILE.npy TENSOR", save::tensor, "Write a tensor for NumPy\n\
         TENSOR is as for `tensor`. NumPy has no bf16 or fp8, so those become f32."),

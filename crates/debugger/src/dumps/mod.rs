@@ -31,6 +31,8 @@ pub struct Dump {
     /// With what the job's other evidence says of it.
     pub process: ProcessId,
     pub target: Rc<dyn Inspect>,
+    /// What a snapshot says that it had asked of MPI.
+    pub mpi: Option<std::sync::Arc<wavetrap_model::MpiState>>,
     faults: OnceCell<Vec<Fault>>,
     census: OnceCell<Census>,
     /// The vendor's caveat has been printed.
@@ -40,7 +42,7 @@ pub struct Dump {
 impl Dump {
     pub fn new(paths: Vec<String>, process: ProcessId, target: Rc<dyn Inspect>) -> Self {
         let (faults, census, has_warned) = Default::default();
-        Self { paths, process, target, faults, census, has_warned }
+        Self { paths, process, target, mpi: None, faults, census, has_warned }
     }
 
     fn faults(&self) -> &[Fault] {

@@ -90,7 +90,7 @@ impl Live {
     }
 
     /// Those that are stopped. Fails if there is none, and says which are running.
-    pub(super) fn stopped(&self, set: &Set, console: &mut Console<'_>) -> Result<Vec<usize>> {
+    pub(crate) fn stopped(&self, set: &Set, console: &mut Console<'_>) -> Result<Vec<usize>> {
         let (stopped, others): (Vec<usize>, Vec<usize>) =
             self.members(set).into_iter().partition(|it| self.jobs.processes[*it].is_stopped());
         let why = |process: usize| match &self.jobs.processes[process].state {

@@ -125,7 +125,7 @@ impl Live {
     }
 
     /// The set that a command's arguments start with, or else the focus, and the rest of them.
-    pub(super) fn addressed<'a>(&self, arguments: &'a str) -> Result<(Set, &'a str)> {
+    pub(crate) fn addressed<'a>(&self, arguments: &'a str) -> Result<(Set, &'a str)> {
         let leading = self.leading_set(arguments)?;
         Ok(leading.map_or_else(
             || (self.focused(), arguments),

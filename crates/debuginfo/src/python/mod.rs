@@ -12,7 +12,7 @@ use wavetrap_model::{Frame, base_name};
 use crate::process::{AddressSpace, Module};
 use crate::unwind::{Architecture, Memory};
 use layout::{Entry, GilPlace, Layout};
-pub use weave::{Woven, weave};
+pub use weave::{HOLDS_GIL, WAITS_FOR_GIL, Woven, weave};
 
 /// Bounds on lists and sizes that may be damaged, or changing as they are read.
 const MOST_THREADS: usize = 16_384;
@@ -59,6 +59,8 @@ pub struct Calls {
     calls: Vec<Call>,
     /// An address in the C frame of each call of the evaluation loop, from Python 3.10 on.
     anchors: Vec<u64>,
+    /// Where each call keeps its variables.
+    pub frames: Vec<u64>,
     pub holds_gil: bool,
 }
 
@@ -192,6 +194,7 @@ impl Interpreter {
             };
             let Some(code) = pointer(memory, frame, layout.code) else { break };
             let copy = layout.own_bytecode.and_then(|(index, _)| integer(memory, frame, index));
+            stack.frames.push(frame);
             stack.calls.push(Call {
                 // From 3.14 on the low bits are a tag.
                 code: code & !7,

@@ -14,6 +14,8 @@ const GIL_TAKERS: [&str; 5] = [
     "PyGILState_Ensure",
     "_PyThreadState_Attach",
 ];
+pub const HOLDS_GIL: &str = "holding the GIL";
+pub const WAITS_FOR_GIL: &str = "waiting for the GIL";
 /// How the names start of the functions that only pass a call on. Which of them a call goes
 /// through changes as the interpreter specialises it, so they would split equal stacks.
 const PLUMBING: [&str; 16] = [
@@ -54,9 +56,9 @@ pub fn weave(
     };
     let native = space.frames_with_depth(stack);
     let gil = match calls.holds_gil {
-        true => Some("holding the GIL"),
+        true => Some(HOLDS_GIL),
         false => (native.iter().any(|(frame, _)| GIL_TAKERS.contains(&name(frame))))
-            .then_some("waiting for the GIL"),
+            .then_some(WAITS_FOR_GIL),
     };
     let depths = evaluation_depths(interpreter, calls, stack, &native);
     let named = calls.calls.iter().filter_map(|call| {

@@ -44,9 +44,10 @@ fn body(finding: &Finding, around: &dyn Surroundings) -> Markup {
         )
     });
     markup!(
-        r#"{}{}<div class="code">{}{}</div><dl>{}</dl>{}"#,
+        r#"{}{}{}<div class="code">{}{}</div><dl>{}</dl>{}"#,
         message,
         notes.map(|note| markup!("<p>{}</p>", sentence(&note.to_string()))).collect::<Markup>(),
+        super::waits::picture(finding),
         code::frames(&event.frames, finding.source.as_ref(), around),
         finding.source.as_ref().and_then(|frame| code::source(frame, around)),
         facts(finding),

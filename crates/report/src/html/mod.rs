@@ -10,6 +10,7 @@ mod markup;
 mod ranks;
 mod stacks;
 mod units;
+mod waits;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};

@@ -89,6 +89,8 @@ parts! {
         /// Such as `SIGSEGV`.
         pub signal: Option<String>,
         pub collective: Option<Collective<'a>>,
+        /// The edges behind a hang.
+        pub waits: Vec<Wait<'a>>,
         pub source: Option<Source<'a>>,
         /// Innermost first.
         pub frames: Vec<Frame<'a>>,
@@ -229,6 +231,26 @@ parts! {
         /// In bytes.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub buffer_size: Option<u64>,
+    }
+
+    pub struct Wait<'a> {
+        /// Those that wait. Within a process, it is a thread that does.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub ranks: Option<Set>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub thread: Option<&'a str>,
+        pub call: &'a str,
+        /// A set of ranks, or a thread.
+        pub r#for: String,
+        /// Any one of those ranks would do.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub any: Option<bool>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub tag: Option<i32>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub communicator: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub lock: Option<&'a str>,
     }
 
     pub struct Collective<'a> {

@@ -73,6 +73,7 @@ fn finding<'a>(finding: &'a Finding, around: &dyn Surroundings) -> document::Fin
             group: it.group.as_deref(),
             waited_ms: it.waited_ms,
         }),
+        waits: event.waits.iter().map(wait).collect(),
         source: finding.source.as_ref().map(|frame| source(frame, around)),
         frames: frames(&event.frames, around),
         related_stacks: related.collect(),
@@ -85,6 +86,19 @@ fn finding<'a>(finding: &'a Finding, around: &dyn Surroundings) -> document::Fin
             .map(|it| document::Why { rule: it.id(), reason: it.to_string() })
             .collect(),
         evidence: evidence.map(|it| document::Evidence { path: &it.path, line: it.line }).collect(),
+    }
+}
+
+fn wait(edge: &wavetrap_model::WaitEdge) -> document::Wait<'_> {
+    document::Wait {
+        ranks: set(&edge.ranks),
+        thread: edge.thread.as_deref(),
+        call: &edge.call,
+        r#for: edge.for_thread.clone().unwrap_or_else(|| edge.for_ranks.to_string()),
+        any: edge.is_for_any.then_some(true),
+        tag: edge.tag,
+        communicator: edge.communicator.as_deref(),
+        lock: edge.lock.as_deref(),
     }
 }
 

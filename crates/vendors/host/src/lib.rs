@@ -41,7 +41,7 @@ impl Vendor for Host {
     }
 
     fn grammars(&self) -> Vec<Box<dyn Grammar>> {
-        log::grammars().into_iter().chain([saved::grammar()]).collect()
+        log::grammars().into_iter().chain(saved::grammars()).collect()
     }
 
     fn advice(&self, event: &Event) -> Vec<Note> {

@@ -90,7 +90,7 @@ fn call(frame: &Frame) -> Option<Option<String>> {
     }
     let plain = name.trim_start_matches(['P', 'p']).trim_end_matches('_');
     if let Some(rest) = plain.strip_prefix("MPI_").or(plain.strip_prefix("mpi_")) {
-        let rest = rest.trim_end_matches("_f08").to_lowercase();
+        let rest = rest.split("_f08").next()?.trim_end_matches("_c").to_lowercase();
         let is_own_file = rest.starts_with("file_")
             && !["_all", "open", "close", "sync", "view"].iter().any(|end| rest.ends_with(end));
         let is_local = is_own_file || LOCAL_MPI.iter().any(|start| rest.starts_with(start));

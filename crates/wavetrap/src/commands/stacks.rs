@@ -7,6 +7,7 @@ use std::time::Duration;
 use wavetrap_collect::{Job, Options, Purpose, Selection};
 use wavetrap_command::Failure;
 use wavetrap_gdb::Gdb;
+use wavetrap_model::Kind;
 
 use crate::evidence::Evidence;
 use crate::reporting::ReportOptions;
@@ -90,6 +91,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         } else {
             Purpose::Snapshot
         }),
+        is_in_haste: arguments.watch,
+        node: None,
     };
     if let Some(selection) = &arguments.collect {
         wavetrap_collect::collect(selection, &options, std::io::stdout().lock())
@@ -118,7 +121,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
         snapshot.input.problems.extend(problems);
     }
     let mut verdict = Evidence::live(snapshot.facts, snapshot.input).explain();
-    if *samples == 1 {
+    let is_proven = verdict.findings.iter().any(|it| it.event.kind == Kind::Deadlock);
+    if *samples == 1 && !is_proven {
         verdict.next_steps.push("to tell stuck from slow, add --samples 5".into());
     }
     report.write(&verdict, &[])

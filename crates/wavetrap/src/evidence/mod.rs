@@ -80,6 +80,12 @@ impl Evidence {
             let mut sampled = Opened::of_samples(wavetrap_analysis::saved_stacks(&self.facts));
             sampled.retain(|it| opened.iter().all(|crash| crash.process.rank != it.process.rank));
             opened.append(&mut sampled);
+            for dump in &mut opened {
+                let mut states = self.facts.blocking.mpi.iter();
+                let own = states
+                    .find(|(ranks, _)| dump.process.rank.is_some_and(|it| ranks.contains(it)));
+                dump.mpi = own.map(|(_, state)| state.clone());
+            }
         }
         (self.explain(), opened)
     }

@@ -33,6 +33,8 @@ pub const DUMP_COMING: &str = "dump-coming";
 pub const PUBLISHED: &str = "published";
 /// A sanitizer's report is among the job's output.
 pub const SANITIZER_SPOKE: &str = "sanitizer-spoke";
+/// The job has been told to end. It is a link to the number of the snapshot for that.
+const TERMINATING: &str = "terminating";
 /// A link to how the paths of loose dumps start.
 const DUMP_START: &str = "dump-start";
 /// For a folder that is being published to be whole again.
@@ -101,6 +103,9 @@ pub struct Exit {
 pub struct Occasion {
     /// For how many seconds the job had stood still. Absent for a snapshot that was asked for.
     pub stood_still: Option<f64>,
+    /// It was told to end, and had printed not long before.
+    #[serde(default)]
+    pub may_be_working: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -173,6 +178,18 @@ impl Folder {
 
     pub fn snapshot(&self, number: u32) -> PathBuf {
         self.path(SNAPSHOTS).join(number.to_string())
+    }
+
+    /// Returns whether this task is the first to.
+    pub fn mark_terminating(&self, snapshot: u32) -> bool {
+        // A link appears with its content.
+        std::os::unix::fs::symlink(snapshot.to_string(), self.scratch(TERMINATING)).is_ok()
+    }
+
+    /// The number and the folder of the snapshot that is taken as the job is ended.
+    pub fn terminating(&self) -> Option<(u32, PathBuf)> {
+        let number = self.scratch(TERMINATING).read_link().ok()?.to_str()?.parse().ok()?;
+        Some((number, self.snapshot(number)))
     }
 
     /// Its name while it is being published.

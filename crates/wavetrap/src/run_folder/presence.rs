@@ -15,7 +15,7 @@ use super::*;
 
 const RUNNING: &str = ".running";
 pub const FAILED: &str = ".failed";
-/// `--out` is of our making.
+/// A link to how many folders we made for `--out`.
 const MADE_OUT: &str = "made-out";
 /// For another task to finish making or removing the folder.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -45,7 +45,8 @@ impl Presence {
 
     pub fn join(site: Site, manifest: &Manifest, task: Option<u32>) -> Result<Self, String> {
         let name = Self::name_of(task);
-        let (hidden, had_out) = (site.hidden.clone(), site.base.is_dir());
+        let hidden = site.hidden.clone();
+        let missing = site.base.ancestors().take_while(|above| !above.is_dir()).count();
         let numbered = (2..MOST_NAMESAKES).map(|it| hidden.with_added_extension(it.to_string()));
         for folder in std::iter::once(hidden.clone()).chain(numbered).map(Folder) {
             let failure = |error| format!("{}: cannot be made: {error}", folder.0.display());
@@ -53,7 +54,7 @@ impl Presence {
             loop {
                 match folder.attempt(&site, manifest, &name) {
                     Ok(Attempt::Joined(manifest)) => {
-                        return Self { folder, site, manifest, name }.with_out(had_out);
+                        return Self { folder, site, manifest, name }.with_out(missing);
                     }
                     Ok(Attempt::Taken) => break,
                     Ok(Attempt::Busy) if start.elapsed() > PATIENCE => break,
@@ -71,15 +72,32 @@ impl Presence {
     }
 
     /// The job may count on `--out` to be there.
-    fn with_out(self, had_out: bool) -> Result<Self, String> {
-        if !had_out || !self.site.base.is_dir() {
-            if let Err(error) = make(&self.site.base) {
+    fn with_out(self, missing: usize) -> Result<Self, String> {
+        if missing > 0 || !self.site.base.is_dir() {
+            if let Err(error) = fs::create_dir_all(&self.site.base) {
                 self.leave().then(|| self.remove());
                 return Err(format!("{}: cannot be made: {error}", self.site.base.display()));
             }
-            self.folder.claim(MADE_OUT);
+            symlink(missing.max(1).to_string(), self.folder.scratch(MADE_OUT)).ok();
         }
         Ok(self)
+    }
+
+    /// The folders that are of our making, from `--out` upwards.
+    pub(super) fn made_for_out(&self) -> Vec<PathBuf> {
+        let count = self.folder.scratch(MADE_OUT).read_link().ok();
+        let count = count.and_then(|it| it.to_str()?.parse().ok()).unwrap_or(0);
+        self.site.base.ancestors().take(count).map(Into::into).collect()
+    }
+
+    /// Makes the hidden folder again, if the job has removed it with files of its own.
+    pub fn restore(&self) {
+        if self.folder.0.symlink_metadata().is_err()
+            && !self.folder.moving().exists()
+            && self.manifest.tasks.is_none()
+        {
+            self.folder.attempt(&self.site, &self.manifest, &self.name).ok();
+        }
     }
 
     /// The names of the tasks that have not ended.
@@ -141,7 +159,12 @@ impl Presence {
             return;
         }
         self.take_back();
-        let (folder, made_out) = (&self.folder, self.folder.scratch(MADE_OUT).exists());
+        let (folder, made) = (&self.folder, self.made_for_out());
+        let remove_out = || {
+            if !made.is_empty() && !self.site.has_other_runs(&folder.0) {
+                made.iter().for_each(|it| drop(fs::remove_dir(it)));
+            }
+        };
         let loose = folder.loose_dumps().into_iter().map(|(path, _)| path);
         let entries = fs::read_dir(&folder.0).into_iter().flatten().flatten().map(|it| it.path());
         for path in loose.chain(entries.filter(|path| !path.ends_with(MANIFEST))) {
@@ -149,12 +172,12 @@ impl Presence {
         }
         // Before the manifest, after which a later task may make both again.
         let is_inside = folder.0.starts_with(&self.site.base);
-        if made_out && !is_inside {
-            fs::remove_dir(&self.site.base).ok();
+        if !is_inside {
+            remove_out();
         }
         fs::remove_file(folder.path(MANIFEST)).ok();
-        if fs::remove_dir(&folder.0).is_ok() && made_out && is_inside {
-            fs::remove_dir(&self.site.base).ok();
+        if fs::remove_dir(&folder.0).is_ok() && is_inside {
+            remove_out();
         }
     }
 }
@@ -165,7 +188,7 @@ impl Folder {
     }
 
     fn attempt(&self, site: &Site, manifest: &Manifest, name: &str) -> io::Result<Attempt> {
-        make(self.0.parent().unwrap_or(&self.0))?;
+        fs::create_dir_all(self.0.parent().unwrap_or(&self.0))?;
         match DirBuilder::new().mode(0o700).create(&self.0) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
             _ => {}

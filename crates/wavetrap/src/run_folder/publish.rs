@@ -18,8 +18,8 @@ use super::*;
 
 const LOAN: &str = "loan";
 const MOST_NAMESAKES: u32 = 10_000;
-/// A link that a killed job left is removed at a later failure, once no job can still need it.
-const OLDEST_LINK: Duration = Duration::from_secs(14 * 24 * 3600);
+/// A link that a killed job left is removed at a later failure, once its folder has lain this long.
+const OLDEST_LINK: Duration = Duration::from_secs(24 * 3600);
 
 /// What was made for a copy, in that order. A file has its stamp, and a folder none.
 #[derive(Default, Deserialize, Serialize)]
@@ -45,15 +45,18 @@ fn make_one(folder: &Path) -> io::Result<()> {
 
 impl Presence {
     /// A folder with nothing in it but a copy of our manifest, and whether it is of our making.
-    fn reserve(&self) -> io::Result<(PathBuf, bool)> {
+    fn reserve(&self, is_for_good: bool) -> io::Result<(PathBuf, bool)> {
         let Site { base, name, is_chosen, .. } = &self.site;
         let manifest = fs::read(self.folder.path(MANIFEST))?;
-        make(base)?;
+        fs::create_dir_all(base)?;
         // Anybody may write to a folder such as /tmp.
         let is_common = base.metadata()?.mode() & 0o1000 != 0;
         let is_empty = || entries(base).iter().all(|it| *it == self.folder.0);
         if *is_chosen && !is_common && is_empty() && create(&base.join(MANIFEST), &manifest).is_ok()
         {
+            if self.made_for_out().contains(base) && is_for_good {
+                fs::set_permissions(base, Permissions::from_mode(0o700)).ok();
+            }
             return Ok((base.clone(), false));
         }
         let numbered = (2..MOST_NAMESAKES).map(|number| format!("{name}-{number}"));
@@ -81,7 +84,7 @@ impl Presence {
         }
         self.take_back();
         let (hidden, moving) = (&self.folder.0, self.folder.moving());
-        let moved = self.reserve().and_then(|(to, _)| {
+        let moved = self.reserve(true).and_then(|(to, _)| {
             fs::rename(hidden, &moving)?;
             symlink(&to, hidden)?;
             fs::remove_file(moving.join(MANIFEST))?;
@@ -113,7 +116,7 @@ impl Presence {
             };
             name.starts_with(HIDDEN.as_bytes())
                 && path.is_symlink()
-                && (!path.exists() || path.symlink_metadata().is_ok_and(is_old))
+                && path.metadata().ok().is_none_or(is_old)
         };
         let beside = self.folder.0.parent().map(entries).unwrap_or_default();
         beside.into_iter().filter(is_stale).for_each(|link| drop(fs::remove_file(link)));
@@ -125,7 +128,7 @@ impl Presence {
             return self.folder.0.canonicalize();
         }
         self.take_back();
-        let (to, is_made) = self.reserve()?;
+        let (to, is_made) = self.reserve(false)?;
         let mut loan = Loan { folder: to.clone().into(), made: Vec::new() };
         loan.made.extend(is_made.then(|| (to.clone().into(), None)));
         loan.note(&to.join(MANIFEST));

@@ -50,6 +50,18 @@ impl Site {
         Ok(Self { base, is_chosen: out.is_some(), name: name.to_owned(), hidden, has_loose_dumps })
     }
 
+    /// Whether a job other than the one with `own` folder is running for the same base.
+    pub(super) fn has_other_runs(&self, own: &Path) -> bool {
+        let digest = |path: &Path| {
+            Some(path.file_name()?.to_str()?.rsplit('-').next()?.split('.').next()?.to_owned())
+        };
+        let beside =
+            std::fs::read_dir(self.hidden.parent().unwrap_or(own)).into_iter().flatten().flatten();
+        beside
+            .map(|it| it.path())
+            .any(|it| it != own && !it.is_symlink() && digest(&it) == digest(&self.hidden))
+    }
+
     /// Whether a node that sees the base can be taken to see the user's cache as well.
     pub fn shares_cache(&self) -> bool {
         wavetrap_libraries::cache().is_some_and(|cache| is_local(&self.base) || !is_local(&cache))

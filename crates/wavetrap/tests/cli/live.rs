@@ -20,7 +20,9 @@ pub fn program(name: &str) -> PathBuf {
 pub fn marked(name: &str, mark: &str) -> usize {
     let source = std::fs::read_to_string(program(name)).unwrap();
     let is_marked = |line: &str| {
-        line.ends_with(&format!("/* {mark} */")) || line.ends_with(&format!("# {mark}"))
+        [format!("/* {mark} */"), format!("# {mark}"), format!("! {mark}")]
+            .iter()
+            .any(|it| line.ends_with(it))
     };
     source.lines().position(is_marked).unwrap() + 1
 }
@@ -31,7 +33,10 @@ pub fn build(cluster: &Cluster, compiler: &str, name: &str) -> Option<()> {
     compile.current_dir(cluster.path()).args(["-g", "-O1", "-pthread", "-o", name]);
     run(compile.arg(program(&format!("{name}.c"))));
     let mut nap = Command::new(tool("gcc")?);
-    run(nap.current_dir(cluster.path()).args(["-shared", "-o", "nap.so"]).arg(program("nap.c")));
+    run(nap
+        .current_dir(cluster.path())
+        .args(["-shared", "-fPIC", "-o", "nap.so"])
+        .arg(program("nap.c")));
     Some(())
 }
 

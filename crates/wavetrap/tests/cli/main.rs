@@ -13,6 +13,7 @@ mod debug_variables;
 mod doctor;
 mod exports;
 mod flux;
+mod hangs;
 mod hip_check;
 mod host_cores;
 mod html;

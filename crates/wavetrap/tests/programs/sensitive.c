@@ -140,6 +140,53 @@ static void *compute(void *unused) {
     return NULL;
 }
 
+static void *briefly(void *unused) {
+    for (double start = now(); now() - start < 0.005;) {}
+    return NULL;
+}
+
+static void fork_and_join(void) {
+    pthread_t thread;
+    for (double start = now(); now() - start < 3;) pthread_create(&thread, NULL, briefly, NULL), pthread_join(thread, NULL);
+}
+
+static void receive_slowly(void) {
+    static char data[65536];
+    int ends[2];
+    socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+    if (fork() == 0) {
+        for (int i = 0; i < 150; i++) send(ends[1], data, sizeof data, 0), usleep(20000);
+        _exit(0);
+    }
+    close(ends[1]);
+    while (recv(ends[0], data, sizeof data, 0) > 0) {}
+}
+
+static void fill_mapping(void) {
+    int file = fileno(tmpfile());
+    ftruncate(file, 1500 << 12);
+    char *pages = mmap(NULL, 1500 << 12, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    for (int i = 0; i < 1500; i++) pages[i << 12] = 1, usleep(2000);
+}
+
+static void deep_handler(int signal) {
+    volatile char buffer[300000];
+    for (int i = sizeof buffer; i--;) buffer[i] = 1;
+}
+
+/* It asks for a signal stack and has none, so bare it runs on the thread's own. */
+static void handle_deeply(void) {
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = deep_handler, .sa_flags = SA_ONSTACK}, NULL);
+    raise(SIGUSR1);
+    puts("handled");
+}
+
+static void lines(char letter) {
+    char line[100];
+    memset(line, letter, 99), line[99] = '\n';
+    for (int i = 0; i < 20000; i++) write(1, line, sizeof line);
+}
+
 int main(int argc, char **argv) {
     pthread_t thread;
     sem_init(&reached, 0, 0);
@@ -147,6 +194,11 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "transfers")) transfers();
     if (!strcmp(argv[1], "recovers")) recovers();
     if (!strcmp(argv[1], "threads")) threads();
+    if (!strcmp(argv[1], "joins")) fork_and_join();
+    if (!strcmp(argv[1], "receives")) receive_slowly();
+    if (!strcmp(argv[1], "maps")) fill_mapping();
+    if (!strcmp(argv[1], "deep")) handle_deeply();
+    if (!strcmp(argv[1], "lines")) lines(argv[2][0]);
     if (!strcmp(argv[1], "queued")) queued();
     if (!strncmp(argv[1], "loader", 6)) with_loader_held();
     if (!strcmp(argv[1], "loader-crash")) *(volatile int *)NULL = 1;

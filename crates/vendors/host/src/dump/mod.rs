@@ -147,6 +147,10 @@ impl Core {
 }
 
 impl Target for Core {
+    fn mpi(&self) -> Option<wavetrap_model::MpiState> {
+        wavetrap_debuginfo::mpi::Mapped { space: &self.space, memory: &self.memory }.state()
+    }
+
     fn vendor(&self) -> &'static str {
         crate::VENDOR
     }

@@ -97,7 +97,13 @@ fn groups(dump: &Value, entries: &[Value]) -> Vec<TracedGroup> {
         keys.sort_by_key(|key| key.parse::<u64>().ok());
         keys
     };
-    let (names, ids) = (numbered(&dump["pg_config"]), numbered(&dump["pg_status"]));
+    let (mut names, ids) = (numbered(&dump["pg_config"]), numbered(&dump["pg_status"]));
+    // gloo lists the default group alone.
+    for name in entries.iter().filter_map(group_of) {
+        if !names.iter().any(|known| known == name || (known.is_empty() && name == "0")) {
+            names.push(name.to_owned());
+        }
+    }
     // Counters are kept under ids of the rank's own, which only entries tie to names. But ids and
     // numeric names both rise as groups are made, so lists of one length match in order.
     let is_in_order =
@@ -122,10 +128,11 @@ fn groups(dump: &Value, entries: &[Value]) -> Vec<TracedGroup> {
         };
         let finished = collectives().filter(|entry| is_done(entry)).filter_map(sequence).max();
         let ranks = &dump["pg_config"][key]["ranks"];
-        let ranks = ranks.as_str().map_or_else(|| ranks.to_string(), str::to_owned);
+        let list = ranks.as_array().map(|_| ranks.to_string());
+        let ranks = ranks.as_str().map(str::to_owned).or(list).unwrap_or_default();
         Some(TracedGroup {
             name: name.to_owned(),
-            members: RankSet::parse(ranks.trim_matches(['[', ']']))?,
+            members: RankSet::parse(ranks.trim_matches(['[', ']'])).unwrap_or_default(),
             enqueued: last_entry.or(counted("last_enqueued_collective")),
             completed: finished.max(counted("last_completed_collective").filter(is_sound)),
         })

@@ -1,6 +1,7 @@
 //! What other tools saved of a hung job: stacks, and records of collectives.
 
 mod flight_recorder;
+mod ncclras;
 mod pickle;
 mod py_spy;
 mod stat;
@@ -9,7 +10,7 @@ mod text;
 use std::borrow::Cow;
 
 use memchr::memmem;
-use wavetrap_logs::Grammar;
+use wavetrap_logs::{Block, Grammar};
 use wavetrap_model::{Facts, Input, byte_size, thousands};
 
 const LARGEST: usize = 512 << 20;
@@ -18,8 +19,8 @@ const MOST_VALUES: usize = 8_000_000;
 /// Reads a whole document, or gives the cause and the next step.
 type Reader = fn(&str, &[u8], &mut Facts) -> Result<(), String>;
 
-pub fn grammar() -> Box<dyn Grammar> {
-    Box::new(text::Stacks::default())
+pub fn grammars() -> [Box<dyn Grammar>; 2] {
+    [Box::new(text::Stacks::default()), ncclras::Mismatch::grammar()]
 }
 
 pub fn is_document(head: &[u8]) -> bool {
@@ -71,6 +72,9 @@ fn recognise(content: &[u8]) -> Option<(&'static str, Reader)> {
             if (has("pg_config") || has("collective_seq_id")) && !has("\"log\":") =>
         {
             Some(("flight_recorder", flight_recorder::read))
+        }
+        [b'{', ..] if has("\"nccl_version\"") && has("\"communicators") => {
+            Some(("ncclras", ncclras::read))
         }
         [b'[', ..] if has("\"owns_gil\":") && has("\"thread_id\":") => {
             Some(("stacks", py_spy::read))

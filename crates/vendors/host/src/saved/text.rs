@@ -1,4 +1,4 @@
-//! Stacks as py-spy, pystack, eu-stack and gdb print them.
+//! Stacks as py-spy, pystack, eu-stack, gdb and PyTorch's debug server print them.
 
 use std::collections::HashMap;
 
@@ -16,6 +16,7 @@ enum Tool {
     Pystack,
     EuStack,
     Gdb,
+    DebugServer,
 }
 
 struct Thread {
@@ -61,6 +62,7 @@ impl Grammar for Stacks {
             "#0  0x000",
             " (Thread 0x",
             "host libthread_db",
+            "=== Rank ",
         ]
     }
 
@@ -76,7 +78,7 @@ impl Grammar for Stacks {
             if dump.is_none() {
                 let dump = Dump {
                     tool,
-                    speaker: line.speaker.clone(),
+                    speaker: served_rank(line).map_or(line.speaker.clone(), ProcessId::of_rank),
                     is_child: false,
                     threads: Vec::new(),
                 };
@@ -136,6 +138,12 @@ impl Grammar for Stacks {
     }
 }
 
+/// PyTorch's debug server heads each rank's answer with its address.
+fn served_rank(line: &Line<'_>) -> Option<u32> {
+    let found = pattern!(r"^=== Rank ([0-9]+): \S+ ===$").captures(line.text.trim())?;
+    number(&found, 1).filter(|rank| *rank <= wavetrap_model::RankSet::MAX_RANK)
+}
+
 /// A line that starts a thread, or without one, a process.
 fn heading(line: &Line<'_>, open: Option<Tool>) -> Option<(Tool, Option<Thread>)> {
     let text = line.text.trim_start();
@@ -170,6 +178,10 @@ fn heading(line: &Line<'_>, open: Option<Tool>) -> Option<(Tool, Option<Thread>)
             (Tool::PySpy, None)
         } else if pattern!(r"^PID [0-9]+ - (?:process|core)$").is_match(text) {
             (Tool::EuStack, None)
+        } else if served_rank(line).is_some() {
+            (Tool::DebugServer, None)
+        } else if open == Some(Tool::DebugServer) && text.ends_with("(most recent call first):") {
+            (Tool::DebugServer, thread(None, false, false))
         } else if text.starts_with("Using host libthread_db") {
             (Tool::Gdb, None)
         } else if open.is_none() && pattern!(r"^#0  0x[0-9a-f]{16}(?: [^ ]+)?$").is_match(text) {
@@ -191,7 +203,7 @@ impl Dump {
             // gdb prints the main thread last, and so does pystack.
             Tool::Gdb => has_main && self.threads.len() > 1,
             Tool::Pystack => self.threads.last().is_some_and(Thread::runs_the_script),
-            Tool::PySpy | Tool::EuStack => false,
+            Tool::PySpy | Tool::EuStack | Tool::DebugServer => false,
         };
         !(is_again || has_ended || (has_main && thread.is_main))
     }
@@ -218,6 +230,10 @@ impl Dump {
         let depth = thread.frames.len();
         let frame = match self.tool {
             Tool::PySpy => py_spy_frame(line.text)?,
+            Tool::DebugServer => {
+                let found = pattern!(r#"^File "(.*)", line ([0-9]+) in (.+)$"#).captures(text)?;
+                Frame::at(Some(&found[3]), &found[1], number(&found, 2)?)
+            }
             Tool::Pystack if line.text.starts_with("        ") && !text.starts_with('(') => {
                 thread.last_source.get_or_insert_with(|| text.to_owned());
                 return Some(());
@@ -246,6 +262,10 @@ impl Dump {
                 thread.frames.extend(call);
                 thread.frames.reverse();
             }
+        }
+        // Python lists its main thread last.
+        if let Some(last) = self.threads.last_mut().filter(|_| self.tool == Tool::DebugServer) {
+            last.is_main = true;
         }
         if !self.threads.iter().any(|thread| thread.is_main) {
             let first = self.threads.iter_mut().min_by_key(|thread| thread.tid);

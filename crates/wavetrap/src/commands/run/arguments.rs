@@ -100,6 +100,10 @@ impl Arguments {
         self.dump_on_hang || self.kill_on_hang
     }
 
+    pub fn leaves_alone(&self, name: &str) -> bool {
+        self.unarmed.iter().any(|it| it == name)
+    }
+
     /// Whether something is armed that writes its dumps into a folder, under names of its own.
     pub fn needs_dump_folder(&self) -> bool {
         self.invasive_dumps || self.tools.rocm_agent

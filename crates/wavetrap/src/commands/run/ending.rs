@@ -49,6 +49,7 @@ impl Watch<'_> {
         let has_failed = has_failed || is_killed;
         // What a job prints as we end it would only bury the hang.
         if !is_killed && (has_failed || self.presence.has_failed()) {
+            self.presence.restore();
             self.presence.mark_failed();
             self.save_logs();
             if !self.may_leave_nothing() {
@@ -87,6 +88,16 @@ impl Watch<'_> {
     fn fail(&mut self, end: &End) {
         self.check(self.folder.write_json(&self.presence.end_file(), end));
         if self.folder.claim(VERDICT) {
+            // PMIx has the whole step killed as soon as a rank's connection to it closes.
+            let is_doomed = self.place.task.is_some()
+                && std::env::var_os("SLURM_PMIXP_ABORT_AGENT_PORT").is_some();
+            if is_doomed && !self.has_announced_end && !self.was_told_to_end {
+                let again = super::verdict::explain_command(&self.folder.0);
+                self.say(&format!(
+                    "{} has failed; if no verdict follows, run `{again}`",
+                    self.presence.name
+                ));
+            }
             self.give_verdict();
         } else {
             // The launcher would end the task that is reporting as soon as this one ends.

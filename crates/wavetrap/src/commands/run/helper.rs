@@ -5,13 +5,15 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use wavetrap_collect::{Options, Purpose, Selection, SentFrame};
+use wavetrap_collect::{Job, Options, Purpose, Recording, Selection, SentFrame};
 use wavetrap_host::Held;
 
 use super::reach::{DUMP_IS_COMING, Reach, trigger_here};
 use super::verdict::Verdict;
 use super::{dumps, say};
-use crate::run_folder::{CRASHES, Crash, EXITS, Exit, Folder, MOST_EXITS, Presence, Site, now};
+use crate::run_folder::{
+    CRASHES, Crash, EXITS, Exit, Folder, MOST_EXITS, Presence, RECORDING_ENDING, Site, now,
+};
 use crate::vendors::VENDORS;
 
 /// The exit status at which the crash handler turns cores on.
@@ -40,9 +42,21 @@ pub enum Task {
         samples: Option<u32>,
     },
     /// Ask a `run`'s processes for dumps of their devices
-    Dump(Reach),
+    Dump {
+        #[command(flatten)]
+        reach: Reach,
+        /// And for PyTorch's flight recorder
+        #[arg(long)]
+        recorder: bool,
+    },
     /// Ask those of this node
-    DumpHere { selection: Selection },
+    DumpHere {
+        selection: Selection,
+        #[arg(long)]
+        recorder: bool,
+    },
+    /// Read a rank that the scheduler has told to end
+    Terminate { folder: PathBuf, host: String, pid: u32, thread: u32 },
     /// Print a folder's verdict
     Verdict { folder: PathBuf },
     /// End the job of a `run` that was killed, and see to its folder
@@ -86,9 +100,15 @@ pub fn run(task: Task) -> ExitCode {
         Task::Look { reach, samples: Some(samples) } => {
             answer(reach.record(samples, Purpose::Snapshot))
         }
-        Task::Dump(reach) => answer(if reach.trigger_dumps() { DUMP_IS_COMING } else { "" }),
-        Task::DumpHere { selection } => {
-            answer(if trigger_here(&selection) { DUMP_IS_COMING } else { "" })
+        Task::Terminate { folder, host, pid, .. } => {
+            save_last_stacks(&Folder(folder), &host, pid);
+            ExitCode::SUCCESS
+        }
+        Task::Dump { reach, recorder } => {
+            answer(if reach.trigger_dumps(recorder) { DUMP_IS_COMING } else { "" })
+        }
+        Task::DumpHere { selection, recorder } => {
+            answer(if trigger_here(&selection, recorder) { DUMP_IS_COMING } else { "" })
         }
         Task::Verdict { folder } => {
             answer(serde_json::to_string(&Verdict::of(&folder)).unwrap_or_default())
@@ -122,8 +142,22 @@ fn leave_for(presence: &Presence) {
     }
 }
 
+fn save_last_stacks(folder: &Folder, host: &str, pid: u32) -> Option<()> {
+    let (_, snapshot) = folder.terminating()?;
+    let options = Options {
+        work: Some(Purpose::Snapshot),
+        is_in_haste: true,
+        node: Some(host.to_owned()),
+        ..Options::default()
+    };
+    let mut recording = Recording::take(&Job::local(&[pid]), &options, Vec::new);
+    recording.is_of_one = true;
+    let path = snapshot.join(format!("{host}.{pid}.{RECORDING_ENDING}"));
+    folder.write(&path, recording.to_string().as_bytes()).ok()
+}
+
 fn save_crash(folder: &Folder, host: &str, held: Held) -> Result<(), String> {
-    let binaries = Options::binaries_in_haste();
+    let binaries = Options { is_in_haste: true, ..Options::default() }.binaries();
     let mut crash = Crash::new(wavetrap_host::read_crash(held, &binaries)?, host, held.thread);
     let path = folder.path(CRASHES).join(format!("{host}.{}.json", held.pid));
     // At once: another rank's death may have the launcher kill us.
@@ -140,7 +174,7 @@ fn save_exit(folder: &Folder, mut exit: Exit, thread: u32) -> Option<()> {
     let (stacks, _) = wavetrap_collect::stacks_of(exit.pid, &Options::default().binaries());
     let frames = stacks.into_iter().find(|stack| stack.id == thread).map(|stack| stack.frames);
     let mut frames = frames.unwrap_or_default();
-    let is_ours = |module: &str| module.contains("libwavetrap_crash_handler");
+    let is_ours = |module: &str| module.contains(wavetrap_debuginfo::mpi::LIBRARY);
     let ours = frames.iter().rposition(|frame| frame.module.as_deref().is_some_and(is_ours));
     exit.frames = frames.drain(ours.map_or(0, |at| at + 1)..).map(SentFrame).collect();
     let name = format!("{}.{}.json", exit.host, exit.pid);

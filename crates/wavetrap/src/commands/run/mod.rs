@@ -5,14 +5,17 @@ mod containers;
 mod dumps;
 mod ending;
 pub mod helper;
+mod nesting;
 mod open_mpi;
 mod place;
 mod plan;
 mod progress;
 mod reach;
+mod recorder;
 mod saved_output;
 mod snapshot;
 mod stillness;
+mod termination;
 mod tools;
 mod verdict;
 mod watch;
@@ -33,6 +36,7 @@ use watch::Watch;
 
 /// Set for the job, and read by the crash handler.
 const FOLDER_VARIABLE: &str = "WAVETRAP_RUN_FOLDER";
+const WATCHER_VARIABLE: &str = "WAVETRAP_RUN_WATCHER";
 /// How our own lines start, and the last line of a verdict goes on.
 const SAID: &str = "wavetrap: ";
 const AGAIN: &str = "to see this again: ";
@@ -45,6 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     if arguments.dry_run {
         return dry_run(arguments, &place);
     }
+    nesting::leave_earlier_run();
     if std::env::var_os(FOLDER_VARIABLE).is_some() {
         place.warn("this is inside another `wavetrap run`, whose options apply");
         return Ok(unwatched(arguments));
@@ -70,9 +75,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     problems.iter().for_each(|problem| place.warn(problem));
     let mut command = Command::new(&plan.command[0]);
     plan.set_environment(command.args(&plan.command[1..]));
-    let host = nix::sys::utsname::uname().map(|it| it.nodename().to_string_lossy().into_owned());
-    let watcher = format!("{} {}", std::process::id(), host.unwrap_or_default());
-    command.env("WAVETRAP_RUN_WATCHER", watcher);
+    command.env(WATCHER_VARIABLE, watcher(std::process::id())).envs(nesting::marks(&plan));
     command.envs(place.task.map(|task| ("WAVETRAP_RUN_TASK", task.to_string())));
     // One `run` may hear thousands of ranks, but a node may have hundreds of them.
     let keeping = match place.task {
@@ -98,6 +101,12 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     });
     drop(job);
     Ok(status.map_or(ExitCode::from(ENDED_AS_HUNG), supervise::exit_like))
+}
+
+/// Names the `run` with this pid to the processes of its job.
+fn watcher(pid: u32) -> String {
+    let host = nix::sys::utsname::uname().map(|it| it.nodename().to_string_lossy().into_owned());
+    format!("{pid} {}", host.unwrap_or_default())
 }
 
 fn site(arguments: &Arguments, place: &Place) -> Result<Site, String> {

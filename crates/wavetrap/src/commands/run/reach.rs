@@ -26,12 +26,20 @@ impl Reach {
     /// Those of an srun are on other nodes.
     fn job(&self) -> Job {
         let pids = [self.pid];
+        // A process whose parent has exited is no longer below the job, and may still work for it.
+        let sign = format!(
+            "{}={}",
+            super::WATCHER_VARIABLE,
+            super::watcher(std::os::unix::process::parent_id())
+        );
+        let marked = wavetrap_collect::started_with(self.pid, &sign);
+        let orphans: Vec<u32> = wavetrap_collect::not_below(self.pid, marked.into_iter()).collect();
         if self.task {
-            return Job::local(&pids);
+            return Job::local(&[&pids[..], &orphans].concat());
         }
         match Job::of_pids(&pids, &Options::default()) {
             Ok(job) if !job.routes.is_empty() => job,
-            _ => Job::local(&[&pids[..], &self.ranks_here()].concat()),
+            _ => Job::local(&[&pids[..], &orphans, &self.ranks_here()].concat()),
         }
     }
 
@@ -54,18 +62,21 @@ impl Reach {
 
     pub fn record(&self, samples: u32, purpose: Purpose) -> Recording {
         let (job, interval, work) = (self.job(), SAMPLE_INTERVAL, Some(purpose));
-        let options = Options { samples, interval, work, ..Options::default() };
+        let options =
+            Options { samples, interval, work, is_in_haste: samples == 1, ..Options::default() };
         Recording::take(&job, &options, || collector(None, &job, &options))
     }
 
     /// Returns whether any process of the job took the request.
-    pub fn trigger_dumps(&self) -> bool {
+    pub fn trigger_dumps(&self, wants_recorder: bool) -> bool {
         let job = self.job();
         if job.routes.is_empty() {
-            return trigger_here(&job.selection);
+            return trigger_here(&job.selection, wants_recorder);
         }
         let program = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
-        let words = [program, "run-helper".into(), "dump-here".into(), job.selection.to_string()];
+        let mut words =
+            vec![program, "run-helper".into(), "dump-here".into(), job.selection.to_string()];
+        words.extend(wants_recorder.then(|| "--recorder".to_owned()));
         let commands = job.routes.iter().map(|route| route.command(&words)).collect();
         let mut is_coming = false;
         wavetrap_collect::fan_out(commands, Options::default().timeout, &mut |line| {
@@ -76,8 +87,10 @@ impl Reach {
     }
 }
 
-pub fn trigger_here(selection: &Selection) -> bool {
+pub fn trigger_here(selection: &Selection, wants_recorder: bool) -> bool {
     let found = wavetrap_collect::members(selection, &Options::default().binaries());
+    let ranks = found.members.iter().filter(|member| member.is_main && wants_recorder);
+    super::recorder::ask(ranks.filter_map(|member| member.id.rank.zip(member.id.pid)));
     let pids = found.members.iter().filter_map(|member| member.id.pid);
     pids.filter(|pid| VENDORS.iter().any(|vendor| vendor.trigger_dump(*pid))).count() > 0
 }

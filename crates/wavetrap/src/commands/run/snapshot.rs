@@ -40,7 +40,7 @@ impl Watch<'_> {
         self.look_for_progress();
         // Unlike a driver's dump, the agent's does a process no harm.
         if self.arguments.tools.rocm_agent {
-            dumps::ask_agents(self.folder, || self.trigger_dumps());
+            dumps::ask_agents(self.folder, || self.trigger_dumps(false));
         }
         self.save_logs();
         let name = format!("{}.{RECORDING_ENDING}", self.presence.name);
@@ -57,7 +57,10 @@ impl Watch<'_> {
         }
         self.snapshots += 1;
         let folder = self.folder.snapshot(self.snapshots);
-        let occasion = Occasion { stood_still: stood_still.map(|time| time.as_secs_f64()) };
+        let occasion = Occasion {
+            stood_still: stood_still.map(|time| time.as_secs_f64()),
+            ..Occasion::default()
+        };
         self.check(self.folder.write_json(&folder.join(OCCASION), &occasion));
         let own = self.contribute();
         let part = |name: &String| folder.join(format!("{name}.{RECORDING_ENDING}"));
@@ -85,7 +88,7 @@ impl Watch<'_> {
         let folder = self.folder.snapshot(self.snapshots);
         let seconds = limit.as_secs_f64();
         if let Some(doubt) = self.unseen(parts) {
-            let unsure = Occasion { stood_still: None };
+            let unsure = Occasion::default();
             self.check(self.folder.write_json(&folder.join(OCCASION), &unsure));
             let heading = format!("no output for {seconds} s, but {doubt}; the job goes on");
             return self.report_snapshot(&heading, &folder);

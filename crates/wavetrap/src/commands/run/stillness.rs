@@ -36,7 +36,8 @@ pub struct Stillness {
     last_sign: Instant,
     /// Since when, and for how many looks, nothing has changed.
     since: Option<(Instant, u32)>,
-    doubt: Option<(Doubt, Instant)>,
+    /// The last one, when it arose, and how many looks there have been since.
+    doubt: Option<(Doubt, Instant, u32)>,
     /// Whether this stillness has been reported, and if so, whether as proven.
     reported: Option<bool>,
 }
@@ -88,7 +89,7 @@ impl Stillness {
     pub fn listen(&mut self) {
         let Some(folder) = self.shared.clone() else { return };
         if let Some(text) = self.doubts.hear(&folder, DOUBT) {
-            self.doubt = Some((Doubt::named(text), Instant::now()));
+            self.doubt = Some((Doubt::named(text), Instant::now(), 0));
         }
         if self.activity.hear(&folder, ACTIVITY).is_some() {
             self.restart();
@@ -107,8 +108,9 @@ impl Stillness {
             (self.since, self.reported) = (None, None);
             self.announce();
         }
+        self.doubt.iter_mut().for_each(|(.., looks)| *looks += 1);
         if let Some(doubt) = doubt {
-            self.doubt = Some((doubt, self.last_sign));
+            self.doubt = Some((doubt, self.last_sign, 0));
             let tell = |folder| self.doubts.tell(folder, DOUBT, doubt.name(), Duration::ZERO);
             self.shared.iter().for_each(tell);
         }
@@ -125,7 +127,9 @@ impl Stillness {
 
     /// Why the job may be healthy for all its stillness.
     pub fn doubt(&self) -> Option<Doubt> {
-        self.doubt.filter(|(_, at)| at.elapsed() < self.limit + self.interval()).map(|it| it.0)
+        // Time alone lifts no doubt: on a crowded node, all of it may pass between two looks.
+        let (doubt, at, looks) = self.doubt?;
+        (at.elapsed() < self.limit + self.interval() || looks <= LOOKS / 2).then_some(doubt)
     }
 
     /// The limit, when the job has first stood still for that long, and again if that becomes proof.

@@ -56,6 +56,10 @@ impl Verdict {
     }
 }
 
+pub fn explain_command(folder: &Path) -> String {
+    format!("wavetrap explain {}", quoted(shown(folder).as_os_str()))
+}
+
 /// As short as the user would type it.
 fn shown(folder: &Path) -> PathBuf {
     let folder = folder.canonicalize().unwrap_or(folder.to_owned());
@@ -87,7 +91,7 @@ impl Watch<'_> {
         folder: &Path,
         verdict: Result<Verdict, String>,
     ) -> Option<[String; 3]> {
-        let again = format!("wavetrap explain {}", quoted(shown(folder).as_os_str()));
+        let again = explain_command(folder);
         let Verdict { coloured, files, .. } = match verdict {
             Ok(verdict) => verdict,
             Err(why) => {

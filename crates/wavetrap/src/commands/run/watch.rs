@@ -43,6 +43,7 @@ pub struct Watch<'a> {
     wrote_again: Option<Instant>,
     pub(super) was_told_to_end: bool,
     pub(super) has_announced_end: bool,
+    pub(super) has_looked_last: bool,
     has_dumped: bool,
     /// So that nothing is said twice.
     said: Vec<String>,
@@ -70,6 +71,7 @@ impl<'a> Watch<'a> {
             wrote_again: None,
             was_told_to_end: false,
             has_announced_end: false,
+            has_looked_last: false,
             has_dumped: false,
             said: Vec::new(),
         }
@@ -82,6 +84,9 @@ impl<'a> Watch<'a> {
         loop {
             let notice = self.job.notice(next_look.saturating_duration_since(Instant::now()));
             let is_asked = self.hear(notice);
+            if notice == Some(Notice::Terminating) {
+                self.look_before_termination();
+            }
             if let Some(status) = self.job.status() {
                 return self.end(Some(status));
             }
@@ -108,7 +113,7 @@ impl<'a> Watch<'a> {
     /// Returns whether the notice asks for a snapshot.
     pub(super) fn hear(&mut self, notice: Option<Notice>) -> bool {
         match notice {
-            Some(Notice::Ending) => self.was_told_to_end = true,
+            Some(Notice::Ending | Notice::Terminating) => self.was_told_to_end = true,
             Some(Notice::Continued) => self.stillness.iter_mut().for_each(Stillness::saw_output),
             _ => {}
         }
@@ -187,8 +192,9 @@ impl<'a> Watch<'a> {
     }
 
     /// Returns whether any process took the request.
-    pub(super) fn trigger_dumps(&self) -> bool {
-        self.reach("dump", None).is_ok_and(|text| text.contains(super::reach::DUMP_IS_COMING))
+    pub(super) fn trigger_dumps(&self, wants_recorder: bool) -> bool {
+        self.reach("dump", wants_recorder.then(|| "--recorder".to_owned()))
+            .is_ok_and(|text| text.contains(super::reach::DUMP_IS_COMING))
     }
 
     fn has_asked_for_dumps(&self) -> bool {
@@ -197,6 +203,7 @@ impl<'a> Watch<'a> {
 
     /// From now on the folder stays, where the user looks for it.
     pub(super) fn keep(&mut self) {
+        self.presence.restore();
         self.presence.mark_failed();
         self.publish();
     }
@@ -219,7 +226,9 @@ impl<'a> Watch<'a> {
     /// Asks the devices of this `run`'s processes for dumps, once.
     pub(super) fn dump_devices(&mut self) -> bool {
         self.has_dumped = true;
-        let is_coming = self.trigger_dumps();
+        // Writing the recorder starts a thread from a signal's handler, which only a doomed job risks.
+        let is_coming = self
+            .trigger_dumps(self.arguments.kill_on_hang && !self.arguments.leaves_alone("pytorch"));
         is_coming.then(|| self.folder.claim(DUMP_COMING)).is_some()
     }
 

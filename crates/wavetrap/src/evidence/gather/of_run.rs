@@ -332,7 +332,9 @@ impl Gathering {
                 facts.samples.append(&mut seen.facts.samples);
                 facts.job_size = seen.facts.job_size.or(facts.job_size);
                 let occasion = read_json::<Occasion>(&folder.join(OCCASION));
-                facts.stood_still = occasion.unwrap_or_default().stood_still;
+                let Occasion { stood_still, may_be_working } = occasion.unwrap_or_default();
+                facts.stood_still = stood_still;
+                facts.blocking = wavetrap_model::Blocking { may_be_working, ..seen.facts.blocking };
                 seen.input.problems
             }
             Err(problems) => problems.lines().map(str::to_owned).collect(),

@@ -10,6 +10,7 @@ use super::*;
 const PROGRAMS: &[(&str, &str)] = &[
     ("sleeping calls", "$GO $BIN/sensitive sleeps"),
     ("a signal that is got over", "$GO $BIN/sensitive recovers"),
+    ("a handler that needs much stack", "$GO $BIN/sensitive deep"),
     ("threads under a limit", "$GO $BIN/sensitive threads"),
     ("a return with the loader held", "$GO $BIN/sensitive loader"),
     ("a crash with the loader held", "exec $GO $BIN/sensitive loader-crash"),

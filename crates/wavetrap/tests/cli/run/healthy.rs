@@ -19,6 +19,10 @@ fn work_and_suspension_are_no_hang() {
     for line in [
         format!("{watch} ./sensitive computes"),
         format!("RANK=0 {watch} ./sensitive computes"),
+        format!("{watch} ./sensitive joins"),
+        format!("{watch} ./sensitive receives"),
+        format!("{watch} ./sensitive maps"),
+        format!("{watch} seq 999999 | (sleep 3; cat >/dev/null)"),
         format!("RANK=0 {watch} perl -e 'system qw(./sensitive computes)'"),
         format!("{watch} sh -c '(sleep 3; kill -CONT $$) & kill -STOP $$; wait'"),
     ] {
@@ -36,11 +40,11 @@ fn a_rank_that_computes_while_the_others_wait_is_reported_and_spared() {
         let launch = launch.replace("{}", "--hang-after 1.5 --kill-on-hang");
         let line = format!(
             "rm -f enough; : >said; {launch} {NAPPING} ./failing compute 2>said &
-            until grep -q again said; do sleep 0.1; done; touch enough; wait $! && cat said; ls -A"
+            until grep -q again said; do sleep 0.1; done; touch enough; wait $!; echo status $?; cat said; ls -A"
         );
         let said = text(&shell(cluster.command("sh"), &line).stdout);
         assert!(said.contains("may only be slow; the job goes on\n\nrank 2 "), "{said}");
-        assert!(!said.contains("\nout\n"), "{said}");
+        assert!(said.starts_with("status 0\n") && !said.contains("\nout\n"), "{said}");
     }
 }
 
@@ -53,6 +57,31 @@ fn stacks_cuts_no_transfer_short() {
     );
     assert_eq!(text(&within(&job, &line).stdout), "0 short, reader 0\n");
     assert!(std::fs::read_to_string(job.path().join("stacks")).unwrap().contains("transfers"));
+}
+
+#[test]
+fn lines_of_tasks_that_share_a_pipe_stay_whole() {
+    let Some(job) = with_sensitive() else { return };
+    let line = "(for it in a b c; do $RUN ./sensitive lines $it & done; wait) | sort -u | wc -l";
+    assert_eq!(text(&within(&job, line).stdout), "3\n");
+}
+
+#[test]
+fn a_handler_that_throws_is_no_crash_and_hides_none() {
+    let Some(compiler) = tool("g++") else { return };
+    let (job, mut compile) = (Job::with(&[]), Command::new(compiler));
+    compile.current_dir(job.path()).args(["-g", "-pthread", "-fnon-call-exceptions"]);
+    run(compile.arg(program("throwing.cpp")));
+    let output = within(&job, "$RUN ./a.out");
+    assert_eq!(output.stdout, b"recovered\n");
+    assert_at(&cause(job.path(), &output), "abort", "throwing.cpp", "abort");
+}
+
+#[test]
+fn a_job_with_the_variables_of_a_run_that_is_over_is_watched_anew() {
+    let job = Job::with(&[]);
+    let output = within(&job, "$RUN sh -c 'export -p' >saved; . ./saved; $RUN sh -c 'exit 3'");
+    assert_eq!(cause(job.path(), &output)["kind"], "exit_status");
 }
 
 #[test]

@@ -1,0 +1,42 @@
+//! Real jobs under torchrun, on gloo.
+
+use super::*;
+
+const SOURCE: &str = "training.py";
+
+fn torchrun(way: &str, timeout: u32) -> Option<String> {
+    let (python, script) = (tool("python-torch")?, program("hangs/training.py"));
+    let options = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 3";
+    Some(format!("{} {options} {} {way} {timeout}", python.display(), script.display()))
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn hangs_under_run_get_their_causes() {
+    let Some(cluster) = with_job("gcc", "locks.c", "") else { return };
+    #[rustfmt::skip]
+    let hangs = [
+        ("skips", "barrier", "rank 1 called barrier #4 where ranks 0,2 called all_reduce #4"),
+        ("calls", "calls", "rank 1 called broadcast #3 where ranks 0,2 called all_reduce #3"),
+        ("asleep", "asleep", "rank 1 never entered all_reduce #3"),
+        ("loader", "loader", "rank 1 never entered all_reduce #3"),
+        ("locks", "locks", "deadlock in rank 1: main waits for file_lock, which save holds, and save for stats_lock, which main holds"),
+    ];
+    for (way, mark, words) in hangs {
+        let Some(job) = torchrun(way, 600) else { return };
+        let report = hung(&cluster, way, "--hang-after 4 --kill-on-hang", &job);
+        let cause = assert_cause(&report, SOURCE, "1", words);
+        assert_eq!(cause["source"]["line"], marked("hangs/training.py", mark), "{cause:#}");
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn the_log_alone_names_the_rank_that_timed_out_elsewhere() {
+    let (Some(cluster), Some(job)) = (with_job("gcc", "locks.c", ""), torchrun("skips", 8)) else {
+        return;
+    };
+    shell(&cluster, &format!("{job} >job.log 2>&1"));
+    let words = "rank 1 timed out in barrier at @barrier, and ranks 0,2 in all_reduce at @reduce";
+    assert_cause(&explain([cluster.path().join("job.log")]), SOURCE, "1", words);
+}
