@@ -20,6 +20,7 @@ const SEND: i64 = 1;
 const RECEIVE: i64 = 2;
 const PROBE: i64 = 3;
 const COLLECTIVE: i64 = 4;
+const UNCOUNTED_SEND: i64 = 5;
 const ANY_OF_THEM: i64 = 2;
 const ANY: i64 = -1;
 
@@ -147,17 +148,18 @@ pub fn read(process: &dyn Process, record: u64) -> Option<MpiState> {
         return (version == 0 && abi == 0).then(MpiState::default);
     }
     let body = process.read(record + HEADER as u64 * 8, PARTS.iter().sum::<usize>() * 8)?;
-    let body = words(&body);
-    let mut rest = &body[..];
+    let mut body = words(&body);
+    let mut rest = &mut body[..];
     let [threads, groups, recent, channels, requests] =
-        PARTS.map(|size| rest.split_off(..size).unwrap_or_default());
+        PARTS.map(|size| rest.split_off_mut(..size).unwrap_or_default());
     let groups: Vec<&[i64]> = groups.chunks_exact(GROUP).take(group_count as usize).collect();
     let places = groups.iter().map(|row| (row[1], row[2])).collect();
     let reader = Reader { process, is_open_mpi: abi == OPEN_MPI, places };
+    let sends = count_sends(threads, &groups, channels);
     let calls = threads.chunks_exact(CALL).filter_map(|row| reader.call(row, requests));
     let in_order = (transfers.saturating_sub(RECENT_TRANSFERS as i64).max(0)..transfers)
         .filter_map(|at| recent.chunks_exact(OPERATION).nth(at as usize % RECENT_TRANSFERS));
-    let recent: Vec<&[i64]> = in_order.collect();
+    let recent: Vec<&[i64]> = in_order.chain(sends.iter().map(|it| &it[..])).collect();
     let channels = channels.chunks_exact(CHANNEL).filter_map(|row| reader.channel(row, &recent));
     let mut channels: Vec<Channel> = channels.collect();
     channels.sort_by_key(|channel| (channel.group, channel.offset));
@@ -168,6 +170,31 @@ pub fn read(process: &dyn Process, record: u64) -> Option<MpiState> {
         groups: groups.iter().filter_map(|row| reader.group(row)).collect(),
         channels,
     })
+}
+
+/// The library counts a blocking send when it has returned. This counts those that have not.
+fn count_sends(
+    threads: &mut [i64],
+    groups: &[&[i64]],
+    channels: &mut [i64],
+) -> Vec<[i64; OPERATION]> {
+    let count = |row: &mut [i64]| {
+        let is_in_call = row[0] != 0;
+        let send = row[CALL - 2 * OPERATION..].first_chunk_mut::<OPERATION>()?;
+        let [kind, handle, peer, tag, site] = *send;
+        (is_in_call && kind == UNCOUNTED_SEND && peer >= 0).then_some(())?;
+        let group = groups.iter().find(|group| group[0] == handle)?[1];
+        *send = [SEND, group, peer, tag, site];
+        let rows = || channels.chunks_exact(CHANNEL);
+        let own = rows().position(|it| it[..2] == [group, peer]);
+        let at = own.or_else(|| rows().position(|it| it[0] == 0))?;
+        let channel = &mut channels[at * CHANNEL..][..4];
+        let tags = channel[3].wrapping_add(Posted::mixed(tag as i32) as i64);
+        let counted = [group, peer, channel[2].wrapping_add(1), tags];
+        channel.copy_from_slice(&counted);
+        Some(*send)
+    };
+    threads.chunks_exact_mut(CALL).filter_map(count).collect()
 }
 
 struct Reader<'a> {

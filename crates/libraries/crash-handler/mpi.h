@@ -100,6 +100,17 @@ static inline void note_transfer(struct operation *into, word kind, word peer, w
     if (group && kind != PROBE) count_transfer(group, into);
 }
 
+/* The receiver waits for whatever comes before a send, so the counting comes after it. */
+static inline void note_sending(struct call *call, word peer, word tag, word handle, word site) {
+    call->operations[0] = (struct operation){UNCOUNTED_SEND, handle & abi.handle_bits, (int)peer, (int)tag, site};
+}
+
+static __attribute__((noinline)) void note_sent(struct call *call) {
+    struct operation *sent = call->operations;
+    __atomic_store_n(&sent->kind, NOTHING, __ATOMIC_RELAXED);
+    note_transfer(&(struct operation){0}, SEND, sent->peer, sent->tag, sent->group, sent->site);
+}
+
 static void note_collective(struct call *call, word handle, struct collective collective) {
     struct group *group = group_of(handle & abi.handle_bits);
     call->operations[0] = (struct operation){COLLECTIVE, 0, collective.root, 0, collective.site};
@@ -252,8 +263,8 @@ enum { COUNT_ERROR = 2 };
 
 #define NO_MORE (void)0
 #define TRANSFER(index, kind, peer, tag, group) note_transfer(&call->operations[index], kind, peer, tag, group, site)
-#define SENDS(name, immediate)                                  \
-    WITH_LARGE(name, 6, b, TRANSFER(0, SEND, d, e, f), NO_MORE) \
+#define SENDS(name, immediate)                                                 \
+    WITH_LARGE(name, 6, b, note_sending(call, d, e, f, site), note_sent(call)) \
     WITH_LARGE(immediate, 7, b, TRANSFER(0, SEND, d, e, f), note_request(call, g))
 SENDS(Send, Isend)
 SENDS(Ssend, Issend)

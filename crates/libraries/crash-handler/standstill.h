@@ -54,7 +54,7 @@ static void *write_recorder(void *unused) {
 
 /* Starting a thread is not safe in a handler, so this is asked only of a job that is being ended. */
 static bool answer_recorder_request(const siginfo_t *info) {
-    pthread_t thread;
+    pthread_t thread = 0;
     if (info->si_signo != SIGSYS || info->si_code != SI_QUEUE || info->si_value.sival_int != RECORDER_REQUEST) return false;
     if (NEXT(pthread_create)) NEXT(pthread_create)(&thread, NULL, write_recorder, NULL);
     return true;

@@ -1,7 +1,9 @@
 //! Finds the first line of each writer without parsing the others, so that every rank that speaks
 //! is counted in a log of any length.
 
-use rustc_hash::FxHashSet;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 const MOST_LABELS: usize = 1 << 20;
 /// The furthest that a bracket's end is looked for.
@@ -27,13 +29,13 @@ impl Census {
 /// A hash of all that could be labels at the start of a line, without its stamps. 0 for none.
 #[inline]
 fn label(mut line: &[u8]) -> u64 {
-    let mut hash = 0;
+    let mut hash = 0_u64;
     for _ in 0..8 {
         line = line.trim_ascii_start();
         let (label, length) = match line.first() {
             Some(b'[') => bracketed(line),
-            Some(b'(') => match line.iter().take(WIDEST).position(|byte| *byte == b')') {
-                Some(end) if line[..end].contains(&b'=') => (&line[..end], end + 1),
+            Some(b'(') => match find(line, b')') {
+                Some(end) if find(line, b'=').is_some_and(|at| at < end) => (&line[..end], end + 1),
                 _ => break,
             },
             Some(b'>' | b'|' | b':') => (&line[..0], 1),
@@ -46,21 +48,33 @@ fn label(mut line: &[u8]) -> u64 {
         if length == 0 {
             break;
         }
-        hash = label
-            .iter()
-            .fold(hash, |hash: u64, byte| (hash ^ u64::from(*byte)).wrapping_mul(PRIME));
+        if !label.is_empty() {
+            hash = FxBuildHasher.hash_one((hash, label));
+        }
         line = &line[length..];
     }
     hash
 }
 
-/// FNV's.
-const PRIME: u64 = 0x100_0000_01b3;
+/// Eight bytes at a time: labels are too short for a call of `memchr` to pay.
+#[inline]
+fn find(line: &[u8], wanted: u8) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, rest) = line[..line.len().min(WIDEST)].as_chunks();
+    for (index, word) in words.iter().enumerate() {
+        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
+        let zeros = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+        if zeros != 0 {
+            return Some(index * 8 + zeros.trailing_zeros() as usize / 8);
+        }
+    }
+    Some(words.len() * 8 + rest.iter().position(|byte| *byte == wanted)?)
+}
 
 /// The label in `[...]`, and the length of the whole.
 #[inline]
 fn bracketed(line: &[u8]) -> (&[u8], usize) {
-    let Some(end) = line.iter().take(WIDEST).position(|byte| *byte == b']') else {
+    let Some(end) = find(line, b']') else {
         return (&[], 0);
     };
     let inside = &line[1..end];
@@ -75,7 +89,7 @@ fn bracketed(line: &[u8]) -> (&[u8], usize) {
         {
             &[]
         }
-        _ if inside.contains(&b' ') && !inside.ends_with(b":0") => &[],
+        _ if find(line, b' ').is_some_and(|at| at < end) && !inside.ends_with(b":0") => &[],
         _ => inside,
     };
     (label, end + 1)
@@ -84,7 +98,7 @@ fn bracketed(line: &[u8]) -> (&[u8], usize) {
 /// `3:` and `node1:` are labels. A date, a time and a container's stream come before them.
 #[inline]
 fn word(line: &[u8]) -> (&[u8], usize) {
-    let end = line.iter().take(WIDEST).position(|byte| *byte == b' ').unwrap_or(0);
+    let end = find(line, b' ').unwrap_or(0);
     match &line[..end] {
         [b'0'..=b'9', _, _, _, b'-', ..] | [b'0'..=b'9', _, b':', _, _, b':', ..] => (&[], end),
         b"stdout" | b"stderr" => (&[], line.len().min(end + 2)),

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use rustc_hash::FxHashMap;
 
-const GRAM: usize = 4;
-const TABLE_BITS: u32 = 16;
+const GRAM: usize = 6;
+const TABLE_BITS: u32 = 18;
 /// The shortest literal sets the sieve's stride, so the few below this are searched for apart.
 const LONG: usize = 9;
 
@@ -91,47 +92,59 @@ impl<T: Copy + Ord> Hits<'_, T> {
 /// disk cache delivers them. Every literal is long, so it is enough to sample a few bytes at a
 /// fixed stride and look them up among the literals' pieces.
 struct Sieve {
-    stride: usize,
-    /// For each hash of a piece, 1 + the index of its candidates.
-    table: Vec<u16>,
-    /// A literal, and where in it the piece lies.
-    candidates: Vec<Vec<(&'static [u8], usize)>>,
+    /// A bit for the hash of each piece, few enough for the processor's nearest cache.
+    filter: Box<[u64; 1 << (TABLE_BITS - 6)]>,
+    /// For each piece, the literals that have it, and where.
+    candidates: FxHashMap<u64, Vec<(&'static [u8], usize)>>,
 }
 
 impl Sieve {
+    const STRIDE: usize = LONG - GRAM + 1;
+
     fn new(literals: &[&'static str]) -> Self {
-        let shortest = literals.iter().map(|literal| literal.len()).min().unwrap_or(LONG);
-        let stride = shortest - GRAM + 1;
-        let mut sieve = Self { stride, table: vec![0; 1 << TABLE_BITS], candidates: Vec::new() };
+        let mut sieve = Self { filter: Box::new([0; _]), candidates: FxHashMap::default() };
         for literal in literals.iter().map(|literal| literal.as_bytes()) {
-            let start = rarest_stretch(literal, shortest);
-            for offset in start..start + stride {
-                let slot = &mut sieve.table[hash(&literal[offset..])];
-                if *slot == 0 {
-                    sieve.candidates.push(Vec::new());
-                    *slot = sieve.candidates.len() as u16;
-                }
-                sieve.candidates[usize::from(*slot) - 1].push((literal, offset));
+            let start = rarest_stretch(literal, LONG);
+            for offset in start..start + Self::STRIDE {
+                let piece = piece(&literal[offset..]);
+                sieve.filter[hash(piece) / 64] |= 1 << (hash(piece) % 64);
+                sieve.candidates.entry(piece).or_default().push((literal, offset));
             }
         }
         sieve
     }
 
     fn find(&self, text: &[u8]) -> Option<usize> {
-        (0..text.len().saturating_sub(GRAM - 1)).step_by(self.stride).find(|&at| {
-            let slot = usize::from(self.table[hash(&text[at..])]);
-            slot != 0
-                && self.candidates[slot - 1].iter().any(|(literal, offset)| {
-                    at.checked_sub(*offset).is_some_and(|start| text[start..].starts_with(literal))
-                })
+        let mut at = 0;
+        while at + GRAM <= text.len() {
+            let piece = piece(&text[at..]);
+            let may_be = self.filter[hash(piece) / 64] >> (hash(piece) % 64) & 1 != 0;
+            if may_be && self.is_at(text, at, piece) {
+                return Some(at);
+            }
+            at += Self::STRIDE;
+        }
+        None
+    }
+
+    #[cold]
+    fn is_at(&self, text: &[u8], at: usize, piece: u64) -> bool {
+        self.candidates.get(&piece).into_iter().flatten().any(|(literal, offset)| {
+            at.checked_sub(*offset).is_some_and(|start| text[start..].starts_with(literal))
         })
     }
 }
 
+/// The first [`GRAM`] bytes, as a number.
 #[inline]
-fn hash(bytes: &[u8]) -> usize {
-    let gram = u32::from_le_bytes(bytes.first_chunk().copied().unwrap_or_default());
-    (gram.wrapping_mul(0x9e37_79b1) >> (32 - TABLE_BITS)) as usize
+fn piece(bytes: &[u8]) -> u64 {
+    let near_end = || bytes.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte));
+    bytes.first_chunk().map_or_else(near_end, |it| u64::from_le_bytes(*it)) << (64 - 8 * GRAM)
+}
+
+#[inline]
+fn hash(piece: u64) -> usize {
+    (piece.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS)) as usize
 }
 
 /// Where in a literal the `length` bytes lie that look least like ordinary log text.

@@ -37,9 +37,22 @@ impl SignalFrame {
         const REACH: u64 = 32 << 10;
         let (architecture, sp, pc) = (registers.architecture, registers.sp()?, registers.pc()?);
         let saved_sp = architecture.either(40 + 15 * 8, 304 + 32 * 8);
-        let places = (sp.saturating_sub(REACH) & !7..sp & !7).step_by(8);
-        let pairs =
-            places.filter(|at| memory.word(*at) == Some(sp) && memory.word(at + 8) == Some(pc));
+        const PIECE: u64 = 1 << 10;
+        // In a live process, each read is a system call.
+        let places_of_sp = |start: u64| {
+            let mut piece = [0; PIECE as usize];
+            let is_whole = memory.read(start, &mut piece).is_ok();
+            let word = move |at: u64| match is_whole {
+                true => {
+                    piece[(at - start) as usize..].first_chunk().map(|it| u64::from_le_bytes(*it))
+                }
+                false => memory.word(at),
+            };
+            let end = start.saturating_add(PIECE).min(sp & !7);
+            (start..end).step_by(8).filter(move |at| word(*at) == Some(sp))
+        };
+        let pieces = (sp.saturating_sub(REACH) & !7..sp & !7).step_by(PIECE as usize);
+        let pairs = pieces.flat_map(places_of_sp).filter(|at| memory.word(at + 8) == Some(pc));
         let is_same = |frame: &Self| {
             let saved = frame.interrupted(memory);
             (0..architecture.program_counter()).all(|n| saved.get(n) == registers.get(n))

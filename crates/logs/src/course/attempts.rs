@@ -17,6 +17,7 @@ const NEW_JOB: i64 = 60;
 const LONGEST_GRACE: i64 = 300;
 /// So many lines of work after a pre-emption show that the job was requeued.
 const RESUMED: u32 = 3;
+const LONGEST_CLEAN_UP: u64 = 200;
 const MOST_CUTS: usize = 4096;
 
 #[derive(Default)]
@@ -36,6 +37,8 @@ struct Cut {
     times: (Option<Stamp>, Option<Stamp>),
     /// Only torchrun's workers have failed here. The pid of the launcher, where it is known.
     by_torchrun: Option<Option<u32>>,
+    /// Only a line that a clean-up may print too shows it.
+    is_doubtful: bool,
 }
 
 /// The log's first own line. A script that is run again prints it again.
@@ -72,7 +75,15 @@ impl Cutter {
     ) -> bool {
         let start = self.start(line, role, shape);
         if let Some(first) = start {
+            let since = line.time.zip(self.last_time).map(|(now, then)| now.seconds_after(then));
+            let is_doubtful =
+                first == line.number && role != Some(Role::Restart) && since < Some(NEW_JOB);
             self.cut(first, None, facts);
+            self.cuts
+                .last_mut()
+                .filter(|it| it.line == first)
+                .into_iter()
+                .for_each(|it| it.is_doubtful = is_doubtful);
         } else if shape.is_none() {
             self.follow_torchrun(line, facts);
         }
@@ -154,7 +165,12 @@ impl Cutter {
             self.ended = None;
         }
         if self.cuts.len() < MOST_CUTS && self.cuts.last().is_none_or(|last| last.line < line) {
-            self.cuts.push(Cut { line, times: (self.started.take(), self.last_time), by_torchrun });
+            self.cuts.push(Cut {
+                line,
+                times: (self.started.take(), self.last_time),
+                by_torchrun,
+                is_doubtful: false,
+            });
             facts.may_cut_at(line);
         }
     }
@@ -162,8 +178,11 @@ impl Cutter {
     pub fn attempts(&self, last_line: u64, rows: &[Row]) -> Vec<Attempt> {
         let mut attempts = vec![Attempt { first_line: 1, last_line, ..Attempt::default() }];
         let mut times = (self.started, self.last_time);
-        let is_real =
-            |(index, cut): &(usize, &Cut)| self.is_restart(*index, rows) && cut.line <= last_line;
+        let is_real = |(index, cut): &(usize, &Cut)| {
+            self.is_restart(*index, rows)
+                && cut.line <= last_line
+                && !self.is_clean_up(*index, last_line, rows)
+        };
         for (_, cut) in self.cuts.iter().enumerate().filter(is_real) {
             attempts.last_mut().into_iter().for_each(|before| {
                 (before.last_line, (before.started, before.ended)) = (cut.line - 1, cut.times);
@@ -175,6 +194,17 @@ impl Cutter {
         }
         attempts.last_mut().into_iter().for_each(|last| (last.started, last.ended) = times);
         attempts
+    }
+
+    /// A few lines at the log's end, in which nothing works, fails or finishes.
+    fn is_clean_up(&self, index: usize, last_line: u64, rows: &[Row]) -> bool {
+        let cut = &self.cuts[index];
+        let mut after = rows.iter().filter(|row| row.number > cut.line);
+        cut.is_doubtful
+            && index + 1 == self.cuts.len()
+            && self.ended.is_none()
+            && last_line - cut.line < LONGEST_CLEAN_UP
+            && after.all(|row| matches!(row.shape, Shape::Plain | Shape::Blank | Shape::Start))
     }
 
     /// On several nodes each launcher reports its own workers, and may be killed before it gives up.

@@ -191,7 +191,9 @@ pub fn describe_search(
             "it could also be the access at {others}",
             others = name(others)
         ),
-        None if candidates.len() == 1 => "this is the only unfinished access found".into(),
+        None if candidates.len() == 1 => {
+            "this is the only unfinished access found that could have caused it".into()
+        }
         None => "all unfinished accesses found are on this line".into(),
     };
     event.note(note!(
