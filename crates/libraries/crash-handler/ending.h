@@ -20,8 +20,10 @@ static void announce_end(const char *how, int number) {
     if (!append(path, text, (size_t)(end - text), 1)) return;
     /* That wakes it. Otherwise it looks within a second. */
     if (kernel(SYS_getppid) == watcher) kernel(SYS_kill, watcher, SIGCHLD);
-    for (int waited = 0; waited < LONGEST_HOLD_MS; waited++, nap())
-        if (waited % 20 == 0 && kernel(SYS_faccessat, AT_FDCWD, path, F_OK) != 0) break;
+    /* The file is also missing for a moment while the folder is moved. */
+    enum { MISSING_FOR_GOOD = 25 };
+    for (int waited = 0, missing = 0; waited < LONGEST_HOLD_MS && missing < MISSING_FOR_GOOD; waited++, nap())
+        if (waited % 20 == 0) missing = kernel(SYS_faccessat, AT_FDCWD, path, F_OK) == 0 ? 0 : missing + 1;
 }
 
 /* Saves the line at which this process gives up. MPI may pass one abort through several calls. */

@@ -85,7 +85,7 @@ mod tests {
             Role::Progress => !attempt.progress.is_empty(),
             Role::Finished => attempt.finished.is_some(),
             Role::Start | Role::Restart => {
-                scan(reader, &[STOP, example]).streams[0].attempts.len() == 2
+                scan(reader, &[STOP, example, "step 1 loss 2.5"]).streams[0].attempts.len() == 2
             }
             Role::Roster => alone.job_size.is_some() || alone.vendor_hint.is_some(),
             _ => is_its(&alone),

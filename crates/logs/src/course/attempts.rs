@@ -76,8 +76,9 @@ impl Cutter {
         let start = self.start(line, role, shape);
         if let Some(first) = start {
             let since = line.time.zip(self.last_time).map(|(now, then)| now.seconds_after(then));
-            let is_doubtful =
-                first == line.number && role != Some(Role::Restart) && since < Some(NEW_JOB);
+            let is_doubtful = shape != Some(Shape::Progress)
+                && role != Some(Role::Restart)
+                && since < Some(NEW_JOB);
             self.cut(first, None, facts);
             self.cuts
                 .last_mut()

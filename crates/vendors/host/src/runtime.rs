@@ -86,13 +86,17 @@ pub fn is_library_frame(frame: &Frame) -> bool {
         && file.contains('/')
         && !file.starts_with('/');
     let is_typed_in = file.starts_with("<ipython") || file == "<stdin>";
+    let is_generated = file.starts_with('<') && !file.ends_with(".py");
     // pip writes these to start a package's commands.
     let is_entry_point = file.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains('.'));
     // Compiled from Python, a function has its package's whole name.
     let is_compiled = file.ends_with(".py")
         && !file.starts_with('/')
         && frame.function.as_ref().is_some_and(|it| it.matches('.').count() > 2);
-    is_cython || is_compiled || is_entry_point || (OWNERS.library.has(frame) && !is_typed_in)
+    is_cython
+        || is_compiled
+        || is_entry_point
+        || ((is_generated || OWNERS.library.has(frame)) && !is_typed_in)
 }
 
 #[cfg(test)]

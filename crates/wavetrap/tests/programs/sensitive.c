@@ -163,7 +163,7 @@ static void receive_slowly(void) {
 }
 
 static void fill_mapping(void) {
-    int file = fileno(tmpfile());
+    int file = memfd_create("pages", 0);
     ftruncate(file, 1500 << 12);
     char *pages = mmap(NULL, 1500 << 12, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     for (int i = 0; i < 1500; i++) pages[i << 12] = 1, usleep(2000);

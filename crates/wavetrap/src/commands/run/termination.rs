@@ -2,6 +2,7 @@
 //!
 //! A scheduler may signal every process at once. Each rank then sees our mark, and has itself read.
 
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, SystemTime};
 
 use super::watch::Watch;
@@ -12,6 +13,7 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(5);
 const SHORTEST_SILENCE: Duration = Duration::from_millis(1500);
 /// One sample tells a hang from slow work only after this, or after half of the job's time.
 const LONG_SILENCE: Duration = Duration::from_secs(300);
+const BETWEEN_LOANS: Duration = Duration::from_millis(200);
 
 impl Watch<'_> {
     pub(super) fn look_before_termination(&mut self) {
@@ -36,14 +38,28 @@ impl Watch<'_> {
             let occasion = Occasion { may_be_working, ..Occasion::default() };
             self.folder.write_json(&snapshot.join(OCCASION), &occasion).ok();
         }
-        let recording = self.record(Some(1));
+        let is_kept = silence >= SHORTEST_SILENCE || age >= SHORTEST_LIFE;
+        let (presence, (done, waiting)) = (self.presence, channel::<()>());
+        let recording = std::thread::scope(|scope| {
+            // We are killed with the batch script, so what the ranks save is shown as it comes.
+            scope.spawn(move || {
+                while is_first
+                    && is_kept
+                    && waiting.recv_timeout(BETWEEN_LOANS) == Err(RecvTimeoutError::Timeout)
+                {
+                    presence.lend().ok();
+                }
+            });
+            let _until_recorded = done;
+            self.record(Some(1))
+        });
         self.job.pass_termination_on();
         // Ranks that had the signal themselves are gone by now, which is no problem to report.
         if !recording.work().is_empty() {
             let path = snapshot.join(format!("{}.{RECORDING_ENDING}", self.presence.name));
             self.folder.write(&path, recording.to_string().as_bytes()).ok();
         }
-        if silence >= SHORTEST_SILENCE || age >= SHORTEST_LIFE {
+        if is_kept {
             self.snapshots = number;
             self.save_logs();
             // We may be killed before the job ends.

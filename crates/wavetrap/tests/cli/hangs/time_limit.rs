@@ -29,7 +29,8 @@ fn scancel_of_a_batch_job() {
     for launch in ["$RUN --out out srun --mpi=pmix", "srun --mpi=pmix $RUN --out out"] {
         let line = format!(
             "rm -rf out; id=$(sbatch --parsable -N 4 --wrap '{launch} ./job tail'); target=\"--job $id\"
-            {WAIT}; scancel $id; while squeue -h | grep -q .; do sleep 0.2; done"
+            {WAIT}; scancel $id; for _ in $(seq 300); do [ -e out/report.json ] && break; sleep 0.1; done
+            while squeue -h | grep -q .; do sleep 0.2; done; sleep 1"
         );
         shell(&cluster, &line);
         assert_cause(&explain([cluster.path().join("out")]), "messages.c", "1-2", WORDS);
