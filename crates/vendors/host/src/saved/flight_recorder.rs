@@ -25,7 +25,8 @@ pub fn read(path: &str, content: &[u8], facts: &mut Facts) -> Result<(), String>
     let rank: u32 = rank.ok_or("a flight-recorder dump has its rank only at the end of its file name, and this name has none: rename it, as in trace_3")?;
     let entries = dump["entries"].as_array().map_or(&[][..], Vec::as_slice);
     let groups = groups(&dump, entries);
-    if !groups.is_empty() && !groups.iter().any(|group| group.members.contains(rank)) {
+    let may_be_in = |group: &TracedGroup| group.members.is_empty() || group.members.contains(rank);
+    if !groups.is_empty() && !groups.iter().any(may_be_in) {
         return Err(format!(
             "its name ends in {rank}, which is no rank of its process groups: rename it to end in its rank"
         ));

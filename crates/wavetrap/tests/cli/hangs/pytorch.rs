@@ -4,10 +4,10 @@ use super::*;
 
 const SOURCE: &str = "training.py";
 
-fn torchrun(way: &str, timeout: u32) -> Option<String> {
+fn torchrun(way: &str) -> Option<String> {
     let (python, script) = (tool("python-torch")?, program("hangs/training.py"));
     let options = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 3";
-    Some(format!("{} {options} {} {way} {timeout}", python.display(), script.display()))
+    Some(format!("{} {options} {} {way}", python.display(), script.display()))
 }
 
 #[test]
@@ -23,20 +23,9 @@ fn hangs_under_run_get_their_causes() {
         ("locks", "locks", "deadlock in rank 1: main waits for file_lock, which save holds, and save for stats_lock, which main holds"),
     ];
     for (way, mark, words) in hangs {
-        let Some(job) = torchrun(way, 600) else { return };
+        let Some(job) = torchrun(way) else { return };
         let report = hung(&cluster, way, "--hang-after 4 --kill-on-hang", &job);
         let cause = assert_cause(&report, SOURCE, "1", words);
         assert_eq!(cause["source"]["line"], marked("hangs/training.py", mark), "{cause:#}");
     }
-}
-
-#[test]
-#[ignore = "needs PyTorch"]
-fn the_log_alone_names_the_rank_that_timed_out_elsewhere() {
-    let (Some(cluster), Some(job)) = (with_job("gcc", "locks.c", ""), torchrun("skips", 8)) else {
-        return;
-    };
-    shell(&cluster, &format!("{job} >job.log 2>&1"));
-    let words = "rank 1 timed out in barrier at @barrier, and ranks 0,2 in all_reduce at @reduce";
-    assert_cause(&explain([cluster.path().join("job.log")]), SOURCE, "1", words);
 }

@@ -72,3 +72,22 @@ fn the_debug_servers_stacks_are_a_job() {
         ])]
     );
 }
+
+#[test]
+fn the_log_alone_names_the_rank_that_timed_out_elsewhere() {
+    let traceback = |rank: u32| {
+        let (line, call) = if rank == 2 { (31, "barrier") } else { (27, "all_reduce") };
+        [
+            "Traceback (most recent call last):".to_owned(),
+            format!("  File \"/srv/fit.py\", line {line}, in <module>"),
+            format!("  File \"/opt/site-packages/torch/distributed/distributed_c10d.py\", line 900, in {call}"),
+            "RuntimeError: [/src/gloo/transport/tcp/unbound_buffer.cc:61] Timed out waiting 9000ms for recv operation to complete".to_owned(),
+        ]
+        .map(|text| format!("[rank{rank}]: {text}\n"))
+        .concat()
+    };
+    let (causes, _) = verdict(&[("job.log", &(0..3).map(traceback).collect::<String>())]);
+    let words =
+        "rank 2 timed out in barrier at fit.py:31, and ranks 0-1 in all_reduce at fit.py:27";
+    assert_eq!(causes, [json!(["2", words])]);
+}

@@ -135,8 +135,9 @@ fn cpythons_tests_pass_as_they_do_bare() {
             let line = format!("unshare -n sh -c 'ip link set lo up; {tests}' 2>&1");
             let output = text(&within(&job, &line).stdout);
             assert!(output.contains("\nRan "), "{output}");
-            let failed =
-                output.lines().filter(|it| it.starts_with("FAIL: ") || it.starts_with("ERROR: "));
+            let failed = output
+                .lines()
+                .filter(|it| it.starts_with("FAIL: test") || it.starts_with("ERROR: test"));
             failed.map(str::to_owned).collect::<Vec<_>>()
         };
         let bare = failures("");

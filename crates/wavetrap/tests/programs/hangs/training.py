@@ -1,6 +1,5 @@
 """Three ranks on gloo that hang in the way that the argument names."""
 
-import datetime
 import os
 import sys
 import threading
@@ -9,9 +8,9 @@ import time
 import torch
 import torch.distributed as dist
 
-way, patience = sys.argv[1], datetime.timedelta(seconds=int(sys.argv[2]))
+way = sys.argv[1]
 dist.init_process_group("gloo")
-group, rank = dist.new_group(timeout=patience), dist.get_rank()
+group, rank = dist.new_group(), dist.get_rank()
 stats_lock, file_lock, holding = threading.Lock(), threading.Lock(), threading.Barrier(2)
 
 
