@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "crates/wavetrap/tests/programs"
 WAVETRAP = str(Path(os.environ.get("WAVETRAP", ROOT / "target/release/wavetrap")).resolve())
 # Files are read at the usual size, and at ten times it.
-SCALES = (1, 10)
+SCALES = tuple(map(int, os.environ.get("WAVETRAP_SCALES", "1 10").split()))
 GB = 10**9
 
 
@@ -57,6 +57,7 @@ class Run:
     mebibytes: float
     output: str
     cpu_seconds: float
+    user_seconds: float
 
 
 def once(command: Sequence[str | Path]) -> Run:
@@ -72,12 +73,21 @@ def once(command: Sequence[str | Path]) -> Run:
         )
         seconds = time.perf_counter() - start
         user, system, kibibytes = map(float, usage.read().split()[-3:])
-        return Run(seconds, kibibytes / 1024, done.stdout, user + system)
+        return Run(seconds, kibibytes / 1024, done.stdout, user + system, user)
 
 
 def best(command: Sequence[str | Path], runs: int = 3) -> Run:
     """The fastest of several runs, which is the one least disturbed."""
     return min((once(command) for _ in range(runs)), key=lambda run: run.seconds)
+
+
+def in_turns(ours: Sequence[str | Path], peer: Sequence[str | Path], runs: int = 3) -> tuple[Run, Run]:
+    """The fastest run of each. They take turns, so that a busy minute does not fall on one alone."""
+    pairs = [(once(ours), once(peer)) for _ in range(runs)]
+    fastest = [min(side, key=lambda run: run.seconds) for side in zip(*pairs, strict=True)]
+    for name, run in zip(("wavetrap", peer[0]), fastest, strict=True):
+        print(f"{name}: {run.seconds:.2f} s, {run.cpu_seconds:.2f} s of CPU")
+    return fastest[0], fastest[1]
 
 
 class Targets:

@@ -22,6 +22,7 @@ mod roster;
 mod same;
 mod sanitizers;
 mod signature;
+pub mod survey;
 mod survival;
 mod unit_maps;
 mod verdict;

@@ -91,14 +91,23 @@ pub fn explain(failure: &mut Class, said: &[Incident]) {
         || first.event.witness == Witness::PeerLost;
     let is_open = |it: &Incident| is_bare(&first.event) && !(is_answer && it.is_after(first));
     let may_replace = is_vague(&first.event) && !first.has_reason;
+    let is_anothers =
+        |it: &Incident| failure.processes().take(64).all(|own| own.contradicts(&it.event.process));
+    // A process that aborts has said why itself, unless it leaves all printing to rank 0.
+    let is_aborts = first.event.witness == Witness::Fault && !first.event.is_echo;
+    let may_be_its = |it: &&Incident| {
+        !is_aborts || !is_anothers(it) || it.event.process.rank.or(it.event.process.task) == Some(0)
+    };
     let order = |it: &&Incident| {
-        let is_anothers =
-            failure.processes().take(64).all(|own| own.contradicts(&it.event.process));
+        let is_anothers = is_anothers(it);
         let is_elsewhere = it.position.0 != first.position.0;
         (std::cmp::Reverse(it.event.weight), is_anothers, is_elsewhere, it.position)
     };
-    if let Some(best) =
-        said.iter().filter(|it| is_open(it) || (may_replace && is_sure(it))).min_by_key(order)
+    if let Some(best) = said
+        .iter()
+        .filter(may_be_its)
+        .filter(|it| is_open(it) || (may_replace && is_sure(it)))
+        .min_by_key(order)
     {
         give(best, failure.first_mut());
     }

@@ -129,6 +129,19 @@ impl Entry {
         all(&self.trigger).map(|name| name.0)
     }
 
+    /// A site's entry that words nothing still says why, with the line itself.
+    #[must_use]
+    pub fn quoting_its_line(mut self) -> Self {
+        let has_words = self.patterns().flat_map(Pattern::groups).any(|it| it == "words");
+        let is_worded = self.headline.is_some() || self.message.is_some() || self.words.is_some();
+        if self.role().witness().is_some() && !has_words && !is_worded {
+            let line = Pattern::from("(?<whole_line>.+)".to_owned());
+            self.also = Some(Several::Many(all(&self.also).cloned().chain([line]).collect()));
+            self.message = Some(Several::One("{whole_line}".to_owned()));
+        }
+        self
+    }
+
     pub fn weight(&self) -> i16 {
         self.weight.unwrap_or(0)
     }

@@ -86,6 +86,9 @@ fn entries(text: &str, check: fn(&Entry) -> Result<(), String>) -> Result<Vec<En
             entry.inherit(other);
             like = other.like.clone();
         }
+        if like.is_some() {
+            return Err(fail("its `like` leads round in a circle; let one entry have none".into()));
+        }
         check(&entry).map_err(fail)?;
         entries.push(entry);
     }
@@ -111,6 +114,11 @@ fn check(entry: &Entry) -> Result<(), String> {
     let is_group = |name: &&str| entry.patterns().flat_map(|it| it.groups()).any(|it| it == *name);
     if let Some(name) = entry.templates().flat_map(|it| placeholders(it)).find(|it| !is_group(it)) {
         return Err(format!("no pattern has a group `(?<{name}>...)` to fill {{{name}}}"));
+    }
+    if let Some(text) =
+        entry.templates().find(|it| it.matches('{').count() > it.matches('}').count())
+    {
+        return Err(format!("a `{{` is not closed in {text:?}"));
     }
     if entry.matches.is_empty() || entry.rejects.is_empty() {
         return Err("give it an example in `matches`, and one in `rejects`".to_owned());
@@ -156,6 +164,8 @@ rejects = ["never go over quota"]
             ("\"site.quota\"", "site.quota", 4, ""),
             ("(?<name>", "((?<name>", 3, "unclosed group"),
             ("{name}\"", "{project}\"", 3, "no pattern has a group"),
+            ("{name}\"", "{name\"", 3, "not closed"),
+            ("action = \"fix_setup\"", "like = \"site.quota\"", 3, "circle"),
             ("tides is", "tides was", 3, "does not match"),
             ("never go", "project x is", 3, "should reject"),
             ("trigger = \"over quota\"", "trigger = \"ov\"", 3, "shorter"),

@@ -3,7 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-const PF_KTHREAD: u64 = 0x20_0000;
+use procfs_core::FromRead;
+use procfs_core::process::StatFlags;
+
+/// The unit of the times in `stat`.
+pub const TICK_NANOSECONDS: u64 = 10_000_000;
 
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
@@ -53,21 +57,18 @@ impl Stat {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        // The name may hold anything, brackets included.
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_whitespace().collect();
-        let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+        let stat = procfs_core::process::Stat::from_read(text.as_bytes()).ok()?;
         Some(Self {
-            name: name.to_owned(),
-            state: fields.first()?.chars().next()?,
-            parent: number(1)? as u32,
-            is_kernel: number(6)? & PF_KTHREAD != 0,
-            ticks: number(11)? + number(12)?,
-            childrens_ticks: number(13)? + number(14)?,
-            page_faults: number(7)? + number(9)?,
-            threads: number(17)?,
-            started: number(19)?,
-            resident_pages: number(21)?,
+            name: stat.comm,
+            state: stat.state,
+            parent: stat.ppid.try_into().ok()?,
+            is_kernel: stat.flags & StatFlags::PF_KTHREAD.bits() != 0,
+            ticks: stat.utime + stat.stime,
+            childrens_ticks: (stat.cutime + stat.cstime).try_into().ok()?,
+            page_faults: stat.minflt + stat.majflt,
+            threads: stat.num_threads.try_into().ok()?,
+            started: stat.starttime,
+            resident_pages: stat.rss,
         })
     }
 
@@ -115,7 +116,7 @@ mod tests {
     #[test]
     fn a_name_may_look_like_fields() {
         let line = "7 (a) Z 9 (b) S 3 7 7 0 -1 4194560 1 0 0 0 0 0 0 0 20 0 5 0 100 4096 88 1";
-        let stat = Stat::parse(line).unwrap();
+        let stat = Stat::parse(&(line.to_owned() + &" 0".repeat(27))).unwrap();
         assert_eq!((&*stat.name, stat.state, stat.parent), ("a) Z 9 (b", 'S', 3));
         assert_eq!((stat.threads, stat.resident_pages, stat.is_kernel), (5, 88, false));
     }

@@ -21,7 +21,6 @@ const BULK_READ_BY_ANY: u64 = 32 << 10;
 const FRESH_PAGES: u64 = 16;
 /// More CPU time than the ticks' rounding accounts for.
 const TICK_SLACK: u64 = 4;
-const TICK_NANOSECONDS: u64 = 10_000_000;
 /// A loop that sleeps between its questions uses less than this part of a core.
 const BUSY_SHARE: f64 = 0.1;
 /// Nor is it running or ready to run for this part of the time.
@@ -180,8 +179,10 @@ impl Work {
     fn has_used_other_threads(&self, before: &Self) -> bool {
         let lasting =
             self.pairs(before).map(|(now, then)| now.nanoseconds.saturating_sub(then.nanoseconds));
-        let (lasting, all) =
-            (lasting.sum::<u64>() / TICK_NANOSECONDS, self.ticks.saturating_sub(before.ticks));
+        let (lasting, all) = (
+            lasting.sum::<u64>() / procfs::TICK_NANOSECONDS,
+            self.ticks.saturating_sub(before.ticks),
+        );
         all > lasting + lasting / 4 + TICK_SLACK
     }
 

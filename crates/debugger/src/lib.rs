@@ -29,6 +29,8 @@ pub struct Debugger {
     pub verdict: String,
     /// The user has asked to leave.
     pub is_done: bool,
+    /// Only the commands that look at a dump may run.
+    pub is_read_only: bool,
     /// Where a bare `list` goes on.
     listing: Option<source::Listing>,
 }
@@ -46,6 +48,7 @@ impl Debugger {
             sources,
             verdict,
             is_done: false,
+            is_read_only: false,
             listing: None,
         }
     }

@@ -23,6 +23,7 @@ const COLLECTIVE: i64 = 4;
 const UNCOUNTED_SEND: i64 = 5;
 const ANY_OF_THEM: i64 = 2;
 const ANY: i64 = -1;
+const SHARED_REQUEST: i64 = 2;
 
 /// The sizes of its parts, in words, and how many there are of each.
 const HEADER: usize = 8;
@@ -252,6 +253,7 @@ impl Reader<'_> {
             name,
             needs_any: awaits == ANY_OF_THEM,
             has_unknown: has_unknown != 0,
+            shares_request: has_unknown & SHARED_REQUEST != 0,
             operations,
         })
     }

@@ -77,19 +77,20 @@ static __attribute__((noinline)) struct call *first_call(void) {
 }
 
 /* Null for a call inside another, as through a profiler's library. */
-static inline struct call *begin_call(const char *name) {
+static inline struct call *free_call(void) {
     struct call *call = own_call ? own_call : first_call();
-    if (!call || call->name) return NULL;
-    call->number = ++record.calls;
+    return call && !call->name ? call : NULL;
+}
+
+/* Between two calls, only the first operation of a row may be left over. */
+static inline void tidy_call(struct call *call) {
     call->awaits_requests = call->has_unknown_request = 0;
-    call->operations[0].kind = call->operations[1].kind = NOTHING;
-    call->name = name;
-    return call;
+    call->operations[1].kind = NOTHING;
 }
 
 /* Returns its group, if that is known and there is a peer. */
 static inline struct group *describe(struct operation *into, word kind, word peer, word tag, word handle, word site) {
-    if ((int)peer == abi.no_peer) return NULL;
+    if ((int)peer == abi.no_peer) return into->kind = NOTHING, NULL;
     struct group *group = group_of(handle & abi.handle_bits);
     *into = (struct operation){kind, group ? group->id : 0, (int)peer == abi.any_source ? ANY : (int)peer, (int)tag, site};
     return group;
@@ -108,6 +109,7 @@ static inline void note_sending(struct call *call, word peer, word tag, word han
 static __attribute__((noinline)) void note_sent(struct call *call) {
     struct operation *sent = call->operations;
     __atomic_store_n(&sent->kind, NOTHING, __ATOMIC_RELAXED);
+    record.calls++;
     note_transfer(&(struct operation){0}, SEND, sent->peer, sent->tag, sent->group, sent->site);
 }
 
@@ -139,6 +141,13 @@ static inline void note_request(struct call *call, word place) {
     *request_of(handle) = (struct request){.handle = handle, .name = call->name, .operation = call->operations[0]};
 }
 
+/* MPI allows only one thread to wait for a request. Either may be the one that is never woken. */
+static void note_rival(struct call *call, word number) {
+    for (struct call *other = record.threads; other < record.threads + MOST_THREADS; other++)
+        if (other != call && other->name && other->awaits_requests && other->number == number)
+            other->has_unknown_request = call->has_unknown_request = SHARED_REQUEST;
+}
+
 static inline void note_wait(struct call *call, word how, word count, word array) {
     call->awaits_requests = how;
     for (int i = 0; array && i < (int)count; i++) {
@@ -147,8 +156,10 @@ static inline void note_wait(struct call *call, word how, word count, word array
         struct request *request = request_of(handle);
         if (request->handle == handle && !request->is_spent)
             request->awaited_in = call->number, request->is_spent = how == ALL_OF_THEM;
-        else if (handle != abi.no_request)
-            call->has_unknown_request = true;
+        else if (handle != abi.no_request) {
+            call->has_unknown_request |= true;
+            if (record.has_many_threads && request->handle == handle) note_rival(call, request->awaited_in);
+        }
     }
 }
 
@@ -227,28 +238,48 @@ static void note_freed(word handle) {
 #define ARGUMENTS_10 a, b, c, d, e, f, g, h, i, j
 #define ARGUMENTS_12 a, b, c, d, e, f, g, h, i, j, k, l
 
+/* How much of a row a call fills. A brief one is on the path of a small message, where each store
+ * shows: it keeps to its first operation, and counts itself when no peer is waiting for it. */
+enum { WHOLE, BRIEF };
+
 /* `before` and `after` may use `call`, `site` and the arguments. `after` follows only a success. */
-#define WRAPPER(symbol, title, count, if_missing, before, after)              \
-    EXPORTED int symbol(PARAMETERS_##count) {                                 \
-        static SELDOM_USED void *for_everyone;                                \
-        word site = (word)__builtin_return_address(0);                        \
-        struct binding bound = {.function = for_everyone, .is_of_mpi = true}; \
-        if (!bound.function) bound = bind_for(#symbol, site, &for_everyone);  \
-        if (!bound.function) { if_missing; }                                  \
-        int (*next)(PARAMETERS_##count) = bound.function;                     \
-        if (!next) return 1;                                                  \
-        struct call *call = bound.is_of_mpi ? begin_call(title) : NULL;       \
-        if (!call) return next(ARGUMENTS_##count);                            \
-        before;                                                               \
-        int error = next(ARGUMENTS_##count);                                  \
-        if (error) record.is_partial = true;                                  \
-        else after;                                                           \
-        call->name = NULL;                                                    \
-        return error;                                                         \
+#define RECORDED(extent, title, count, before, after)                                          \
+    if (extent == WHOLE) call->number = ++record.calls, call->operations[0].kind = NOTHING;    \
+    if (extent == WHOLE) call->name = title;                                                   \
+    before;                                                                                    \
+    call->name = title;                                                                        \
+    int error = next(ARGUMENTS_##count);                                                       \
+    if (__builtin_expect(error, 0)) record.is_partial = true;                                  \
+    else after;                                                                                \
+    call->name = NULL;                                                                         \
+    if (extent == WHOLE) tidy_call(call);                                                      \
+    return error
+
+/* To bind takes calls, and so a frame that saves every argument. A brief call does without. */
+#define WRAPPER(extent, symbol, title, count, if_missing, before, after)                       \
+    static SELDOM_USED void *next_##symbol;                                                    \
+    static __attribute__((noinline)) int bind_##symbol(PARAMETERS_##count, word site) {        \
+        struct binding bound = {.function = next_##symbol, .is_of_mpi = true};                 \
+        if (!bound.function) bound = bind_for(#symbol, site, &next_##symbol);                  \
+        if (!bound.function) { if_missing; }                                                   \
+        int (*next)(PARAMETERS_##count) = bound.function;                                      \
+        if (!next) return 1;                                                                   \
+        struct call *call = bound.is_of_mpi ? free_call() : NULL;                              \
+        if (!call) return next(ARGUMENTS_##count);                                             \
+        RECORDED(extent, title, count, before, after);                                         \
+    }                                                                                          \
+    EXPORTED int symbol(PARAMETERS_##count) {                                                  \
+        word site = (word)__builtin_return_address(0);                                         \
+        int (*next)(PARAMETERS_##count) = next_##symbol;                                       \
+        struct call *call = own_call;                                                          \
+        if (extent == WHOLE || __builtin_expect(!next || !call || call->name, 0))              \
+            return bind_##symbol(ARGUMENTS_##count, site);                                     \
+        RECORDED(extent, title, count, before, after);                                         \
     }
-#define WRAP(name, count, before, after)                      \
-    WRAPPER(MPI_##name, "MPI_" #name, count, , before, after) \
-    WRAPPER(PMPI_##name, "MPI_" #name, count, , before, after)
+#define WRAP_AS(extent, name, count, before, after)                   \
+    WRAPPER(extent, MPI_##name, "MPI_" #name, count, , before, after) \
+    WRAPPER(extent, PMPI_##name, "MPI_" #name, count, , before, after)
+#define WRAP(...) WRAP_AS(WHOLE, __VA_ARGS__)
 
 /* With MPI 4's form for large counts. A program that asks whether MPI has that one finds ours, so
  * where MPI has not, it does what the program would have done. */
@@ -257,20 +288,21 @@ enum { COUNT_ERROR = 2 };
     static SELDOM_USED void *plain;                          \
     if ((uintptr_t)(counts) > INT32_MAX) return COUNT_ERROR; \
     bound = bind_for("MPI_" #name, site, &plain)
-#define WITH_LARGE(name, count, counts, before, after) \
-    WRAP(name, count, before, after)                   \
-    WRAPPER(MPI_##name##_c, "MPI_" #name, count, AS_PLAIN(name, counts), before, after)
+#define WITH_LARGE_AS(extent, name, count, counts, before, after) \
+    WRAP_AS(extent, name, count, before, after)                   \
+    WRAPPER(extent, MPI_##name##_c, "MPI_" #name, count, AS_PLAIN(name, counts), before, after)
+#define WITH_LARGE(...) WITH_LARGE_AS(WHOLE, __VA_ARGS__)
 
 #define NO_MORE (void)0
 #define TRANSFER(index, kind, peer, tag, group) note_transfer(&call->operations[index], kind, peer, tag, group, site)
-#define SENDS(name, immediate)                                                 \
-    WITH_LARGE(name, 6, b, note_sending(call, d, e, f, site), note_sent(call)) \
+#define SENDS(name, immediate)                                                           \
+    WITH_LARGE_AS(BRIEF, name, 6, b, note_sending(call, d, e, f, site), note_sent(call)) \
     WITH_LARGE(immediate, 7, b, TRANSFER(0, SEND, d, e, f), note_request(call, g))
 SENDS(Send, Isend)
 SENDS(Ssend, Issend)
 SENDS(Bsend, Ibsend)
 SENDS(Rsend, Irsend)
-WITH_LARGE(Recv, 7, b, TRANSFER(0, RECEIVE, d, e, f), NO_MORE)
+WITH_LARGE_AS(BRIEF, Recv, 7, b, (record.calls++, TRANSFER(0, RECEIVE, d, e, f)), NO_MORE)
 WITH_LARGE(Irecv, 7, b, TRANSFER(0, RECEIVE, d, e, f), note_request(call, g))
 WITH_LARGE(Sendrecv, 12, b | g, (TRANSFER(0, SEND, d, e, k), TRANSFER(1, RECEIVE, i, j, k)), NO_MORE)
 WITH_LARGE(Sendrecv_replace, 9, b, (TRANSFER(0, SEND, d, e, h), TRANSFER(1, RECEIVE, f, g, h)), NO_MORE)

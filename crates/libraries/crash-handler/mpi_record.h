@@ -16,6 +16,8 @@ enum { UNKNOWN_ABI, OPEN_MPI, MPICH, OTHER_ABI };
 enum { NOTHING, SEND, RECEIVE, PROBE, COLLECTIVE, UNCOUNTED_SEND };
 enum { ALL_OF_THEM = 1, ANY_OF_THEM };
 enum { ANY = -1 };
+/* In `has_unknown_request`: another thread has waited for the same one at the same time. */
+enum { SHARED_REQUEST = 2 };
 
 struct operation {
     /* `group` is an id, or 0 if unknown. A collective has its number in place of a tag. */

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr, memchr_iter, memchr2, memrchr};
 
 use crate::layout::{Layout, SAME_NUMBER};
 use crate::text;
@@ -11,6 +11,18 @@ use crate::text;
 pub const BLOCK: usize = 256 << 10;
 /// After so much that is no text, the file is data that only starts like a log.
 const MOST_BINARY: usize = 256 << 20;
+
+/// What needs no knowledge of the blocks before it is left to [`Self::plain`], on any thread.
+pub struct Raw {
+    text: Vec<u8>,
+    is_plain: bool,
+}
+
+impl Raw {
+    pub fn plain(self) -> Vec<u8> {
+        if self.is_plain { self.text } else { with_plain_spaces(without_controls(self.text)) }
+    }
+}
 
 pub struct Blocks<'a> {
     log: Box<dyn Read + 'a>,
@@ -52,11 +64,11 @@ impl<'a> Blocks<'a> {
 
 /// Each `\n` in a block stands for one line of the file, so that numbers can be cited.
 impl Iterator for Blocks<'_> {
-    type Item = Vec<u8>;
+    type Item = Raw;
 
-    fn next(&mut self) -> Option<Vec<u8>> {
+    fn next(&mut self) -> Option<Raw> {
         self.outcome.is_none().then_some(())?;
-        let mut block = self.whole_lines();
+        let block = self.whole_lines();
         let is_blank = block.trim_ascii_start().is_empty();
         let is_text = !is_blank && text::is_text(&block[..block.len().min(512)]);
         self.binary = if is_text { 0 } else { self.binary + block.len() };
@@ -68,19 +80,30 @@ impl Iterator for Blocks<'_> {
             self.outcome = Some(Err(io::Error::new(io::ErrorKind::FileTooLarge, text)));
             return None;
         }
-        let length = text::strip_escapes(&mut block);
-        block.truncate(length);
-        close_holes(&mut block);
+        if let Some((Layout::Plain, b'\n')) = self.layout {
+            return Some(Raw { text: block, is_plain: false });
+        }
+        let mut block = without_controls(block);
         if block.is_empty() && self.outcome.is_none() {
-            return Some(block);
+            return Some(Raw { text: block, is_plain: true });
         }
         let end = self.layout.as_ref().map_or_else(|| line_end(&block), |(_, end)| *end);
         if end == b'\r' {
             block.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
         }
         let (layout, _) = self.layout.get_or_insert_with(|| (Layout::detect(&block), end));
-        Some(with_plain_spaces(layout.undo(block, self.outcome.is_some())))
+        let text = with_plain_spaces(layout.undo(block, self.outcome.is_some()));
+        Some(Raw { text, is_plain: true })
     }
+}
+
+fn without_controls(mut block: Vec<u8>) -> Vec<u8> {
+    if memchr2(text::ESCAPE, 0, &block).is_some() {
+        let length = text::strip_escapes(&mut block);
+        block.truncate(length);
+        close_holes(&mut block);
+    }
+    block
 }
 
 /// NUL bytes stand where output was lost, so what follows them is another line.

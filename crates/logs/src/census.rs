@@ -2,6 +2,7 @@
 //! is counted in a log of any length.
 
 use std::hash::BuildHasher;
+use std::sync::{PoisonError, RwLock};
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
@@ -9,26 +10,49 @@ const MOST_LABELS: usize = 1 << 20;
 /// The furthest that a bracket's end is looked for.
 const WIDEST: usize = 96;
 
+/// The labels of the blocks that have been read, for the threads that mark the coming ones.
+pub type Known = RwLock<FxHashSet<u64>>;
+
 #[derive(Default)]
 pub struct Census {
     labels: FxHashSet<u64>,
+    unpublished: Vec<u64>,
 }
 
 impl Census {
-    /// It may also say so of a line whose label is no writer's, which costs only time.
-    #[inline]
-    pub fn is_new_writer(&mut self, line: &[u8]) -> bool {
-        let label = label(line);
-        label != 0
-            && !self.labels.contains(&label)
-            && self.labels.len() < MOST_LABELS
-            && self.labels.insert(label)
+    /// It may also say so of a label that is no writer's, which costs only time.
+    pub fn is_new(&mut self, label: u64) -> bool {
+        let is_new = self.labels.len() < MOST_LABELS && self.labels.insert(label);
+        self.unpublished.extend(is_new.then_some(label));
+        is_new
+    }
+
+    pub fn count(&self) -> usize {
+        self.labels.len()
+    }
+
+    pub fn publish(&mut self, known: &Known) {
+        if !self.unpublished.is_empty() {
+            let mut known = known.write().unwrap_or_else(PoisonError::into_inner);
+            known.extend(self.unpublished.drain(..));
+        }
     }
 }
 
 /// A hash of all that could be labels at the start of a line, without its stamps. 0 for none.
 #[inline]
-fn label(mut line: &[u8]) -> u64 {
+pub fn labels(line: &[u8]) -> u64 {
+    hash_labels::<false>(line)
+}
+
+/// The same of only the first, which all the lines of one writer share.
+#[inline]
+pub fn first_label(line: &[u8]) -> u64 {
+    hash_labels::<true>(line)
+}
+
+#[inline]
+fn hash_labels<const FIRST: bool>(mut line: &[u8]) -> u64 {
     let mut hash = 0_u64;
     for _ in 0..8 {
         line = line.trim_ascii_start();
@@ -50,6 +74,9 @@ fn label(mut line: &[u8]) -> u64 {
         }
         if !label.is_empty() {
             hash = FxBuildHasher.hash_one((hash, label));
+            if FIRST {
+                break;
+            }
         }
         line = &line[length..];
     }
@@ -126,7 +153,7 @@ mod tests {
             let mut census = Census::default();
             let news = [(1, 1), (1, 2), (2, 3), (1, 4), (2, 5)].map(|(writer, time)| {
                 let line = form.replace('@', &writer.to_string()).replace('#', &time.to_string());
-                census.is_new_writer(line.as_bytes())
+                census.is_new(labels(line.as_bytes()))
             });
             assert_eq!(news, [true, false, true, false, false], "{form}");
         }

@@ -86,6 +86,15 @@ pub trait Grammar {
         false
     }
 
+    /// While it is reading: whether it wants only the lines of those that it [`Self::follows`].
+    fn is_selective(&self) -> bool {
+        false
+    }
+
+    fn follows(&self, _speaker: &Speaker) -> bool {
+        true
+    }
+
     /// The file has ended: report what is still open.
     fn finish(&mut self, _facts: &mut Facts) {}
 }
@@ -141,6 +150,10 @@ impl<T, K: Hash + Eq + Clone> Records<T, K> {
 
     pub fn end(&mut self, key: &K) -> Option<T> {
         self.open.remove(key).map(|open| open.record)
+    }
+
+    pub fn has(&self, key: &K) -> bool {
+        self.open.contains_key(key)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Job logs as a stream of lines, and the grammars that belong to no vendor.
 
+pub mod accounting;
 mod block;
 mod blocks;
 mod census;
@@ -8,11 +9,14 @@ mod course;
 mod excerpt;
 pub mod export;
 mod file_name;
+mod followed;
 pub mod gdb;
 mod grammar;
+mod host_list;
 mod launchers;
 mod layout;
 mod margin;
+mod marks;
 mod memory;
 mod mention;
 mod messages;
@@ -21,6 +25,7 @@ pub mod sanitizers;
 mod saved;
 mod scan;
 mod text;
+pub mod threads;
 mod time;
 mod triggers;
 mod wrap;

@@ -2,21 +2,23 @@
 
 use std::io::{self, Read};
 
-use memchr::memchr_iter;
+use memchr::memchr;
 use wavetrap_catalogue::{Entry, Role};
 use wavetrap_model::{Facts, Fields};
 
 use crate::blocks::{self, BLOCK, Blocks};
-use crate::census::Census;
+use crate::census::{self, Census, Known};
 use crate::course::{Course, Shapes};
+use crate::followed::Followed;
 use crate::margin::Margin;
+use crate::marks::Marked;
 use crate::mention::is_mention;
 use crate::messages::Messages;
 use crate::triggers::Triggers;
 use crate::writers::{FOLDED, TEST_COMMAND, Writers};
-use crate::{Grammar, Line, Speaker, file_name};
+use crate::{Grammar, Line, Speaker, file_name, threads};
 
-pub type NewGrammars = Box<dyn Fn() -> Vec<Box<dyn Grammar>>>;
+pub type NewGrammars = Box<dyn Fn() -> Vec<Box<dyn Grammar>> + Send + Sync>;
 
 /// Who wants the lines that hold a trigger.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,23 +68,43 @@ impl LogReader {
             messages: Messages::new(),
             course: Course::new(&self.shapes),
             census: Census::default(),
+            followed: Followed::default(),
+            wants_everyone: false,
+            number: 1,
             last_speaker: Speaker::default(),
             facts,
         };
-        let (mut blocks, mut number) = (Blocks::new(log), 1);
-        for (index, block) in blocks.by_ref().enumerate() {
-            if index == 0 {
-                let head = &block[..block.len().min(BLOCK / 8)];
+        let (mut blocks, known) = (Blocks::new(log), Known::default());
+        let mut is_first = true;
+        let mark = |block| Marked::new(block, &self.triggers, &known);
+        threads::pipeline(blocks.by_ref(), mark, |block| {
+            if std::mem::take(&mut is_first) {
+                let head = &block.text[..block.text.len().min(BLOCK / 8)];
                 writers.margin = Margin::detect(&String::from_utf8_lossy(head));
             }
-            let next = scan.block(&block, number, &mut writers);
-            if !block.trim_ascii_start().is_empty() {
-                scan.course.keep(block, number..next, &mut writers);
-            }
-            number = next;
-        }
+            scan.block(block, &mut writers);
+            scan.census.publish(&known);
+        });
         scan.finish(&mut writers);
         blocks.outcome()
+    }
+
+    /// Whether the whole of a short text surely tells nothing of a job. It costs far less than to
+    /// read it, which counts in a folder of a million files.
+    pub fn is_unrelated(&self, path: &str, text: &[u8]) -> bool {
+        /// No reason counts that has more lines after it.
+        const LAST: usize = 256;
+        let is_plain = |byte: &u8| *byte >= b' ' || matches!(byte, b'\n' | b'\t');
+        let is_calm = |line: &str| {
+            census::labels(line.as_bytes()) == 0
+                && !line.starts_with(['{', '<', '['])
+                && self.shapes.is_calm(line)
+        };
+        text.iter().all(is_plain)
+            && !self.triggers.is_in(text)
+            && blocks::lines(text).nth(LAST).is_none()
+            && str::from_utf8(text).is_ok_and(|text| text.lines().all(is_calm))
+            && file_name::speaker(path) == Speaker::default()
     }
 }
 
@@ -90,38 +112,69 @@ struct Scan<'a> {
     reader: &'a LogReader,
     grammars: Vec<Box<dyn Grammar>>,
     /// The grammars that have a record open.
-    reading: Vec<Owner>,
+    reading: Vec<usize>,
     /// Of the line that is being read. Kept only for its allocation.
     owners: Vec<Owner>,
     messages: Messages<'a>,
     course: Course<'a>,
     census: Census,
+    followed: Followed,
+    /// Some open record needs more than the lines of `followed`.
+    wants_everyone: bool,
+    /// Of the next block's first line.
+    number: u64,
     last_speaker: Speaker,
     facts: &'a mut Facts,
 }
 
 impl Scan<'_> {
-    /// Parses only the lines that somebody wants. Returns the number of the next block's first.
-    fn block(&mut self, block: &[u8], first: u64, writers: &mut Writers) -> u64 {
-        if block.trim_ascii_start().is_empty() {
-            return first + memchr_iter(b'\n', block).count() as u64;
+    /// Parses only the lines that somebody wants.
+    fn block(&mut self, Marked { text, line_ends, marks }: Marked, writers: &mut Writers) {
+        let numbers = self.number..self.number + line_ends;
+        self.number = numbers.end;
+        if text.trim_ascii_start().is_empty() {
+            return;
         }
-        let mut hits = self.reader.triggers.hits(block);
-        let (mut start, mut number) = (0, first);
-        for line in blocks::lines(block) {
-            let end = start + line.len();
-            let is_open = !self.reading.is_empty() || self.messages.is_reading();
-            if hits.is_in(start..end)
-                || is_open
-                || self.course.is_watching()
-                || self.census.is_new_writer(line)
-            {
-                writers.split(line, number, &mut |line| self.line(line));
+        let mut marks = marks.iter().peekable();
+        let (mut start, mut number) = (0, numbers.start);
+        while start < text.len() {
+            let wants_all = self.wants_everyone || self.course.is_watching();
+            if !wants_all && self.reading.is_empty() {
+                let Some(mark) = marks.peek() else { break };
+                (start, number) = (mark.start, numbers.start + mark.index);
             }
-            number += u64::from(end < block.len());
-            start = end + 1;
+            let line = &text[start..];
+            let line = &line[..memchr(b'\n', line).unwrap_or(line.len())];
+            let mark = marks.next_if(|mark| mark.start == start);
+            if mark.is_some_and(|mark| mark.label.is_none_or(|label| self.census.is_new(label)))
+                || wants_all
+                || (!self.reading.is_empty() && self.followed.has(line, number))
+            {
+                self.parse(line, number, writers);
+            }
+            (start, number) = (start + line.len() + 1, number + 1);
         }
-        number
+        self.course.keep(text, numbers, writers);
+    }
+
+    fn parse(&mut self, bytes: &[u8], number: u64, writers: &mut Writers) {
+        let mut parts = 0;
+        writers.split(bytes, number, &mut |line| {
+            self.line(line);
+            parts += 1;
+            let mut reading = self.reading.iter().map(|index| &self.grammars[*index]);
+            self.wants_everyone =
+                self.messages.is_reading() || reading.clone().any(|it| !it.is_selective());
+            if self.reading.is_empty() {
+                self.followed.clear();
+            } else {
+                let is_followed = reading.any(|it| it.is_selective() && it.follows(line.speaker));
+                self.followed.set(bytes, line.speaker, is_followed);
+            }
+        });
+        if parts > 1 {
+            self.followed.mixed_at(number);
+        }
     }
 
     fn line(&mut self, line: &Line<'_>) {
@@ -131,7 +184,9 @@ impl Scan<'_> {
             self.last_speaker.clone_from(line.speaker);
         }
         reader.triggers.owners(line.text, owners);
-        if !owners.is_empty() && is_mention(line.text, |text| reader.triggers.is_in(text)) {
+        if !owners.is_empty()
+            && is_mention(line.text, |text| reader.triggers.is_in(text.as_bytes()))
+        {
             return;
         }
         let entries = owners.iter().map_while(|owner| match owner {
@@ -142,13 +197,13 @@ impl Scan<'_> {
         if role == Some(Role::Noise) {
             return self.course.ignore(line);
         }
-        owners.append(reading);
+        owners.extend(reading.drain(..).map(Owner::Grammar));
         owners.sort_unstable();
         owners.dedup();
         for owner in owners {
             if let Owner::Grammar(index) = *owner {
                 grammars[index].read(line, facts);
-                reading.extend(grammars[index].is_reading().then_some(*owner));
+                reading.extend(grammars[index].is_reading().then_some(index));
             }
         }
         self.course.follow(line, role, facts);
@@ -159,6 +214,6 @@ impl Scan<'_> {
         self.grammars.iter_mut().for_each(|grammar| grammar.finish(self.facts));
         self.facts.identify(&writers.of_file, &Fields::new());
         self.facts.lines_folded |= writers.has_folded_lines;
-        self.course.finish(writers, self.facts);
+        self.course.finish(self.census.count(), writers, self.facts);
     }
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr;
 
-const ESCAPE: u8 = 0x1b;
+pub const ESCAPE: u8 = 0x1b;
 
 /// Whether a file that starts with `head` is text.
 pub fn is_text(head: &[u8]) -> bool {

@@ -2,46 +2,41 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use aho_corasick::{AhoCorasick, MatchKind};
 use rustc_hash::FxHashMap;
 
 const GRAM: usize = 6;
 const TABLE_BITS: u32 = 18;
 /// The shortest literal sets the sieve's stride, so the few below this are searched for apart.
 const LONG: usize = 9;
+const STRIDE: usize = LONG - GRAM + 1;
 
 pub struct Triggers<T> {
-    automaton: AhoCorasick,
-    /// For each pattern, who it is from.
-    owners: Vec<T>,
-    longest: usize,
-    long: Sieve,
-    short: AhoCorasick,
+    long: Sieve<T>,
+    short: Vec<(T, &'static str)>,
+    any_short: AhoCorasick,
 }
 
 impl<T: Copy + Ord> Triggers<T> {
     pub fn new(triggers: &[(T, &'static str)]) -> Self {
-        let texts = || triggers.iter().map(|(_, text)| *text);
-        let (long, short): (Vec<_>, Vec<_>) = texts().partition(|text| text.len() >= LONG);
-        let mut all = AhoCorasick::builder();
-        all.kind(Some(AhoCorasickKind::ContiguousNFA)).prefilter(false);
-        let short = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(short);
-        Self {
-            automaton: all.build(texts()).expect("a few thousand literals fit"),
-            owners: triggers.iter().map(|(owner, _)| *owner).collect(),
-            longest: texts().map(str::len).max().unwrap_or(0),
-            long: Sieve::new(&long),
-            short: short.expect("a few thousand literals fit"),
+        let (long, short): (Vec<(T, &str)>, Vec<(T, &str)>) =
+            triggers.iter().copied().partition(|it| it.1.len() >= LONG);
+        let mut builder = AhoCorasick::builder();
+        let any_short =
+            builder.match_kind(MatchKind::LeftmostFirst).build(short.iter().map(|it| it.1));
+        Self { long: Sieve::new(&long), short, any_short: any_short.expect("a few literals fit") }
+    }
+
+    /// A position inside the first trigger of each length.
+    fn find(&self, is_long: bool, text: &[u8]) -> Option<usize> {
+        match is_long {
+            true => self.long.search(text, |_| true),
+            false => self.any_short.find(text).map(|it| it.start()),
         }
     }
 
-    /// The position of some trigger of each length, among the first.
-    fn find(&self, is_long: bool, text: &[u8]) -> Option<usize> {
-        if is_long { self.long.find(text) } else { self.short.find(text).map(|it| it.start()) }
-    }
-
-    pub fn is_in(&self, text: &str) -> bool {
-        self.automaton.is_match(text)
+    pub fn is_in(&self, text: &[u8]) -> bool {
+        [true, false].into_iter().any(|is_long| self.find(is_long, text).is_some())
     }
 
     pub fn hits<'a>(&'a self, block: &'a [u8]) -> Hits<'a, T> {
@@ -52,13 +47,16 @@ impl<T: Copy + Ord> Triggers<T> {
     /// Fills `owners`, in their order.
     pub fn owners(&self, line: &str, owners: &mut Vec<T>) {
         owners.clear();
-        let line = line.as_bytes();
-        let Some(first) = [false, true].iter().filter_map(|it| self.find(*it, line)).min() else {
-            return;
-        };
-        let matches =
-            self.automaton.find_overlapping_iter(&line[first.saturating_sub(self.longest)..]);
-        owners.extend(matches.map(|found| self.owners[found.pattern()]));
+        let mut rest = line.as_bytes();
+        self.long.search(rest, |owner| {
+            owners.extend((!owners.contains(&owner)).then_some(owner));
+            false
+        });
+        while let Some(at) = self.find(false, rest) {
+            let here = self.short.iter().filter(|it| rest[at..].starts_with(it.1.as_bytes()));
+            owners.extend(here.map(|it| it.0));
+            rest = &rest[at + 1..];
+        }
         owners.sort_unstable();
         owners.dedup();
     }
@@ -91,46 +89,67 @@ impl<T: Copy + Ord> Hits<'_, T> {
 /// An automaton over this many literals reads one byte at a time, several times slower than a
 /// disk cache delivers them. Every literal is long, so it is enough to sample a few bytes at a
 /// fixed stride and look them up among the literals' pieces.
-struct Sieve {
+struct Sieve<T> {
     /// A bit for the hash of each piece, few enough for the processor's nearest cache.
     filter: Box<[u64; 1 << (TABLE_BITS - 6)]>,
-    /// For each piece, the literals that have it, and where.
-    candidates: FxHashMap<u64, Vec<(&'static [u8], usize)>>,
+    candidates: FxHashMap<u64, Vec<Candidate<T>>>,
 }
 
-impl Sieve {
-    const STRIDE: usize = LONG - GRAM + 1;
+/// A literal that has some piece, and where.
+struct Candidate<T> {
+    owner: T,
+    literal: &'static [u8],
+    offset: usize,
+}
 
-    fn new(literals: &[&'static str]) -> Self {
+impl<T: Copy> Sieve<T> {
+    fn new(literals: &[(T, &'static str)]) -> Self {
         let mut sieve = Self { filter: Box::new([0; _]), candidates: FxHashMap::default() };
-        for literal in literals.iter().map(|literal| literal.as_bytes()) {
+        for (owner, literal) in literals.iter().map(|(owner, text)| (*owner, text.as_bytes())) {
             let start = rarest_stretch(literal, LONG);
-            for offset in start..start + Self::STRIDE {
+            for offset in start..start + STRIDE {
                 let piece = piece(&literal[offset..]);
                 sieve.filter[hash(piece) / 64] |= 1 << (hash(piece) % 64);
-                sieve.candidates.entry(piece).or_default().push((literal, offset));
+                sieve.candidates.entry(piece).or_default().push(Candidate {
+                    owner,
+                    literal,
+                    offset,
+                });
             }
         }
         sieve
     }
 
-    fn find(&self, text: &[u8]) -> Option<usize> {
+    #[inline]
+    fn may_have(&self, piece: u64) -> bool {
+        self.filter[hash(piece) / 64] >> (hash(piece) % 64) & 1 != 0
+    }
+
+    /// Offers the owner of each literal in `text` until one `is_enough`, and returns where that was.
+    #[inline]
+    fn search(&self, text: &[u8], mut is_enough: impl FnMut(T) -> bool) -> Option<usize> {
+        const SAMPLES: usize = 8;
         let mut at = 0;
-        while at + GRAM <= text.len() {
-            let piece = piece(&text[at..]);
-            let may_be = self.filter[hash(piece) / 64] >> (hash(piece) % 64) & 1 != 0;
-            if may_be && self.is_at(text, at, piece) {
-                return Some(at);
+        // Several samples at once, so that one check of the length serves them all.
+        while let Some(ahead) = text[at..].first_chunk::<{ SAMPLES * STRIDE + 4 }>() {
+            for offset in (0..SAMPLES).map(|sample| sample * STRIDE) {
+                if self.may_have(piece(&ahead[offset..]))
+                    && self.offer(text, at + offset, &mut is_enough)
+                {
+                    return Some(at + offset);
+                }
             }
-            at += Self::STRIDE;
+            at += SAMPLES * STRIDE;
         }
-        None
+        let mut rest = (at..(text.len() + 1).saturating_sub(GRAM)).step_by(STRIDE);
+        rest.find(|at| self.may_have(piece(&text[*at..])) && self.offer(text, *at, &mut is_enough))
     }
 
     #[cold]
-    fn is_at(&self, text: &[u8], at: usize, piece: u64) -> bool {
-        self.candidates.get(&piece).into_iter().flatten().any(|(literal, offset)| {
-            at.checked_sub(*offset).is_some_and(|start| text[start..].starts_with(literal))
+    fn offer(&self, text: &[u8], at: usize, is_enough: &mut impl FnMut(T) -> bool) -> bool {
+        self.candidates.get(&piece(&text[at..])).into_iter().flatten().any(|it| {
+            at.checked_sub(it.offset).is_some_and(|start| text[start..].starts_with(it.literal))
+                && is_enough(it.owner)
         })
     }
 }

@@ -40,6 +40,9 @@ pub struct MpiCall {
     pub needs_any: bool,
     /// It also waits for a request of unknown purpose.
     pub has_unknown: bool,
+    /// Another thread has waited for one of its requests at the same time.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shares_request: bool,
     pub operations: Vec<Operation>,
     /// Open requests that it does not wait for, and that are like one of its own.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -28,6 +28,22 @@ pub enum Stop {
 }
 
 impl Ending {
+    /// The name in JSON, which users' programs depend on.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exit(_) => "exit",
+            Self::Signal(_) => "signal",
+            Self::MpiAbort => "mpi_abort",
+            Self::Finished => "finished",
+            Self::Stopped(Stop::TimeLimit) => "time_limit",
+            Self::Stopped(Stop::MemoryLimit) => "memory_limit",
+            Self::Stopped(Stop::NodeFailure) => "node_failure",
+            Self::Stopped(Stop::Preempted) => "preempted",
+            Self::Stopped(Stop::Cancelled) => "cancelled",
+            Self::Stopped(Stop::TornDown) => "torn_down",
+        }
+    }
+
     pub fn is_failure(self) -> bool {
         !matches!(self, Self::Finished | Self::Exit(Some(0)))
     }

@@ -1,13 +1,13 @@
 //! Everything that the readers found, with repeats folded as they arrive.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     Attempt, CollectiveTrace, Ended, Ending, Event, Evidence, Fields, Frames, JobNode, Kernel,
-    ProcessId, RankSet, Sighting, Stream,
+    Placement, ProcessId, RankSet, Sighting, Stream,
 };
 
 /// Some threads, waves or lanes of one process that have the same stack.
@@ -78,6 +78,7 @@ struct Reading {
     cuts: Vec<u64>,
     endings: Vec<Ended>,
     reruns: Vec<u64>,
+    placement: Placement,
 }
 
 impl Facts {
@@ -170,13 +171,31 @@ impl Facts {
         self.events.split_off(first).into_iter().for_each(|event| self.insert(event));
     }
 
-    pub fn close_stream(&mut self, stream: Stream) {
-        self.reading = None;
-        self.streams.push(stream);
+    /// Of the open log.
+    pub fn placement(&mut self) -> Option<&mut Placement> {
+        self.reading.as_mut().map(|reading| &mut reading.placement)
+    }
+
+    /// Records that the job runs on a host. One that only a failure names says nothing of the jobs
+    /// that do not fail.
+    pub fn announce(&mut self, host: &str) {
+        let is_early = self.stream_events().iter().take(64).all(|it| !it.witness.is_failure());
+        let hosts = self.placement().map(|it| &mut it.announced).filter(|_| is_early);
+        if let Some(hosts) = hosts.filter(|it| it.len() < Self::MOST_EVENTS && !it.contains(host)) {
+            hosts.insert(host.to_owned());
+        }
+    }
+
+    pub fn close_stream(&mut self, path: Arc<str>, restart: Option<u32>, attempts: Vec<Attempt>) {
+        let placement = self.reading.take().unwrap_or_default().placement;
+        self.streams.push(Stream { path, restart, attempts, placement });
     }
 
     /// Records that these names are of one process, and that it uses `device`, if not empty.
     pub fn identify(&mut self, process: &ProcessId, device: &Fields) {
+        if let Some((placement, rank)) = self.placement().zip(process.rank) {
+            placement.ranks.insert(rank);
+        }
         if process.is_known() && self.identities.len() < Self::MOST_IDENTITIES {
             self.identities.insert((process.clone(), device.clone()));
         }

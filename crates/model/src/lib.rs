@@ -18,6 +18,7 @@ mod ranks;
 mod report;
 mod stamp;
 mod stream;
+mod survey;
 mod tally;
 mod target;
 mod wait;
@@ -43,7 +44,10 @@ pub use process::ProcessId;
 pub use ranks::RankSet;
 pub use report::{Finding, Group, Input, Occurrence, PassedOver, Report, Role};
 pub use stamp::Stamp;
-pub use stream::{Attempt, Ended, Stream};
+pub use stream::{Attempt, Ended, Placement, Stream};
+pub use survey::{
+    HardwareError, HostCount, HostsFrom, JobFailure, Outcome, Recurrence, Survey, Suspect,
+};
 pub use tally::{Nature, Sighting, Tally};
 pub use target::{Address, Argument, Fault, Missing, Register, Target, Thread, ThreadStack, Unit};
 pub use wait::{Awaited, CollectiveTrace, TracedCall, TracedGroup, Wait};

@@ -103,6 +103,12 @@ pub struct PassedOver {
     pub bytes: u64,
 }
 
+impl std::ops::AddAssign for PassedOver {
+    fn add_assign(&mut self, more: Self) {
+        (self.files, self.bytes) = (self.files + more.files, self.bytes + more.bytes);
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// Causes first, the likeliest on top.
@@ -111,6 +117,8 @@ pub struct Report {
     pub inputs: Vec<Input>,
     pub passed_over: PassedOver,
     pub next_steps: Vec<Note>,
+    /// Where the evidence is of several jobs: how many, and which of them this is about.
+    pub several_jobs: Option<(u64, Note)>,
     pub comparisons: Vec<Comparison>,
     /// Every rank that the job is known to have.
     pub ranks: RankSet,
@@ -122,6 +130,11 @@ pub struct Report {
 
 impl Report {
     pub fn found_failure(&self) -> bool {
-        self.findings.iter().any(Finding::is_failure)
+        self.first_failure().is_some()
+    }
+
+    /// The likeliest cause, or without any, the first failure.
+    pub fn first_failure(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| finding.is_failure())
     }
 }

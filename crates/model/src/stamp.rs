@@ -36,6 +36,16 @@ impl Stamp {
         Self { zone, ..self }
     }
 
+    /// As the clocks of `zone` showed it. A missing year is the one that brings it closest to `near`.
+    pub fn local(self, zone: &jiff::tz::TimeZone, near: DateTime) -> Option<DateTime> {
+        let near = Self { clock: near, has_year: true, zone: None };
+        let seconds = jiff::SignedDuration::from_secs(self.seconds_after(near));
+        let clock = near.clock.checked_add(seconds).ok()?;
+        let Some(offset) = self.zone else { return Some(clock) };
+        let time = jiff::tz::Offset::from_seconds(offset).ok()?.to_timestamp(clock).ok()?;
+        Some(zone.to_datetime(time))
+    }
+
     /// A missing year is the one that brings the two closest, and a missing zone is the other's.
     pub fn seconds_after(self, other: Self) -> i64 {
         if !self.has_year && other.has_year {

@@ -1,8 +1,9 @@
 //! What a log shows of a job's course, apart from its failures.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::{Ending, ProcessId, Stamp, Witness};
+use crate::{Ending, ProcessId, RankSet, Stamp, Witness};
 
 #[derive(Clone, Debug, Default)]
 pub struct Stream {
@@ -11,6 +12,20 @@ pub struct Stream {
     pub restart: Option<u32>,
     /// Never empty. The last is the one to judge.
     pub attempts: Vec<Attempt>,
+    pub placement: Placement,
+}
+
+/// Which job a log is of, and where that ran.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// The scheduler's id, where it prints that itself.
+    pub job: Option<String>,
+    /// The ranks that speak in it or are told of.
+    pub ranks: RankSet,
+    /// The nodes that it names before anything has gone wrong.
+    pub announced: BTreeSet<String>,
+    /// The node of the batch script, which Slurm names as it stops the job.
+    pub first_host: Option<String>,
 }
 
 /// One run of a job, of several that a requeue, a restart or `>>` has put into one log.

@@ -2,11 +2,13 @@
 
 mod dot;
 mod html;
+mod inferred;
 mod json;
 mod redact;
 mod sarif;
 mod stack;
 mod style;
+pub mod survey;
 mod text;
 mod texts;
 mod tree;
@@ -23,7 +25,7 @@ pub use json::{fields_json, frame_json, json};
 pub use redact::{Names, Redacted, mask_credentials};
 pub use sarif::sarif;
 pub use style::{Style, printable, printable_json};
-pub use text::{text, why};
+pub use text::{decision, text, why};
 pub use tree::MergeBy;
 
 /// Lines of a file, each with its number.

@@ -16,6 +16,9 @@ pub fn text(report: &Report, style: Style, around: &dyn Surroundings) -> String 
         Some(finding) => page.finding(finding),
         None => page.lines.push(style.bold(all_clear(report))),
     }
+    if let Some((_, which)) = &report.several_jobs {
+        page.lines.insert(1, style.bold(&printable(&which.to_string())));
+    }
     for (role, title) in
         [(Role::Cause, "other causes"), (Role::Consequence, "consequences"), (Role::Note, "notes")]
     {
@@ -54,6 +57,20 @@ pub fn why(report: &Report, style: Style) -> String {
         lines.push("  no line of the evidence tells of a failure".to_owned());
     }
     lines.join("\n") + "\n"
+}
+
+/// One line for scripts: `none`, or the action. The hosts that follow `exclude_node` come from a
+/// log, so only plain names do.
+pub fn decision(report: &Report) -> String {
+    let Some(finding) = report.first_failure() else { return "none".to_owned() };
+    let action = finding.event.action.unwrap_or_default();
+    let is_plain = |host: &&str| {
+        host.starts_with(|it: char| it.is_ascii_alphanumeric())
+            && host.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it))
+    };
+    let hosts = finding.hosts.iter().map(String::as_str).filter(is_plain);
+    let hosts: Vec<&str> = hosts.filter(|_| action == Action::ExcludeNode).collect();
+    format!("{} {}", action.name(), hosts.join(",")).trim_end().to_owned()
 }
 
 /// The finding that leads, if anything failed, and the others.
@@ -121,10 +138,8 @@ impl Page<'_> {
             |it: &&RelatedStack| style.full || event.tally.is_none() || it.label == "launched_at";
         event.related.iter().filter(is_news).for_each(|related| self.related(related));
         event.notes.iter().take(style.most(5)).for_each(|note| self.indented(&note.to_string()));
-        if !event.inferred.is_empty() {
-            let fields = event.inferred.join(", ").replace('_', " ");
-            self.lines.push(style.dim(&format!("  inferred, not read: {fields}")));
-        }
+        let doubt = crate::inferred::sentence(event);
+        self.lines.extend(doubt.map(|sentence| style.dim(&format!("  {sentence}"))));
         if self.lines.len() > start {
             self.lines.insert(start, String::new());
         }

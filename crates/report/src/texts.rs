@@ -7,8 +7,8 @@ use std::collections::HashMap;
 
 use wavetrap_model::{
     Argument, Collective, Comparison, Difference, Event, Fields, Finding, Frame, Frames, Group,
-    Input, JobNode, Kernel, LaneClass, MappedUnit, Note, Occurrence, Origin, ProcessId, Report,
-    UnitMap, Value,
+    HostCount, Input, JobFailure, JobNode, Kernel, LaneClass, MappedUnit, Note, Occurrence, Origin,
+    Outcome, ProcessId, Report, Survey, Suspect, UnitMap, Value,
 };
 
 use crate::{Block, CheckRow, Listing};
@@ -64,6 +64,7 @@ pub fn of_report(report: &mut Report, visit: Visit<'_>) {
         groups,
         inputs,
         next_steps,
+        several_jobs,
         comparisons,
         nodes,
         unit_maps,
@@ -97,6 +98,57 @@ pub fn of_report(report: &mut Report, visit: Visit<'_>) {
     }
     walk.hosts(nodes.iter_mut().map(|JobNode { name, ranks: _ }| name));
     walk.notes(next_steps);
+    walk.notes(several_jobs.iter_mut().map(|(_, note)| note));
+}
+
+pub fn of_survey(survey: &mut Survey, visit: Visit<'_>) {
+    let mut walk = Walk { visit, stacks: None };
+    let Survey { jobs, suspects, hosts, problems, failures: _, passed_over: _ } = survey;
+    for job in jobs {
+        let Outcome {
+            id,
+            paths,
+            hosts,
+            failure,
+            hardware_errors: _,
+            hosts_from: _,
+            time: _,
+            is_time_inferred: _,
+        } = job;
+        paths.iter_mut().chain([id]).for_each(|path| (walk.visit)(Text::Path(path)));
+        walk.hosts(hosts);
+        if let Some(failure) = failure {
+            let JobFailure {
+                summary,
+                hosts,
+                evidence,
+                key: _,
+                signature: _,
+                kind: _,
+                ending: _,
+                action: _,
+                is_of_rank_zero: _,
+                is_bare: _,
+            } = failure;
+            walk.notes([summary]);
+            walk.hosts(hosts);
+            for place in evidence.iter_mut() {
+                let mut path = place.path.to_string();
+                (walk.visit)(Text::Path(&mut path));
+                place.path = path.into();
+            }
+        }
+    }
+    for Suspect { count, devices, reason, hardware_errors: _ } in suspects {
+        walk.hosts([&mut count.host]);
+        devices.iter_mut().for_each(|(device, _)| walk.fields(device));
+        walk.notes([reason]);
+    }
+    walk.hosts(hosts.iter_mut().map(|HostCount { host, ran: _, failed: _ }| host));
+    for Input { path, problems, format: _ } in problems {
+        (walk.visit)(Text::Path(path));
+        walk.words(problems);
+    }
 }
 
 /// A listing tells of a binary or a trace, and holds nothing that a job printed.

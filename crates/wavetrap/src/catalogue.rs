@@ -1,6 +1,6 @@
 //! All the messages that are known: a site's own, then each vendor's, then those of no vendor.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use wavetrap_catalogue::Entry;
@@ -11,7 +11,7 @@ use crate::vendors::VENDORS;
 static OF_SITE: OnceLock<Vec<Entry>> = OnceLock::new();
 
 /// Loads the files of `--rules`, for every log that this process reads.
-pub fn add_rules<'a>(files: impl Iterator<Item = &'a Path>) -> Result<(), Failure> {
+pub fn add_rules(files: &[PathBuf]) -> Result<(), Failure> {
     let mut entries = Vec::new();
     for file in files {
         let name = file.display();
@@ -19,10 +19,12 @@ pub fn add_rules<'a>(files: impl Iterator<Item = &'a Path>) -> Result<(), Failur
             Failure(format!("{name}: cannot be read: {error}; check the path after --rules"))
         })?;
         let loaded = wavetrap_catalogue::load_checked(&wavetrap_logs::unwrapped(&bytes));
-        entries
-            .extend(loaded.map_err(|it| Failure(format!("{name}:{}: {}", it.line, it.problem)))?);
+        let loaded = loaded.map_err(|it| Failure(format!("{name}:{}: {}", it.line, it.problem)))?;
+        entries.extend(loaded.into_iter().map(Entry::quoting_its_line));
     }
-    OF_SITE.get_or_init(|| entries);
+    if !entries.is_empty() {
+        OF_SITE.get_or_init(|| entries);
+    }
     Ok(())
 }
 
@@ -103,10 +105,10 @@ mod tests {
             for entry in &entries {
                 let id = entry.id.0;
                 assert!(ids.insert(id), "{id} is used twice");
-                let missed = entry.matches.iter().filter(|it| !has_effect(&reader, entry, it));
+                let missed = entry.matches.iter().filter(|it| !has_effect(reader, entry, it));
                 wrong.extend(missed.map(|example| format!("{id} has no effect on {example:?}")));
                 for example in &entry.rejects {
-                    let events = scan(&reader, &[example]).take_events();
+                    let events = scan(reader, &[example]).take_events();
                     let is_taken = events.iter().any(|it| it.entry == Some(id));
                     wrong.extend(is_taken.then(|| format!("{id} takes {example:?}")));
                 }

@@ -30,13 +30,13 @@ pub fn status(report: &Report, unread: &[usize]) -> Result<ExitCode, Failure> {
     let (false, [first, others @ ..]) = (report.found_failure(), unread) else {
         return Ok(ExitCode::from(u8::from(report.found_failure())));
     };
-    let Input { path, problems, .. } = &report.inputs[*first];
-    let others = match others.len() as u64 {
+    Err(refusal(&report.inputs[*first], others.len()))
+}
+
+pub fn refusal(Input { path, problems, .. }: &Input, others: usize) -> Failure {
+    let others = match others as u64 {
         0 => String::new(),
         count => format!(" (and {})", counted(count, "other input")),
     };
-    Err(Failure(format!(
-        "--check cannot pass on what was not read: {path}{others}: {}",
-        problems[0]
-    )))
+    Failure(format!("--check cannot pass on what was not read: {path}{others}: {}", problems[0]))
 }

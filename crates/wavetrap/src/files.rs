@@ -30,6 +30,16 @@ pub fn add_member(path: PathBuf, member: Member) {
     MEMBERS.with_borrow_mut(|members| members.insert(path, member));
 }
 
+/// Those at or below a path, for another thread to add.
+pub fn members_at(path: &Path) -> Vec<(PathBuf, Member)> {
+    MEMBERS.with_borrow(|members| {
+        let from = members.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        from.take_while(|it| it.0.starts_with(path))
+            .map(|(path, it)| (path.clone(), it.clone()))
+            .collect()
+    })
+}
+
 pub fn close_archives() {
     MEMBERS.take();
 }

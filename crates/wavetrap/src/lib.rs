@@ -33,11 +33,13 @@ enum Command {
     #[command(hide = true, subcommand)]
     RunHelper(commands::run::helper::Task),
     Stacks(commands::stacks::Arguments),
+    Jobs(commands::jobs::Arguments),
     Debug(commands::debug::Arguments),
     Symbolize(commands::symbolize::Arguments),
     Doctor(commands::doctor::Arguments),
     Wse(wavetrap_wse::Arguments),
     Dap(commands::dap::Arguments),
+    Mcp(commands::mcp::Arguments),
     Library(wavetrap_amd::library_command::Arguments),
     Veorun(wavetrap_nec::offload::command::Arguments),
     Completions(commands::generate::Completions),
@@ -64,7 +66,7 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
     }
     let rules =
         matches.subcommand().and_then(|(_, it)| it.try_get_many::<PathBuf>("rules").ok()?);
-    let rules = catalogue::add_rules(rules.into_iter().flatten().map(PathBuf::as_path));
+    let rules = catalogue::add_rules(&rules.into_iter().flatten().cloned().collect::<Vec<_>>());
     let outcome = rules.and_then(|()| match cli.command {
         Command::Debug(arguments) => commands::debug::run(
             &arguments,
@@ -73,6 +75,8 @@ pub fn main(words: Vec<std::ffi::OsString>) -> ExitCode {
         Command::Completions(arguments) => commands::generate::completions(&arguments),
         Command::ManPages(arguments) => commands::generate::man_pages(&arguments),
         Command::Dap(arguments) => commands::dap::run(&arguments),
+        Command::Jobs(arguments) => commands::jobs::run(&arguments),
+        Command::Mcp(arguments) => commands::mcp::run(&arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::AgentReport(arguments) => commands::agent_report::run(&arguments),
         Command::Library(arguments) => wavetrap_amd::library_command::run(&arguments),

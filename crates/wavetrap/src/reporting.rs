@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use wavetrap_command::files::{GRAPH, PAGE, SARIF};
-use wavetrap_command::output::{colour, print};
+use wavetrap_command::output::{colour, print, warn};
 use wavetrap_command::page::own_names;
 use wavetrap_command::{Failure, SourceMap};
-use wavetrap_model::Report;
+use wavetrap_model::{Action, Input, Report};
 use wavetrap_report::{MergeBy, Style, Surroundings};
 
 use crate::accepted::AcceptedOptions;
@@ -70,6 +70,29 @@ pub struct ReportOptions {
 impl ReportOptions {
     /// `evidence` are the paths that the user named: source files beside them may be shown.
     pub fn write(&self, report: &Report, evidence: &[PathBuf]) -> Result<ExitCode, Failure> {
+        self.write_as(false, report, evidence)
+    }
+
+    /// A script acts on this line, so it is never of another job, and never `none` by default.
+    pub fn write_decision(
+        &self,
+        report: &Report,
+        evidence: &[PathBuf],
+    ) -> Result<ExitCode, Failure> {
+        match report.several_jobs {
+            Some((count, _)) => Err(Failure(format!(
+                "--action is for one job, and these are the logs of {count}; name one job's files, or use `wavetrap jobs`"
+            ))),
+            None => self.write_as(true, report, evidence),
+        }
+    }
+
+    fn write_as(
+        &self,
+        is_decision: bool,
+        report: &Report,
+        evidence: &[PathBuf],
+    ) -> Result<ExitCode, Failure> {
         let sources = Sources::new(&self.source_map, evidence, &self.search_path);
         let mut report = report.clone();
         for (kind, path) in [(PAGE, &self.html), (GRAPH, &self.dot), (SARIF, &self.sarif)] {
@@ -107,7 +130,13 @@ impl ReportOptions {
             let root = std::env::current_dir().unwrap_or_default();
             SARIF.save(path, &format!("{:#}\n", wavetrap_report::sarif(&report, &root)))?;
         }
-        let text = if self.json {
+        let text = if is_decision && !report.found_failure() && !unread.is_empty() {
+            let Input { path, problems, .. } = &report.inputs[unread[0]];
+            warn(&format!("{path}: {}", problems[0]));
+            format!("{}\n", Action::Investigate.name())
+        } else if is_decision {
+            wavetrap_report::decision(&report) + "\n"
+        } else if self.json {
             format!("{:#}\n", wavetrap_report::json(&report, style, around))
         } else if self.why {
             wavetrap_report::text(&report, style, around) + &wavetrap_report::why(&report, style)

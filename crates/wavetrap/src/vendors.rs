@@ -1,5 +1,7 @@
 //! The list of vendors, and the questions that are put to all of them.
 
+use std::sync::OnceLock;
+
 use wavetrap_analysis::Knowledge;
 use wavetrap_logs::LogReader;
 use wavetrap_model::{Event, Frame, HOST, Kind, Note, Picture, Wait};
@@ -15,13 +17,14 @@ pub const VENDORS: &[&dyn Vendor] = &[
     &wavetrap_host::Host,
 ];
 
-pub fn log_reader() -> LogReader {
+pub fn log_reader() -> &'static LogReader {
+    static READER: OnceLock<LogReader> = OnceLock::new();
     let grammars = Box::new(|| {
         let of_vendors = VENDORS.iter().flat_map(|vendor| vendor.grammars());
         let devices = VENDORS.iter().filter_map(|vendor| vendor.sanitizer_reports()).collect();
         of_vendors.chain(wavetrap_logs::grammars(devices)).collect()
     });
-    LogReader::new(grammars, crate::catalogue::entries())
+    READER.get_or_init(|| LogReader::new(grammars, crate::catalogue::entries()))
 }
 
 pub fn pictures(event: &Event) -> Vec<Picture> {

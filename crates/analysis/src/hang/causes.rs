@@ -46,8 +46,7 @@ impl<'a> Job<'a> {
     /// The job gets on, and most of it waits for a few ranks for most of the time.
     pub(super) fn straggler(&self) -> Option<Finding> {
         let (places, rounds) = (&self.places, self.places.waited.len());
-        let mut moving = places.moved.clone();
-        moving |= &self.blocking.advanced;
+        let moving = self.moving();
         let waiting = places.members(Place::is_waiting);
         (rounds >= FEWEST_ROUNDS && 2 * (&waiting & &moving).len() > waiting.len()).then_some(())?;
         let waits = |rank: u32| places.waited.iter().filter(|set| set.contains(rank)).count();

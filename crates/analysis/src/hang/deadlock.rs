@@ -40,10 +40,11 @@ impl<'a> Job<'a> {
         let knots = mpi.graph.knots(&stuck);
         let has_ended = |knot: &Vec<u32>| mpi.graph.needs[knot[0] as usize] == Needs::Ended;
         let cycles = knots.iter().filter(|knot| !has_ended(knot)).take(MOST_KNOTS);
-        let mut causes: Vec<Finding> = match self.mismatch(mpi, false) {
-            Some(mismatch) => vec![mismatch],
-            None => cycles.filter_map(|knot| self.knot(mpi, knot, &stuck)).collect(),
-        };
+        let mut causes: Vec<Finding> =
+            match self.mismatch(mpi, false).or_else(|| self.shared_request(mpi)) {
+                Some(mismatch) => vec![mismatch],
+                None => cycles.filter_map(|knot| self.knot(mpi, knot, &stuck)).collect(),
+            };
         if causes.is_empty() {
             let all_wait = self.places.members(|place| place.is_waiting()) == self.places.everyone;
             let is_unexplained =
@@ -57,6 +58,18 @@ impl<'a> Job<'a> {
             first.event.waits.extend(mpi.edges(behind.iter()));
         }
         causes
+    }
+
+    fn shared_request(&self, mpi: &Mpi<'a>) -> Option<Finding> {
+        let mut states = mpi.states.iter().filter(|_| mpi.stacks.has_stood);
+        let (ranks, _) =
+            states.find(|(_, state)| state.calls.iter().any(|call| call.shares_request))?;
+        let summary = note!(
+            "deadlock.shared-request",
+            "deadlock: {who} {verb} {place} for a request that another thread also waited for, which MPI does not allow",
+            place = note(self.place_words(ranks.first()?))
+        );
+        Some(self.found(ranks, ranks.first()?, None, self.members.say(ranks, WAITS, summary)))
     }
 
     /// `in MPI_Recv at ring.c:9`

@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavetrap_model::{Awaited, Frame, Granularity::Line, HOST, Note, RankSet, Sample, Wait, note};
+use wavetrap_model::{
+    Awaited, Frame, Granularity::Line, HOST, Note, RankSet, Sample, Wait, base_name, note,
+};
 
 use super::members::Members;
 use super::polling::{is_pause_after, is_question};
@@ -160,6 +162,15 @@ fn join_pauses(places: &mut [Place<'_>], vendors: &dyn Knowledge) {
     }
 }
 
+fn is_in_openmp(sample: &Sample, vendors: &dyn Knowledge) -> bool {
+    let inner =
+        sample.frames.iter().take_while(|it| !it.is_known() || vendors.is_runtime_frame(it));
+    let mut modules = inner.filter_map(|frame| frame.module.as_deref()).map(base_name);
+    vendors.wait(&sample.frames).is_none()
+        && modules
+            .any(|name| ["libgomp", "libomp", "libiomp"].iter().any(|it| name.starts_with(it)))
+}
+
 /// The stacks that may stand for a rank, the best first.
 fn telling<'a>(samples: &'a [Sample], vendors: &dyn Knowledge) -> Vec<&'a Sample> {
     let waits = |sample: &&Sample| {
@@ -172,7 +183,13 @@ fn telling<'a>(samples: &'a [Sample], vendors: &dyn Knowledge) -> Vec<&'a Sample
     devices.sort_by_cached_key(|sample| (waits(sample), std::cmp::Reverse(sample.count)));
     // A thread that serves requests sits in MPI for ever, so it counts only if no main thread does.
     let mut chosen = Vec::new();
-    if !mains.iter().any(waits) {
+    if mains.iter().any(waits) {
+        // Or if its own main thread only waits for it, at the end of a parallel region.
+        let mut joining = RankSet::new();
+        mains.iter().filter(|it| is_in_openmp(it, vendors)).for_each(|it| joining |= &it.ranks);
+        let is_joined = |it: &&Sample| !it.ranks.is_empty() && (&it.ranks - &joining).is_empty();
+        chosen.extend(helpers.into_iter().filter(is_joined).filter(waits));
+    } else {
         let is_users = |frame: &Frame| frame.is_known() && !vendors.is_runtime_frame(frame);
         let entry = |sample: &'a Sample| {
             sample.frames.iter().rfind(|it| is_users(it)).map(|it| (&it.function, &it.file))

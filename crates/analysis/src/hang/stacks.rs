@@ -101,6 +101,13 @@ impl<'a> Job<'a> {
         Stacks { finalizing: self.places.members(is_finalizing), unsettled, has_stood }
     }
 
+    /// The ranks that were seen at several places, or that got on between two samples at one.
+    pub(super) fn moving(&self) -> RankSet {
+        let mut moving = self.places.moved.clone();
+        moving |= &self.blocking.advanced;
+        moving
+    }
+
     /// Where a rank waits, or else where it is.
     pub(super) fn place_of(&self, rank: u32) -> Option<&Place<'a>> {
         let own = || self.places.places.iter().filter(|place| place.members.contains(rank));
@@ -108,16 +115,13 @@ impl<'a> Job<'a> {
     }
 
     fn verdict(&self, mpi: Option<&Mpi<'a>>) -> Vec<Finding> {
-        let Places { everyone, moved, .. } = &self.places;
+        let (everyone, moved) = (&self.places.everyone, self.moving());
         let for_ranks = self.places.members(|place| place.awaits(Awaited::Ranks));
         let waiting = self.places.members(|place| place.is_waiting());
-        let (mut outside, held) =
-            (everyone - &waiting, &(&waiting - moved) - &self.blocking.advanced);
+        let (mut outside, held) = (everyone - &waiting, &waiting - &moved);
         // A rank that is busy, and that nobody waits for, holds nobody up.
         let awaited = mpi.and_then(|mpi| mpi.awaited_by(&waiting)).map(|it| &it & &outside);
         outside = awaited.filter(|it| !it.is_empty()).unwrap_or(outside);
-        let mut moved = moved.clone();
-        moved |= &self.blocking.advanced;
         let is_few = 2 * outside.len() < everyone.len();
         if !moved.is_empty() && 2 * held.len() <= waiting.len() && 2 * moved.len() >= everyone.len()
         {
@@ -363,11 +367,9 @@ impl<'a> Job<'a> {
     }
 
     fn progress(&self, outside: &RankSet) -> Finding {
-        let Places { everyone, moved, rounds, .. } = &self.places;
+        let (Places { everyone, rounds, .. }, moved) = (&self.places, self.moving());
         let mut event = Event::new(Kind::Notice, Witness::Remark);
         event.vendor = Some(HOST);
-        let mut moved = moved.clone();
-        moved |= &self.blocking.advanced;
         let still = everyone - &moved;
         if !still.is_empty() {
             event.note(note!(
@@ -448,8 +450,7 @@ impl<'a> Job<'a> {
                 state = own(state)
             ));
         }
-        let is_moving =
-            [&self.places.moved, &self.blocking.advanced].iter().any(|it| !(set & it).is_empty());
+        let is_moving = !(set & &self.moving()).is_empty();
         match self.places.rounds {
             1 => {
                 event.infer("kind");

@@ -154,8 +154,7 @@ impl Job {
 }
 
 fn is_installed(program: &str) -> bool {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&folders).any(|folder| folder.join(program).is_file())
+    which::which(program).is_ok()
 }
 
 /// The lines that a scheduler's command prints, its warnings among them.

@@ -110,10 +110,11 @@ impl Effort {
 
 /// In nanoseconds. A kernel without the scheduler's statistics counts only in ticks.
 pub fn time_run(folder: &str) -> u64 {
-    const TICK: u64 = 10_000_000;
     let exact = procfs::text(format!("{folder}/schedstat"));
     let exact = exact.and_then(|text| text.split(' ').next()?.parse().ok());
-    exact.or_else(|| Some(procfs::Stat::read(folder)?.ticks * TICK)).unwrap_or(0)
+    exact
+        .or_else(|| Some(procfs::Stat::read(folder)?.ticks * procfs::TICK_NANOSECONDS))
+        .unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 mod table;
 
 use crate::{Console, Debugger, Result, dumps, spelling};
-use table::{COMMANDS, Command, REPEATED, WITHOUT_JOB};
+use table::{ACTING, COMMANDS, Command, REPEATED, WITHOUT_JOB};
 
 /// One spelling of a command of the table, or of an open dump's vendor.
 #[derive(Clone, Copy)]
@@ -104,6 +104,11 @@ pub fn execute(debugger: &mut Debugger, line: &str, console: &mut Console<'_>) -
     let Some(command) = spelling.command else {
         return dumps::vendor_command(debugger, spelling.name, arguments, console);
     };
+    if debugger.is_read_only && (command.on_dump.is_none() || ACTING.contains(&spelling.name)) {
+        return Err(
+            format!("`{}` is refused, since this session is read-only", spelling.name).into()
+        );
+    }
     match (
         command.on_job.filter(|_| has_job || WITHOUT_JOB.contains(&spelling.name)),
         command.on_dump,

@@ -62,6 +62,9 @@ pub const REPEATED: [(&str, bool); 9] = [
 pub const WITHOUT_JOB: [&str; 6] =
     ["launch", "attach", "decomposition", "build", "set error", "set timeout"];
 
+/// Those that need no job, and still do more than look.
+pub const ACTING: [&str; 4] = ["save tensor", "save code", "shell", "source"];
+
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     on_dump(&["explain"], "", super::explain, "Print the verdict"),

@@ -29,6 +29,7 @@ fn communicator(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let pci = format!("{:04x}:{:02x}:{:02x}", bus >> 20, bus >> 12 & 0xff, bus >> 4 & 0xff);
     let device = Fields::new().with_known("ordinal", number::<u32>(&found, 5)).with("pci", pci);
     facts.identify(&process, &device);
+    process.short_host().into_iter().for_each(|host| facts.announce(host));
     facts.job_size = facts.job_size.max(Some(size));
     let rank = number(&found, 3).filter(|rank| *rank < size)?;
     facts.add_member(size, ProcessId { rank: Some(rank), ..process });

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 use wavetrap_catalogue::Role;
-use wavetrap_model::{Attempt, Facts, Stream};
+use wavetrap_model::{Attempt, Facts};
 
 use crate::writers::Writers;
 use crate::{Line, blocks, file_name};
@@ -114,9 +114,13 @@ impl<'a> Course<'a> {
         self.window.push(block, numbers.start);
     }
 
-    pub fn finish(mut self, writers: &mut Writers, facts: &mut Facts) {
+    pub fn finish(mut self, writer_count: usize, writers: &mut Writers, facts: &mut Facts) {
         self.take_endings(facts);
-        let mut rows = self.window.rows(writers, &mut self.sorter);
+        let is_uneventful = facts.stream_events().is_empty();
+        let calm =
+            is_uneventful.then(|| self.window.calm_end(writer_count, writers, &mut self.sorter));
+        let mut rows =
+            calm.flatten().unwrap_or_else(|| self.window.rows(writers, &mut self.sorter));
         rows.retain(|row| !self.ignored.contains(&row.number));
         let with = |shape| rows.iter().filter(move |row| row.shape == shape).map(|row| row.number);
         self.progress.extend(with(Shape::Progress));
@@ -139,7 +143,7 @@ impl<'a> Course<'a> {
         facts.settle(&attempts);
         rows.retain(|row| row.number >= last.first_line);
         reason::find(&rows, &last, &path, &self.sorter, facts);
-        facts.close_stream(Stream { restart: file_name::restart(&path), path, attempts });
+        facts.close_stream(path.clone(), file_name::restart(&path), attempts);
     }
 }
 

@@ -58,6 +58,17 @@ impl Shapes {
         Self { shapes: set(shapes), hints: set(hints) }
     }
 
+    /// Whether a line is no reason and no message, whatever its prefixes say.
+    pub fn is_calm(&self, line: &str) -> bool {
+        let mut is_calm = true;
+        crate::prefix::split(line, &crate::Speaker::default(), &mut |text, origin| {
+            let is_failing = |role: Role| role == Role::Reason || role.witness().is_some();
+            is_calm &= !matches!(origin.level, Level::Error | Level::Fatal)
+                && !self.shapes.matching(start(text.trim_end())).any(|it| is_failing(it.1.role()));
+        });
+        is_calm
+    }
+
     /// Of the reasons that match, the heaviest counts, less every one of negative weight.
     fn shape(&self, text: &str) -> Shape {
         if is_mention(text, |_| false) {

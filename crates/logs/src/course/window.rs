@@ -14,6 +14,8 @@ use crate::{Level, Speaker, blocks};
 const RECENT: usize = 2;
 /// The block of an ending, the one before it and the one after.
 const HELD: usize = 3;
+/// So many lines make a calm end.
+const CALM: usize = 256;
 const LONGEST_ROW: usize = 1000;
 /// Open MPI's notices stand between two rules of so many dashes.
 const RULE: usize = 74;
@@ -75,36 +77,63 @@ impl Window {
         self.held = None;
     }
 
+    /// The last rows alone, if they show nothing but a job at work. Nothing before them can then be
+    /// why it ended, and they hold the last lines of each of its `writer_count` writers.
+    pub fn calm_end(
+        &self,
+        writer_count: usize,
+        writers: &mut Writers,
+        sorter: &mut Sorter<'_>,
+    ) -> Option<Vec<Row>> {
+        let lines = self.recent.iter().flat_map(|it| (it.1..).zip(blocks::lines(&it.0)));
+        let lines: Vec<_> = lines.collect();
+        let first = lines.len().checked_sub(CALM.saturating_add(4 * writer_count))?;
+        let rows = parse(lines[first..].iter().copied(), writers, sorter);
+        let is_calm = |row: &Row| !matches!(row.shape, Shape::Reason(..) | Shape::Message(_));
+        let work = rows.iter().filter(|row| row.shape == Shape::Progress).count();
+        (rows.iter().all(is_calm) && work >= CALM / 8).then_some(rows)
+    }
+
     pub fn rows(&self, writers: &mut Writers, sorter: &mut Sorter<'_>) -> Vec<Row> {
         let mut blocks: Vec<&Block> = self.held.iter().flat_map(|(_, held)| held).collect();
         let is_new = |block: &&Block| blocks.iter().all(|held| !Rc::ptr_eq(held, block));
         blocks.extend(self.recent.iter().filter(is_new).collect::<Vec<_>>());
         blocks.sort_by_key(|block| block.1);
-        let mut rows: Vec<Row> = Vec::new();
-        for (number, line) in blocks.iter().flat_map(|it| (it.1..).zip(blocks::lines(&it.0))) {
-            writers.split(line, number, &mut |line| {
-                // A progress bar is redrawn many times in one line, and a message may follow it.
-                let (drawn, last) = line.text.rsplit_once('\r').unwrap_or(("", line.text));
-                let drawn = drawn.rsplit('\r').next().filter(|it| !it.trim().is_empty());
-                for text in drawn.into_iter().chain(after_bar(last)) {
-                    let text = &text[..text.floor_char_boundary(LONGEST_ROW)];
-                    rows.push(Row {
-                        number,
-                        speaker: line.speaker.clone(),
-                        time: line.time,
-                        level: line.level,
-                        logger: line.logger,
-                        text: text.to_owned(),
-                        template: template(text),
-                        shape: sorter.shape(text, line.level),
-                    });
-                }
-            });
-        }
+        let lines = blocks.iter().flat_map(|it| (it.1..).zip(blocks::lines(&it.0)));
+        let mut rows = parse(lines, writers, sorter);
         mark_tracebacks(&mut rows);
         mark_boxes(&mut rows);
         rows
     }
+}
+
+fn parse<'a>(
+    lines: impl Iterator<Item = (u64, &'a [u8])>,
+    writers: &mut Writers,
+    sorter: &mut Sorter<'_>,
+) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (number, line) in lines {
+        writers.split(line, number, &mut |line| {
+            // A progress bar is redrawn many times in one line, and a message may follow it.
+            let (drawn, last) = line.text.rsplit_once('\r').unwrap_or(("", line.text));
+            let drawn = drawn.rsplit('\r').next().filter(|it| !it.trim().is_empty());
+            for text in drawn.into_iter().chain(after_bar(last)) {
+                let text = &text[..text.floor_char_boundary(LONGEST_ROW)];
+                rows.push(Row {
+                    number,
+                    speaker: line.speaker.clone(),
+                    time: line.time,
+                    level: line.level,
+                    logger: line.logger,
+                    text: text.to_owned(),
+                    template: template(text),
+                    shape: sorter.shape(text, line.level),
+                });
+            }
+        });
+    }
+    rows
 }
 
 /// tqdm leaves its line open.

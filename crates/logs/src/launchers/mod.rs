@@ -2,6 +2,7 @@
 
 pub mod kubernetes;
 mod mpi;
+mod placement;
 mod slurm;
 pub mod torchrun;
 
@@ -12,6 +13,7 @@ use crate::{Grammar, Line};
 
 pub fn grammars() -> Vec<Box<dyn Grammar>> {
     vec![
+        Box::new(placement::Placement),
         Box::new(slurm::Slurm::default()),
         Box::new(torchrun::Torchrun::default()),
         Box::new(kubernetes::Kubernetes::default()),
@@ -27,7 +29,7 @@ fn exit(line: &Line<'_>, process: ProcessId, status: Status) -> Event {
 }
 
 /// Something that ended the whole job.
-fn stopped(line: &Line<'_>, stop: Stop, message: &str) -> Event {
+pub fn stopped(line: &Line<'_>, stop: Stop, message: &str) -> Event {
     let (kind, witness) = match stop {
         Stop::TimeLimit => (Kind::TimeLimit, Witness::Fault),
         Stop::NodeFailure => (Kind::NodeFailure, Witness::Fault),

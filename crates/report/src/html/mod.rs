@@ -9,6 +9,7 @@ mod listing;
 mod markup;
 mod ranks;
 mod stacks;
+pub mod survey;
 mod units;
 mod waits;
 
@@ -42,6 +43,7 @@ pub fn html(report: &Report, style: Style, around: &dyn Surroundings) -> String 
         Some(finding) => finding::headline(finding, around),
         None => markup!("<h1>{}</h1>", title),
     };
+    verdict.push(titled_list("Several jobs", report.several_jobs.iter().map(|it| &it.1)));
     verdict.push(titled_list("Next", report.next_steps.iter()));
     let others = |wanted: &dyn Fn(&Finding) -> bool| -> Markup {
         let findings: Vec<&Finding> = rest.iter().filter(|finding| wanted(finding)).collect();

@@ -24,6 +24,9 @@ parts! {
         pub schema: u32,
         /// Something failed, whether or not its cause is known.
         pub failed: bool,
+        /// Only where the evidence is of several jobs: how many. The report is of one of them.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub job_count: Option<u64>,
         /// Causes, the likeliest first; then consequences; then notes.
         pub findings: Vec<Finding<'a>>,
         pub groups: Vec<Group<'a>>,
@@ -51,6 +54,9 @@ parts! {
         pub action: &'a str,
         /// True of a note too, where it is a failure of no known cause.
         pub failure: bool,
+        /// How the process or the job ended: `exit`, `signal`, `mpi_abort`, or from outside by
+        /// `time_limit`, `memory_limit`, `node_failure`, `preempted`, `cancelled` or `torn_down`.
+        pub ending: Option<&'a str>,
         /// The vendor's or tool's own name for the failure.
         pub detail: Option<&'a str>,
         /// The failure's own words.

@@ -25,13 +25,20 @@ pub fn json(report: &Report, style: Style, around: &dyn Surroundings) -> Json {
     json!(Document {
         schema: SCHEMA,
         failed: report.found_failure(),
+        job_count: report.several_jobs.as_ref().map(|(count, _)| *count),
         findings: report.findings.iter().map(|each| finding(each, around)).collect(),
         groups: report.groups.iter().map(|each| group(each, around)).collect(),
         tree: tree.nodes.iter().map(node).collect(),
         comparisons: report.comparisons.iter().map(comparison).collect(),
         inputs: inputs.collect(),
         passed_over: document::PassedOver { files: passed.files, bytes: passed.bytes },
-        next_steps: sentences(&report.next_steps),
+        next_steps: report
+            .several_jobs
+            .iter()
+            .map(|it| &it.1)
+            .chain(&report.next_steps)
+            .map(Note::to_string)
+            .collect(),
     })
 }
 
@@ -46,6 +53,7 @@ fn finding<'a>(finding: &'a Finding, around: &dyn Surroundings) -> document::Fin
         summary: finding.summary.to_string(),
         action: event.action.unwrap_or_default().name(),
         failure: finding.is_failure(),
+        ending: event.ending.map(|ending| ending.name()),
         detail: event.detail.as_deref(),
         message: event.message.as_deref().or(event.words.as_deref()),
         inferred: &event.inferred,

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
-use wavetrap_model::{Frame, Report, without_credentials};
+use wavetrap_model::{Frame, Report, Survey, without_credentials};
 
 use crate::texts::{self, Text, Visit};
 use crate::{Listing, Surroundings};
@@ -87,6 +87,10 @@ impl Surroundings for Redacted {
 impl Names {
     pub fn redact(self, report: &mut Report, around: &dyn Surroundings) -> Redacted {
         self.apply(&mut |visit| texts::of_report(report, visit), around)
+    }
+
+    pub fn redact_survey(self, survey: &mut Survey, around: &dyn Surroundings) {
+        self.apply(&mut |visit| texts::of_survey(survey, visit), around);
     }
 
     pub fn redact_listing(self, listing: &mut Listing, around: &dyn Surroundings) -> Redacted {

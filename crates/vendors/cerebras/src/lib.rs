@@ -76,6 +76,10 @@ impl Vendor for Cerebras {
         code.into_iter().map(|code| Ok(Box::new(code) as _)).collect()
     }
 
+    fn is_artifact(&self, path: &Path) -> bool {
+        artifacts::refusal_by_name(path).is_some()
+    }
+
     fn read_artifacts(&self, path: &Path, facts: &mut Facts) -> Vec<Input> {
         explain::read_artifacts(path, facts)
     }

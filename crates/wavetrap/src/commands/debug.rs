@@ -62,6 +62,10 @@ pub struct Arguments {
     #[arg(long)]
     check: bool,
 
+    /// Refuse the commands that write a file, run a program or touch a job
+    #[arg(long)]
+    read_only: bool,
+
     /// Be the agent of one node
     #[arg(long, hide = true)]
     agent: Option<String>,
@@ -136,8 +140,9 @@ pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<ExitCode
     }
     arguments.html.iter().try_for_each(|page| PAGE.check(page))?;
     let commands = commands(arguments, matches)?;
-    let mut prompt =
-        Prompt::new(open(&paths, &arguments.source_map, &arguments.search_path)?, arguments.json)?;
+    let mut debugger = open(&paths, &arguments.source_map, &arguments.search_path)?;
+    debugger.is_read_only = arguments.read_only;
+    let mut prompt = Prompt::new(debugger, arguments.json)?;
     prompt.execute(None);
     prompt.run_all(commands.into_iter());
     if !arguments.batch && std::io::stdin().is_terminal() {

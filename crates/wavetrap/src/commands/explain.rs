@@ -16,6 +16,10 @@ pub struct Arguments {
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
 
+    /// Print only one line for scripts: `none`, or what to do, with the hosts after `exclude_node`
+    #[arg(long, conflicts_with_all = ["json", "why", "redact"])]
+    action: bool,
+
     #[command(flatten)]
     report: ReportOptions,
 }
@@ -32,5 +36,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     }
     let evidence = Evidence::gather(&paths, &arguments.report.search_path)?;
     let report = evidence.explain_with(arguments.report.html.is_some());
-    arguments.report.write(&report, &paths)
+    match arguments.action {
+        true => arguments.report.write_decision(&report, &paths),
+        false => arguments.report.write(&report, &paths),
+    }
 }

@@ -6,6 +6,8 @@ pub mod debug;
 pub mod doctor;
 pub mod explain;
 pub mod generate;
+pub mod jobs;
+pub mod mcp;
 pub mod run;
 pub mod stacks;
 pub mod symbolize;

@@ -1,9 +1,11 @@
 //! Everything that was read of a job, on its way to a verdict or to the prompt.
 
+mod apart;
 mod excerpts;
-mod gather;
-
-mod sniff;
+pub mod gather;
+pub mod names;
+mod one_job;
+pub mod sniff;
 mod written;
 
 use std::collections::HashSet;
@@ -12,7 +14,7 @@ use std::rc::Rc;
 
 use wavetrap_analysis::Dump;
 use wavetrap_command::Failure;
-use wavetrap_model::{Event, Facts, Input, PassedOver, Report};
+use wavetrap_model::{Event, Facts, Input, Note, PassedOver, Report};
 use wavetrap_vendor::{Context, Inspect};
 
 use crate::vendors::{AllVendors, VENDORS, pictures};
@@ -21,7 +23,7 @@ pub use sniff::is_named_like_a_dump;
 
 pub const STDIN: &str = "-";
 const MOST_ILLUSTRATED: usize = 4;
-const UNKNOWN: &str = "unknown";
+pub const UNKNOWN: &str = "unknown";
 const CODE: &str = "code_object";
 const LOOKED_FOR: &str = "a text log, saved stacks, a flight-recorder dump, a 64-bit ELF core or device dump, or a code object, plain or in gzip, xz, zstd, tar or zip";
 
@@ -35,20 +37,24 @@ pub struct Evidence {
     crashes: Vec<Dump>,
 
     pub context: Context,
-    inputs: Vec<Input>,
+    pub inputs: Vec<Input>,
     passed_over: PassedOver,
+    /// Earlier batch jobs in a folder, which were only counted.
+    unread_jobs: u64,
+    unread_files: Vec<String>,
+    several_jobs: Option<(u64, Note)>,
     exports: excerpts::Exports,
 }
 
 impl Evidence {
     /// Fails only if nothing at all could be read.
     pub fn gather(paths: &[PathBuf], search_path: &[PathBuf]) -> Result<Self, Failure> {
-        let context = Context { search_path: search_path.to_vec(), ..Context::default() };
-        let evidence = gather::read(paths, context);
-        if evidence.inputs.iter().all(|input| [UNKNOWN, CODE].contains(&input.format)) {
-            return Err(evidence.nothing_read(paths));
-        }
-        Ok(evidence)
+        let evidence = one_job::read(paths, search_path, false)?;
+        if evidence.has_nothing() { Err(evidence.nothing_read(paths)) } else { Ok(evidence) }
+    }
+
+    pub fn has_nothing(&self) -> bool {
+        self.inputs.iter().all(|input| [UNKNOWN, CODE].contains(&input.format))
     }
 
     /// What was seen of a running job.
@@ -131,7 +137,8 @@ impl Evidence {
         }
         self.exports.renumber(&mut report);
         wavetrap_report::mask_credentials(&mut report);
-        Report { inputs: self.inputs, passed_over: self.passed_over, ..report }
+        let Self { inputs, passed_over, several_jobs, .. } = self;
+        Report { inputs, passed_over, several_jobs, ..report }
     }
 
     fn nothing_read(&self, paths: &[PathBuf]) -> Failure {

@@ -24,6 +24,24 @@ pub enum Content {
     Unknown,
 }
 
+impl Content {
+    /// By the first bytes of what is not compressed.
+    pub fn of(head: &[u8]) -> Self {
+        match Header::parse(head) {
+            _ if head.is_empty() => Self::Empty,
+            Some(header) if header.file_type == ET_CORE => Self::Core,
+            Some(_) => Self::Code,
+            None if archive::Format::of(head).is_some() => Self::Archive,
+            // Cut inside its header.
+            None if head.iter().zip(b"\x7fELF").all(|(one, other)| one == other) => Self::Unknown,
+            None if VENDORS.iter().any(|vendor| vendor.is_container(head)) => Self::Code,
+            None if VENDORS.iter().any(|vendor| vendor.is_document(head)) => Self::Document,
+            None if wavetrap_logs::is_text(head) => Self::Text,
+            None => Self::Unknown,
+        }
+    }
+}
+
 /// A full disk leaves a dump that is empty, or too short to be told by its content.
 pub fn is_named_like_a_dump(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -93,22 +111,7 @@ impl<'a> Stream<'a> {
     }
 
     pub fn content(&self) -> Content {
-        match Header::parse(&self.head) {
-            _ if self.head.is_empty() => Content::Empty,
-            Some(header) if header.file_type == ET_CORE => Content::Core,
-            Some(_) => Content::Code,
-            None if archive::Format::of(&self.head).is_some() => Content::Archive,
-            // Cut inside its header.
-            None if self.head.iter().zip(b"\x7fELF").all(|(one, other)| one == other) => {
-                Content::Unknown
-            }
-            None if VENDORS.iter().any(|vendor| vendor.is_container(&self.head)) => Content::Code,
-            None if VENDORS.iter().any(|vendor| vendor.is_document(&self.head)) => {
-                Content::Document
-            }
-            None if wavetrap_logs::is_text(&self.head) => Content::Text,
-            None => Content::Unknown,
-        }
+        Content::of(&self.head)
     }
 
     /// The whole content, from its first byte.

@@ -27,6 +27,7 @@ mod manual;
 mod nec;
 mod nvidia;
 mod outputs;
+mod programs_as_users;
 mod promises;
 mod real_runtimes;
 mod rocm_agent;

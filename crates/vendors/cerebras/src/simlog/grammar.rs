@@ -1,10 +1,9 @@
 //! Feeds a [`Run`] from a log, and reads what the host program prints when a simulation fails.
 
-use std::cell::RefCell;
 use std::io;
 use std::path::Path;
-use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
 
 use wavetrap_logs::{Grammar, Line, LogReader, Speaker};
 use wavetrap_model::Facts;
@@ -42,7 +41,7 @@ struct SimLog {
     patience: u32,
     origin: Option<(Arc<str>, Speaker)>,
     /// Where to leave the run, if it is not to be reported here.
-    keep: Option<Rc<RefCell<Run>>>,
+    keep: Option<Sender<Run>>,
 }
 
 impl Grammar for SimLog {
@@ -79,7 +78,7 @@ impl Grammar for SimLog {
     fn finish(&mut self, facts: &mut Facts) {
         let run = std::mem::take(&mut self.run);
         if let Some(keep) = &self.keep {
-            keep.replace(run);
+            keep.send(run).ok();
         } else if let Some((path, speaker)) = self.origin.take()
             && let Some(mut event) = explain::of_log(&run, &path)
         {
@@ -92,12 +91,11 @@ impl Grammar for SimLog {
 /// The last run in a file. If the file breaks off, the error is beside it.
 pub fn read(path: &Path) -> io::Result<(Run, Option<io::Error>)> {
     let text = artifacts::open(path)?;
-    let run = Rc::new(RefCell::default());
-    let keep = run.clone();
+    let (keep, runs) = channel();
     let reader = LogReader::new(
         Box::new(move || vec![Box::new(SimLog { keep: Some(keep.clone()), ..SimLog::default() })]),
         Vec::new(),
     );
     let damage = reader.read(&path.to_string_lossy(), text, &mut Facts::default()).err();
-    Ok((run.take(), damage))
+    Ok((runs.try_iter().last().unwrap_or_default(), damage))
 }

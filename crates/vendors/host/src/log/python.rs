@@ -149,6 +149,14 @@ impl Grammar for Tracebacks {
         !self.open.is_empty()
     }
 
+    fn is_selective(&self) -> bool {
+        self.headed.as_ref().is_none_or(|writer| !self.open.has(writer))
+    }
+
+    fn follows(&self, speaker: &Speaker) -> bool {
+        self.open.has(speaker)
+    }
+
     fn finish(&mut self, facts: &mut Facts) {
         self.open.drain().into_iter().for_each(|mut traceback| traceback.report(facts));
     }

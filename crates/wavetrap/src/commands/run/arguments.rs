@@ -32,6 +32,14 @@ pub struct Arguments {
     #[arg(long, requires = "hang_after")]
     dump_on_hang: bool,
 
+    /// At a crash or hang, run this shell command once, with the JSON report on its standard input
+    #[arg(long, value_name = "COMMAND")]
+    pub on_failure: Option<OsString>,
+
+    /// Also know the messages in this file, which come before the built-in ones
+    #[arg(long, value_name = "FILE")]
+    pub rules: Vec<PathBuf>,
+
     /// Print what the job would be started with, and start nothing
     #[arg(long)]
     pub dry_run: bool,

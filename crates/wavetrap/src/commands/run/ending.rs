@@ -142,7 +142,7 @@ impl Watch<'_> {
         }
         self.save_logs();
         let is_harmless = |verdict: Verdict| !verdict.found_failure;
-        if !self.folder.holds_dump() && Verdict::ask(&self.folder.0).is_ok_and(is_harmless) {
+        if !self.folder.holds_dump() && self.verdict_of(&self.folder.0).is_ok_and(is_harmless) {
             return self.presence.remove();
         }
         self.presence.reopen();
@@ -150,19 +150,19 @@ impl Watch<'_> {
         self.wait_for_others();
         self.cap_dumps();
         let heading = "the job exited with status 0, but left evidence of a failure";
-        self.report(heading, Verdict::ask(&self.folder.0));
+        self.report(heading, self.verdict_of(&self.folder.0));
     }
 
     fn give_verdict(&mut self) {
         self.wait_for_others();
         self.cap_dumps();
-        let mut verdict = Verdict::ask(&self.folder.0);
+        let mut verdict = self.verdict_of(&self.folder.0);
         let is_known = self.was_told_to_end && self.snapshots == 0;
         if !(is_known && verdict.as_ref().is_ok_and(|it| !it.has_cause)) {
             if !self.folder.scratch(PUBLISHED).exists() {
                 self.keep();
                 // It names the files where they are now.
-                verdict = Verdict::ask(&self.folder.0);
+                verdict = self.verdict_of(&self.folder.0);
             }
             let is_stopped =
                 self.was_told_to_end && !verdict.as_ref().is_ok_and(|it| it.found_failure);

@@ -58,7 +58,11 @@ pub enum Task {
     /// Read a rank that the scheduler has told to end
     Terminate { folder: PathBuf, host: String, pid: u32, thread: u32 },
     /// Print a folder's verdict
-    Verdict { folder: PathBuf },
+    Verdict {
+        #[arg(long)]
+        rules: Vec<PathBuf>,
+        folder: PathBuf,
+    },
     /// End the job of a `run` that was killed, and see to its folder
     Bereaved {
         #[arg(long)]
@@ -110,8 +114,12 @@ pub fn run(task: Task) -> ExitCode {
         Task::DumpHere { selection, recorder } => {
             answer(if trigger_here(&selection, recorder) { DUMP_IS_COMING } else { "" })
         }
-        Task::Verdict { folder } => {
-            answer(serde_json::to_string(&Verdict::of(&folder)).unwrap_or_default())
+        Task::Verdict { rules, folder } => {
+            let loaded = crate::catalogue::add_rules(&rules).map_err(|failure| failure.0);
+            answer(
+                serde_json::to_string(&loaded.and_then(|()| Verdict::of(&folder)))
+                    .unwrap_or_default(),
+            )
         }
         Task::Bereaved { out, folder, folder_name, name, pid, started } => {
             wavetrap_collect::supervise::end_orphan(pid, started);

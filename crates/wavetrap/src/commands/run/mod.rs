@@ -5,6 +5,7 @@ mod containers;
 mod dumps;
 mod ending;
 pub mod helper;
+mod hook;
 mod nesting;
 mod open_mpi;
 mod place;

@@ -68,7 +68,7 @@ impl Watch<'_> {
             || self.presence.running().into_iter().filter(|name| *name != self.presence.name);
         wait_until(PATIENCE, || others().all(|name| part(&name).exists()));
         let Some(limit) = stood_still else {
-            self.report_snapshot("a snapshot, as SIGQUIT asked; the job goes on", &folder);
+            self.report_snapshot("a snapshot, as SIGQUIT asked; the job goes on", &folder, false);
             return self.took_snapshot();
         };
         self.notice_output();
@@ -91,12 +91,12 @@ impl Watch<'_> {
             let unsure = Occasion::default();
             self.check(self.folder.write_json(&folder.join(OCCASION), &unsure));
             let heading = format!("no output for {seconds} s, but {doubt}; the job goes on");
-            return self.report_snapshot(&heading, &folder);
+            return self.report_snapshot(&heading, &folder, false);
         }
         if let Some(doubt) = self.stillness.as_ref().and_then(|it| it.doubt()) {
             self.check(self.folder.write_json(&folder.join(OCCASION), &Occasion::default()));
             let heading = format!("ranks have waited for {seconds} s, but {}", doubt.words());
-            self.report_snapshot(&format!("{heading}; the job goes on"), &folder);
+            self.report_snapshot(&format!("{heading}; the job goes on"), &folder, true);
             return self.took_snapshot();
         }
         if self.arguments.dumps_on_hang() && self.folder.claim(DUMP_ORDER) {
@@ -116,6 +116,7 @@ impl Watch<'_> {
         self.report_snapshot(
             &format!("the job has stood still for {seconds} s; {sequel}"),
             &folder,
+            true,
         );
         if is_ended {
             self.folder.claim(super::ending::VERDICT);

@@ -1,11 +1,20 @@
 //! What to look at in a working directory. Source code and data quote error messages too.
 
-use std::io;
+use std::fs::{self, DirEntry, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use wavetrap_logs::threads;
 use wavetrap_model::PassedOver;
 
+use crate::evidence::sniff::{Content, is_missed};
 use crate::files;
+use crate::vendors::{VENDORS, log_reader};
+
+/// So many entries are looked at by one thread in a row.
+const BATCH: usize = 256;
+/// A file that is not shorter than this is never known to be unrelated without reading it.
+const SHORT: usize = 8192;
 
 pub enum Entry {
     Folder(PathBuf),
@@ -13,6 +22,16 @@ pub enum Entry {
     /// A link to nothing.
     Dangling(PathBuf),
     PassedOver(PassedOver),
+}
+
+impl Entry {
+    pub fn folder(&self) -> Option<&Path> {
+        if let Self::Folder(path) = self { Some(path) } else { None }
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
 }
 
 const TOOL_FOLDERS: &[&str] =
@@ -28,25 +47,80 @@ const OTHER_TEXT: &[&str] = &[
     "svg", "tex", "toml", "ts", "tsv", "yaml", "yml",
 ];
 
+/// Whether a folder holds an environment, a cache or a tool's own files.
+pub fn is_of_a_tool(folder: &Path) -> bool {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with('.')
+        || TOOL_FOLDERS.contains(&&*name)
+        || TOOL_MARKERS.iter().any(|marker| files::exists(&folder.join(marker)))
+}
+
+/// In the order of their names, so that a report does not depend on the file system.
 pub fn entries(folder: &Path) -> io::Result<Vec<Entry>> {
+    let (paths, unrelated) = match folder.is_dir() {
+        true => sift(folder)?,
+        false => (files::list(folder)?, PassedOver::default()),
+    };
     let classify = |path: PathBuf| {
-        let name = path.file_name().unwrap_or_default();
-        let path = if folder == Path::new(".") { name.into() } else { path.clone() };
-        let name = name.to_string_lossy();
-        let is_tools = || {
-            name.starts_with('.')
-                || TOOL_FOLDERS.contains(&&*name)
-                || TOOL_MARKERS.iter().any(|marker| files::exists(&path.join(marker)))
-        };
+        let path = path
+            .strip_prefix(".")
+            .ok()
+            .filter(|_| folder == Path::new("."))
+            .unwrap_or(&path)
+            .to_owned();
         match files::is_folder(&path) {
-            true if is_tools() => Entry::PassedOver(size_of_tree(&path)),
+            true if is_of_a_tool(&path) => Entry::PassedOver(size_of_tree(&path)),
             true => Entry::Folder(path),
             false if files::is_file(&path) => Entry::File(path),
             false if files::is_dangling(&path) => Entry::Dangling(path),
             false => Entry::PassedOver(PassedOver { files: 1, bytes: 0 }),
         }
     };
-    Ok(files::list(folder)?.into_iter().map(classify).collect())
+    Ok(paths.into_iter().map(classify).chain([Entry::PassedOver(unrelated)]).collect())
+}
+
+/// Counts the files that are surely no evidence, on all cores, and gives the other entries.
+fn sift(folder: &Path) -> io::Result<(Vec<PathBuf>, PassedOver)> {
+    let mut entries = fs::read_dir(folder)?.flatten();
+    let batches = std::iter::from_fn(|| {
+        Some(entries.by_ref().take(BATCH).collect::<Vec<DirEntry>>()).filter(|it| !it.is_empty())
+    });
+    let (mut kept, mut unrelated) = (Vec::new(), PassedOver::default());
+    let look = |batch: Vec<DirEntry>| {
+        let (mut head, mut bytes) = ([0; SHORT], 0);
+        let others = batch.iter().filter_map(|entry| {
+            let path = entry.path();
+            let is_file = entry.file_type().is_ok_and(|it| it.is_file());
+            let size = is_file.then(|| size_if_unrelated(&path, &mut head)).flatten();
+            bytes += size.unwrap_or(0);
+            size.is_none().then_some(path)
+        });
+        let others: Vec<PathBuf> = others.collect();
+        (PassedOver { files: (batch.len() - others.len()) as u64, bytes }, others)
+    };
+    threads::pipeline(batches, look, |(passed, others)| {
+        unrelated += passed;
+        kept.extend(others);
+    });
+    kept.sort_unstable();
+    Ok((kept, unrelated))
+}
+
+fn size_if_unrelated(path: &Path, head: &mut [u8; SHORT]) -> Option<u64> {
+    (!is_named_like_a_log(path) && !is_missed(path, Content::Empty)).then_some(())?;
+    VENDORS.iter().all(|vendor| !vendor.is_artifact(path)).then_some(())?;
+    let mut file = File::open(path).ok()?;
+    let length = file.read(head).ok()?;
+    let head = &head[..length];
+    let is_unrelated = match Content::of(head) {
+        _ if wavetrap_binary::Compression::of(head).is_some() => false,
+        Content::Empty | Content::Unknown => true,
+        Content::Text if is_other_text(path, head) => true,
+        Content::Text => length < SHORT && log_reader().is_unrelated(&path.to_string_lossy(), head),
+        _ => false,
+    };
+    is_unrelated.then_some(())?;
+    if length < SHORT { Some(length as u64) } else { Some(file.metadata().ok()?.len()) }
 }
 
 fn size_of_tree(folder: &Path) -> PassedOver {
@@ -57,8 +131,7 @@ fn size_of_tree(folder: &Path) -> PassedOver {
             if files::is_folder(&path) {
                 pending.push(path);
             } else {
-                total.files += 1;
-                total.bytes += files::size(&path);
+                total += PassedOver { files: 1, bytes: files::size(&path) };
             }
         }
     }

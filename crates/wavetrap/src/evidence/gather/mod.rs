@@ -1,9 +1,9 @@
 //! Reads whatever the user has: files, folders and streams, each recognised by its content.
 
-mod archive;
+pub mod archive;
 mod batch;
-mod folder;
-mod of_run;
+pub mod folder;
+pub mod of_run;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -15,7 +15,7 @@ use wavetrap_analysis::Dump;
 use wavetrap_binary::{Bytes, Elf, is_past_limit, spool};
 use wavetrap_logs::LogReader;
 use wavetrap_logs::export::Export;
-use wavetrap_model::{Facts, Input, Witness};
+use wavetrap_model::{Facts, Input, PassedOver, Witness};
 use wavetrap_vendor::{Context, InputFile, Inspect};
 
 use super::sniff::{Content, Stream, is_missed};
@@ -27,14 +27,25 @@ const DEEPEST_FOLDER: usize = 64;
 /// Of the archives that were not named, which may be the shards of a data set.
 const MOST_ARCHIVE_BYTES: u64 = 256 << 20;
 
-pub fn read(paths: &[PathBuf], context: Context) -> Evidence {
-    files::close_archives();
+/// What is not to be read of the paths.
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// The files and runs of other jobs, as they are shown.
+    pub left_aside: HashSet<String>,
+    /// Of a folder's batch jobs, also those before the last that seems to have failed.
+    pub has_earlier_jobs: bool,
+    /// The paths were found in a folder, so a file that is no evidence is no problem.
+    pub is_of_a_folder: bool,
+}
+
+pub fn read(paths: &[PathBuf], search_path: &[PathBuf], scope: Scope) -> Evidence {
+    let context = Context { search_path: search_path.to_vec(), ..Context::default() };
     let mut gathering = Gathering {
         evidence: Evidence { context, ..Evidence::default() },
         logs: log_reader(),
         cores: Vec::new(),
         seen: HashSet::new(),
-        left_aside: HashSet::new(),
+        scope,
         depth: 0,
         archive_bytes: 0,
     };
@@ -54,11 +65,10 @@ enum Found {
 
 struct Gathering {
     evidence: Evidence,
-    logs: LogReader,
+    logs: &'static LogReader,
     cores: Vec<(PathBuf, Elf)>,
     seen: HashSet<PathBuf>,
-    /// The output of earlier jobs, which is read only if it is named.
-    left_aside: HashSet<PathBuf>,
+    scope: Scope,
     /// How many folders are being read, one inside the other.
     depth: usize,
     archive_bytes: u64,
@@ -81,6 +91,8 @@ impl Gathering {
             self.folder(path);
         } else if let Some(run) = of_run::named(path) {
             self.run(&run);
+        } else if self.scope.is_of_a_folder {
+            self.file(path, Found::InFolder);
         } else {
             self.file(path, Found::Named);
         }
@@ -101,33 +113,27 @@ impl Gathering {
     }
 
     fn folder_contents(&mut self, path: &Path) {
-        let runs = self.runs(path);
-        if runs.iter().any(|run| run == path) {
-            return;
-        }
-        self.seen.extend(runs.iter().map(|run| files::identity(run)));
-        self.artifacts(path);
         let entries = match folder::entries(path) {
             Ok(entries) => entries,
             Err(error) => return self.report_failure(path, Err(error)),
         };
+        let runs = self.runs(path, &entries);
+        if runs.iter().any(|run| run == path) {
+            return;
+        }
+        self.artifacts(path);
+        self.seen.extend(runs.iter().map(|run| files::identity(run)));
         self.batch_output(&entries);
         for entry in entries {
             match entry {
                 folder::Entry::Folder(path) => self.folder(&path),
-                folder::Entry::File(path) if self.left_aside.contains(&path) => {
-                    self.pass_over(&path)
-                }
                 folder::Entry::File(path) => self.file(&path, Found::InFolder),
                 folder::Entry::Dangling(path) if is_evidence_by_name(&path) => {
                     let problem = "it is a link to a file that is not there; copy that file too";
                     self.add(&path, UNKNOWN, Some(problem.to_owned()));
                 }
                 folder::Entry::Dangling(path) => self.pass_over(&path),
-                folder::Entry::PassedOver(files) => {
-                    self.evidence.passed_over.files += files.files;
-                    self.evidence.passed_over.bytes += files.bytes;
-                }
+                folder::Entry::PassedOver(files) => self.evidence.passed_over += files,
             }
         }
     }
@@ -150,7 +156,13 @@ impl Gathering {
     }
 
     fn file(&mut self, path: &Path, found: Found) {
-        if !self.is_new(path) || (path.is_file() && self.artifacts(path)) {
+        if !self.is_new(path) {
+            return;
+        }
+        if self.scope.left_aside.contains(&shown(path)) {
+            return self.pass_over(path);
+        }
+        if path.is_file() && self.artifacts(path) {
             return;
         }
         let outcome = match files::is_member(path) {
@@ -336,8 +348,7 @@ impl Gathering {
     }
 
     fn pass_over(&mut self, path: &Path) {
-        self.evidence.passed_over.files += 1;
-        self.evidence.passed_over.bytes += files::size(path);
+        self.evidence.passed_over += PassedOver { files: 1, bytes: files::size(path) };
     }
 
     fn report_failure(&mut self, path: &Path, outcome: io::Result<()>) {
@@ -365,7 +376,7 @@ fn past_hole<'a>(path: &Path, stream: Stream<'a>) -> io::Result<Stream<'a>> {
     if folder::is_named_like_a_log(path) { stream.after_hole() } else { Ok(stream) }
 }
 
-fn shown(path: &Path) -> String {
+pub fn shown(path: &Path) -> String {
     match path.to_string_lossy() {
         name if name == STDIN => "<stdin>".to_owned(),
         name => name.into_owned(),

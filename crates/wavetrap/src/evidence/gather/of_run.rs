@@ -12,13 +12,13 @@ use wavetrap_model::{
     Witness, counted, note,
 };
 
-use super::folder::is_named_like_a_log;
+use super::folder::{Entry, is_named_like_a_log};
 use super::{Found, Gathering, UNKNOWN, shown};
 use crate::files;
 use crate::run_folder::*;
 use crate::vendors::is_runtime_frame;
 
-const RUN: &str = "run";
+pub const RUN: &str = "run";
 
 /// The folder of the run that a path names: the folder itself, or its manifest.
 pub fn named(path: &Path) -> Option<Folder> {
@@ -91,32 +91,28 @@ fn exit_event(exit: Exit, processes: &Processes, path: &str) -> Option<Event> {
 }
 
 impl Gathering {
-    /// Reads the newest run in a folder or directly below it, since each is a job of its own.
-    /// Returns the folders that are not to be read as anything else.
-    pub(super) fn runs(&mut self, path: &Path) -> Vec<PathBuf> {
-        let candidates = std::iter::once(path.to_owned()).chain(listed(path));
-        let runs: Vec<Folder> = candidates
-            .filter(|it| it == path || files::is_folder(it))
-            .filter_map(|it| named(&it))
-            .collect();
+    /// Reads the newest run in a folder or directly below it, since each is a job of its own. Returns the
+    /// folders that are not to be read as anything else.
+    pub(super) fn runs(&mut self, path: &Path, entries: &[Entry]) -> Vec<PathBuf> {
+        let folders = std::iter::once(path).chain(entries.iter().filter_map(Entry::folder));
+        let runs: Vec<Folder> = folders.filter_map(named).collect();
         let started = |run: &&Folder| run.manifest().map_or(0, |it| (it.started * 1e3) as u64);
         let Some(newest) = runs.iter().max_by_key(started) else { return Vec::new() };
-        if newest.0 != path {
-            let is_later_log =
-                |it: &PathBuf| is_named_like_a_log(it) && is_later(it, newest) && it.is_file();
-            let mut later: Vec<PathBuf> = listed(path).into_iter().filter(is_later_log).collect();
-            // Only the last job's: the others are for the folder's own search to weigh.
-            later.sort_by_cached_key(|it| written(it));
-            let stem = later.last().and_then(|it| it.file_stem()).map(ToOwned::to_owned);
-            later
-                .iter()
-                .filter(|it| it.file_stem() == stem.as_deref())
-                .for_each(|it| self.file(it, Found::InFolder));
-        }
+        let is_later_log =
+            |it: &&Path| newest.0 != path && is_named_like_a_log(it) && is_later(it, newest);
+        let mut later: Vec<&Path> =
+            entries.iter().filter_map(Entry::file).filter(is_later_log).collect();
+        // Only the last job's: the others are for the folder's own search to weigh.
+        later.sort_by_cached_key(|it| written(it));
+        let stem = later.last().and_then(|it| it.file_stem());
+        later
+            .iter()
+            .filter(|it| it.file_stem() == stem)
+            .for_each(|it| self.file(it, Found::InFolder));
         self.run(newest);
         if let Some(other) = runs.iter().find(|run| run.0 != newest.0) {
             let problem = format!(
-                "this is the newest of {}; for another, name its manifest, such as {}",
+                "this is the newest of {}; `wavetrap jobs` tells of all, or name another's manifest, such as {}",
                 counted(runs.len() as u64, "run"),
                 other.path(MANIFEST).display()
             );
@@ -126,7 +122,7 @@ impl Gathering {
     }
 
     pub(super) fn run(&mut self, run: &Folder) {
-        if !self.is_new(&run.path(MANIFEST)) {
+        if !self.is_new(&run.path(MANIFEST)) || self.scope.left_aside.contains(&shown(&run.0)) {
             return;
         }
         if let Some(log) = self.later_failure(run) {

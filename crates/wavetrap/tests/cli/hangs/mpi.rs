@@ -67,6 +67,27 @@ fn open_mpis_hangs_get_their_causes() {
 }
 
 #[test]
+fn a_wait_in_an_openmp_thread_is_its_ranks() {
+    let Some(cluster) = with_job("mpicc.openmpi", "threads.c", "-fopenmp") else { return };
+    let hangs = [
+        (
+            "shared",
+            "1",
+            "deadlock: rank 1 waits in MPI_Wait at @shared for a request that another thread also waited for, which MPI does not allow",
+        ),
+        (
+            "worker",
+            "0-1",
+            "deadlock: rank 1 waits in MPI_Recv at @worker for a message of tag 4 that nobody sends: rank 0 is already in MPI_Finalize",
+        ),
+    ];
+    in_threes(&hangs, |(way, ranks, words)| {
+        let report = hung(&cluster, way, WATCH, &format!("mpirun.openmpi -n 2 ./job {way}"));
+        assert_cause(&report, "threads.c", ranks, words);
+    });
+}
+
+#[test]
 fn a_hang_of_each_sort_gets_its_cause_on_mpich() {
     let words =
         "deadlock: rank 0 waits in MPI_Recv at @large_counts for rank 1, and 1 for 0, with tag 7";

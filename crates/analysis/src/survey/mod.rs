@@ -1,0 +1,131 @@
+//! From many jobs' verdicts to what recurs, and where.
+
+mod chance;
+mod suspects;
+
+use std::cmp::Reverse;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use rustc_hash::FxHashMap;
+use wavetrap_model::{
+    Action, Ending, Event, Finding, Frame, HardwareError, JobFailure, Kind, Outcome, Recurrence,
+    Report, Role, Stop, Survey, Witness,
+};
+
+use crate::wording;
+
+/// Of a failure's words, so many tell it from another. Later ones are mostly advice and data.
+const TELLING_WORDS: usize = 10;
+/// An error that more hosts report is of the fabric between them, or of one that they all talk to.
+const MOST_HOSTS_AT_FAULT: usize = 2;
+
+pub fn survey(jobs: Vec<Outcome>) -> Survey {
+    let mut by_key: FxHashMap<&str, Vec<usize>> = FxHashMap::default();
+    for (index, job) in jobs.iter().enumerate() {
+        job.failure.iter().for_each(|failure| by_key.entry(&failure.key).or_default().push(index));
+    }
+    let mut failures: Vec<Recurrence> =
+        by_key.into_values().map(|it| recurrence(it, &jobs)).collect();
+    failures.sort_by_key(|row| (Reverse(row.jobs.len()), row.jobs[0]));
+    let (hosts, suspects) = suspects::find(&jobs);
+    Survey { jobs, failures, suspects, hosts, ..Survey::default() }
+}
+
+fn recurrence(members: Vec<usize>, jobs: &[Outcome]) -> Recurrence {
+    // A copied file has the date of its copying, so that counts only where no log has a time.
+    let has_times =
+        members.iter().any(|at| jobs[*at].time.is_some() && !jobs[*at].is_time_inferred);
+    let time = |at: &usize| jobs[*at].time.filter(|_| !(has_times && jobs[*at].is_time_inferred));
+    Recurrence {
+        first: members.iter().filter_map(time).min(),
+        last: members.iter().filter_map(time).max(),
+        example: members.iter().copied().max_by_key(time).unwrap_or_default(),
+        jobs: members,
+    }
+}
+
+pub fn failure(report: &Report) -> Option<JobFailure> {
+    let finding = report.first_failure()?;
+    let event = &finding.event;
+    let is_stop = matches!(event.ending, Some(Ending::Stopped(Stop::Cancelled | Stop::TornDown)));
+    let is_ending = event.witness >= Witness::PeerLost || event.is_echo;
+    Some(JobFailure {
+        key: key(finding),
+        signature: finding.signature.clone(),
+        summary: finding.summary.clone(),
+        kind: event.kind,
+        ending: event.ending,
+        action: event.action.unwrap_or_default(),
+        hosts: if finding.role == Role::Cause { finding.hosts.clone() } else { Vec::new() },
+        is_of_rank_zero: finding.ranks.len() == 1 && finding.ranks.contains(0),
+        is_bare: is_stop || (is_ending && event.words.is_none()),
+        evidence: event.evidence.first().cloned(),
+    })
+}
+
+/// A signature has the place or the words, and many a bug is told apart only by the other.
+fn key(finding: &Finding) -> String {
+    let event = &finding.event;
+    let kind = (event.kind, event.vendor);
+    // These strike wherever the job happens to be.
+    if event.hardware || event.kind == Kind::OutOfMemory {
+        return format!(
+            "{kind:?} {:?}",
+            event.detail.as_ref().filter(|_| event.kind == Kind::Error)
+        );
+    }
+    if let Some(Ending::Stopped(stop)) = event.ending {
+        return format!("{stop:?}");
+    }
+    let place = finding.source.as_ref().and_then(Frame::short_place);
+    let words = words(event, place.is_some());
+    // Without a place, the signature has the words with their paths and hosts.
+    let is_by_words = event.frames.is_empty() && event.kernel.is_none() && !words.is_empty();
+    let signature = (!is_by_words || event.tally.is_some()).then_some(&finding.signature);
+    let class = event.detail.as_ref().filter(|_| event.kind == Kind::Exception);
+    // Which of its ranks' statuses a launcher passes on is chance, once there is a reason.
+    let ending = event.ending.filter(|_| words.is_empty());
+    let kind =
+        if is_by_words && event.inferred.contains(&"message") { (Kind::Error, None) } else { kind };
+    format!("{kind:?} {signature:?} {class:?} {place:?} {ending:?} {words}")
+}
+
+/// Without what differs from run to run. At one line of the source, what is quoted is data too.
+fn words(event: &Event, has_place: bool) -> String {
+    static DATA: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        let varying = r#"\S*[/0-9]\S*|\b(?i:nan|-?inf|[a-f]{8,})\b"#;
+        let quoted = r#"\B'[^']*'|"[^"]*""#;
+        [varying, quoted].map(|it| Regex::new(it).expect("a valid pattern"))
+    });
+    let text = wording::own_words(event).filter(|_| event.collective.is_none()).unwrap_or_default();
+    let text = text.lines().next().unwrap_or_default();
+    let text = if has_place { DATA[1].replace_all(text, "") } else { text.into() };
+    let text = DATA[0].replace_all(&text, "");
+    let words = text.split(|it: char| !it.is_alphanumeric()).filter(|it| !it.is_empty());
+    words.take(TELLING_WORDS).collect::<Vec<_>>().join(" ")
+}
+
+pub fn hardware_errors(report: &Report) -> Vec<HardwareError> {
+    let is_hardware = |it: &&Finding| {
+        it.role != Role::Consequence
+            && (it.event.hardware || it.event.action == Some(Action::ExcludeNode))
+            && (it.is_failure() || it.event.details.get("earlier_attempts").is_some())
+    };
+    let errors = |finding: &Finding| -> Vec<HardwareError> {
+        let on = |host: Option<&String>| {
+            let own = finding
+                .occurrences
+                .iter()
+                .find(|it| it.process.short_host() == host.map(String::as_str));
+            let device = own.map_or(&finding.event.device, |it| &it.device).clone();
+            HardwareError { host: host.cloned(), device }
+        };
+        match finding.hosts.len() {
+            0 => vec![on(None)],
+            1..=MOST_HOSTS_AT_FAULT => finding.hosts.iter().map(Some).map(on).collect(),
+            _ => Vec::new(),
+        }
+    };
+    report.findings.iter().filter(is_hardware).flat_map(errors).collect()
+}

@@ -1,0 +1,156 @@
+//! The output of Slurm's `sacct`: its table, or what `--parsable` and `--parsable2` give.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use wavetrap_catalogue::Status;
+use wavetrap_model::{Event, Kind, Signal, Stamp, Stop, Witness};
+
+use crate::launchers::stopped;
+use crate::{Line, Speaker, host_list, time};
+
+/// A prompt and its command may have been saved above the table.
+const MOST_LINES_ABOVE: usize = 4;
+const CUT: &str = "sacct has cut some ids or node lists short; save it again with --parsable2";
+
+#[derive(Debug, Default)]
+pub struct Accounting {
+    pub jobs: Vec<Record>,
+    pub problem: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub id: String,
+    pub hosts: Vec<String>,
+    /// Its end, or failing that its start.
+    pub time: Option<Stamp>,
+    /// `None` for a job that went well or is still running.
+    pub failure: Option<Event>,
+}
+
+enum Columns {
+    Parsable(char),
+    /// By the dashes under the headings.
+    Fixed(Vec<Range<usize>>),
+}
+
+impl Columns {
+    fn cells(&self, line: &str) -> Vec<String> {
+        match self {
+            Self::Parsable(between) => {
+                line.split(*between).map(|it| it.trim().to_owned()).collect()
+            }
+            Self::Fixed(ranges) => {
+                let line = line.as_bytes();
+                let cell =
+                    |it: &Range<usize>| &line[it.start.min(line.len())..it.end.min(line.len())];
+                ranges
+                    .iter()
+                    .map(|it| String::from_utf8_lossy(cell(it)).trim().to_owned())
+                    .collect()
+            }
+        }
+    }
+}
+
+/// The index of the line with the headings.
+fn headings(text: &str) -> Option<usize> {
+    text.lines().take(MOST_LINES_ABOVE + 1).position(|line| {
+        let words = || line.split([' ', '|', ',', '\t']);
+        words().any(|it| it == "JobID" || it == "JobIDRaw")
+            && words().any(|it| it == "State" || it == "NodeList")
+            && !line.contains("sacct")
+    })
+}
+
+/// Whether a file that starts so is for [`read`].
+pub fn is_accounting(head: &[u8]) -> bool {
+    headings(&crate::unwrapped(head)).is_some()
+}
+
+pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
+    let text = crate::unwrapped(bytes);
+    let mut lines = (1..).zip(text.lines()).skip(headings(&text)?).peekable();
+    let (_, names) = lines.next()?;
+    let columns = match ['|', ',', '\t'].into_iter().find(|it| names.contains(*it)) {
+        Some(between) => Columns::Parsable(between),
+        None => {
+            let dashes = crate::pattern!("-+").find_iter(lines.next()?.1);
+            Columns::Fixed(dashes.map(|it| it.range()).collect())
+        }
+    };
+    let (names, path) = (columns.cells(names), Arc::from(path));
+    let mut accounting = Accounting::default();
+    for (number, line) in lines {
+        let cells = columns.cells(line);
+        let cell = |name: &str| {
+            let cell = cells.get(names.iter().position(|it| it == name)?)?;
+            Some(cell.as_str()).filter(|it| !it.is_empty())
+        };
+        let Some(id) = cell("JobID").or(cell("JobIDRaw")) else { continue };
+        let (state, is_step) = (cell("State").unwrap_or_default(), id.contains('.'));
+        let is_cut = |text: &str| text.ends_with('+');
+        if !is_step && (is_cut(id) || cell("NodeList").is_some_and(is_cut)) {
+            accounting.problem = Some(CUT);
+        }
+        let nobody = Speaker::default();
+        let line = Line::plain(line, &nobody, &path, number);
+        let failure = failure(state, cell("ExitCode"), &line);
+        if is_step {
+            // A script that outlives its step's end is only told to have failed.
+            let job =
+                accounting.jobs.last_mut().filter(|job| id.split('.').next() == Some(&job.id));
+            let job =
+                job.filter(|it| it.failure.as_ref().is_some_and(|it| it.witness == Witness::Exit));
+            if let Some(job) = job.filter(|_| state.starts_with("OUT_OF_ME")) {
+                job.failure = failure;
+            }
+        } else if crate::pattern!(r"^[0-9]+(?:[_+][0-9]+)?$").is_match(id)
+            && !state.starts_with("PENDING")
+            && cell("NodeList") != Some("None assigned")
+        {
+            let hosts = cell("NodeList").and_then(host_list::expand).unwrap_or_default();
+            let mut failure = failure;
+            if let Some(event) = failure.as_mut().filter(|it| it.hardware) {
+                event.process.host = cell("FailedNode").and_then(|it| host_list::expand(it)?.pop());
+            }
+            let time = ["End", "Start"].into_iter().find_map(|name| time::iso(cell(name)?));
+            accounting.jobs.push(Record { id: id.to_owned(), hosts, time, failure });
+        }
+    }
+    Some(accounting)
+}
+
+/// In the words of Slurm's own messages in a log, so that the two have one signature.
+fn failure(state: &str, exit: Option<&str>, line: &Line<'_>) -> Option<Event> {
+    let is = |name: &str| state.starts_with(name);
+    Some(match () {
+        _ if is("TIMEOUT") || is("DEADLINE") => {
+            stopped(line, Stop::TimeLimit, "Slurm's time limit")
+        }
+        _ if is("NODE_FAIL") || is("BOOT_FAIL") => {
+            stopped(line, Stop::NodeFailure, "Slurm reported a node failure")
+        }
+        _ if is("PREEMPTED") => stopped(line, Stop::Preempted, "cancelled in Slurm: preemption"),
+        _ if is("CANCELLED") => stopped(line, Stop::Cancelled, "cancelled in Slurm"),
+        _ if is("OUT_OF_ME") => Event {
+            kind: Kind::OutOfMemory,
+            witness: Witness::Fault,
+            vendor: Some(wavetrap_model::HOST),
+            ..stopped(line, Stop::MemoryLimit, "Slurm's memory limit")
+        },
+        _ if is("FAILED") => {
+            let numbers = exit.and_then(|it| it.split_once(':'));
+            let status = match numbers.map(|(code, signal)| (code.parse(), signal.parse())) {
+                Some((_, Ok(signal @ 1..))) => Status::Signal(Signal(signal)),
+                Some((Ok(code @ 1..), _)) => Status::Code(code),
+                _ => Status::Unknown,
+            };
+            let mut event = line.event(Kind::ExitStatus, Witness::Exit, None);
+            status.tell(&mut event);
+            event
+        }
+        _ => return None,
+    })
+}

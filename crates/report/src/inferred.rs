@@ -1,0 +1,39 @@
+//! Says in a sentence which parts of a finding were reasoned to, and not read.
+
+use wavetrap_model::{Event, Kind};
+
+pub fn sentence(event: &Event) -> Option<String> {
+    let mut parts: Vec<&str> = Vec::new();
+    for part in event.inferred.iter().map(|field| in_words(field, event)) {
+        parts.extend((!parts.contains(&part)).then_some(part));
+    }
+    let last = parts.pop()?;
+    let (list, it) = match &parts[..] {
+        [] => (last.to_owned(), "that"),
+        others => (format!("{} or {last}", others.join(", ")), "those"),
+    };
+    Some(format!("The evidence does not state {list}; we inferred {it}."))
+}
+
+fn in_words(field: &str, event: &Event) -> &'static str {
+    match field {
+        "kind" if [Kind::Hang, Kind::Deadlock].contains(&event.kind) => "that it is stuck",
+        "kind" | "detail" => "what sort of failure it is",
+        "ranks" => "which rank is at fault",
+        "waiting_ranks" => "which ranks only wait",
+        "role" => "that this is the cause",
+        "pids" => "which process it was",
+        "hosts" => "which node it was",
+        "device" => "which device it was",
+        "units" | "unit_count" => "which threads or cores it was",
+        "kernel" => "which kernel it was",
+        "message" => "that this message is the reason",
+        "frames" | "related_stacks" => "which calls led there",
+        "source" => "the source line",
+        "pc" => "the exact instruction",
+        "address" => "the address",
+        "access" => "whether it read or wrote",
+        "hardware" => "that the hardware is at fault",
+        _ => "every detail",
+    }
+}

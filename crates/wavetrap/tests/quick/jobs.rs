@@ -1,0 +1,336 @@
+//! Many jobs: telling them apart, what recurs, which host is bad, and the line for scripts.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use wavetrap_testkit::run;
+
+use crate::support::{Job, wavetrap};
+
+const WORK: &str = "step 1 loss 2.51\nstep 2 loss 2.47\nstep 3 loss 2.40\n";
+const ECC: &str = "RuntimeError: CUDA error: uncorrectable ECC error encountered";
+
+fn raised(rank: u32, line: u32, exception: &str) -> String {
+    let lines = [
+        "Traceback (most recent call last):".to_owned(),
+        format!("  File \"/home/u/fit.py\", line {line}, in <module>"),
+        exception.to_owned(),
+    ];
+    WORK.to_owned() + &lines.map(|line| format!("[rank{rank}]: {line}\n")).concat()
+}
+
+fn exited(host: &str, task: u32, how: &str) -> String {
+    format!("srun: error: {host}: task {task}: {how}\n")
+}
+
+fn stopped(job: u32, why: &str) -> String {
+    format!(
+        "{WORK}slurmstepd: error: *** JOB {job} ON n1 CANCELLED AT 2031-03-04T14:00:09{why} ***\n"
+    )
+}
+
+fn folder(files: impl IntoIterator<Item = (String, String)>) -> Job {
+    let job = Job::with(&[]);
+    files.into_iter().for_each(|(name, text)| drop(job.write(&name, text.as_bytes())));
+    job
+}
+
+fn text(folder: &Job, words: &str) -> String {
+    run(wavetrap().current_dir(folder.path()).args(words.split(' ')))
+}
+
+fn survey(folder: &Job) -> Value {
+    serde_json::from_str(&text(folder, "jobs --json .")).unwrap()
+}
+
+fn column(rows: &Value, name: &str) -> Value {
+    rows.as_array().unwrap().iter().map(|row| row[name].clone()).collect()
+}
+
+#[test]
+fn one_bug_is_one_row_and_two_are_two() {
+    let gave_up =
+        |why: &str| format!("{WORK}FATAL: {why}\n{}", exited("n1", 0, "Exited with exit code 1"));
+    let logs = [
+        raised(0, 40, "KeyError: 'label'"),
+        raised(7, 40, "KeyError: 'mask'"),
+        raised(3, 40, "KeyError: 1832"),
+        raised(3, 52, "KeyError: 'label'"),
+        raised(1, 60, "RuntimeError: shape '[4, 9]' is invalid for input of size 12"),
+        raised(2, 60, "RuntimeError: shape '[8, 2]' is invalid for input of size 77"),
+        raised(2, 60, "RuntimeError: Expected all tensors to be on the same device"),
+        raised(5, 11, ECC),
+        raised(6, 93, ECC),
+        gave_up("cannot open /data/north/mesh.h5"),
+        gave_up("cannot open /data/south/grid.h5"),
+        gave_up("the time step has become negative"),
+        stopped(112, ""),
+        stopped(113, " DUE TO PREEMPTION"),
+        stopped(114, " DUE TO TIME LIMIT"),
+        WORK.to_owned(),
+    ];
+    let survey = survey(&folder((100..).map(|job| format!("slurm-{job}.out")).zip(logs)));
+    let rows: Vec<Vec<String>> =
+        serde_json::from_value(column(&survey["failures"], "jobs")).unwrap();
+    let rows: Vec<String> = rows.iter().map(|jobs| jobs.join(" ")).collect();
+    assert_eq!(
+        rows,
+        ["100 101 102", "104 105", "107 108", "109 110", "103", "106", "111", "112", "113", "114"]
+    );
+    let endings = column(&survey["jobs"], "ending");
+    assert_eq!(
+        endings.as_array().unwrap()[12..],
+        [json!("cancelled"), json!("preempted"), json!("time_limit"), Value::Null]
+    );
+    assert_eq!(survey["failures"][8]["last"], "2031-03-04T14:00:09");
+}
+
+#[test]
+fn files_folders_and_ids_tell_the_jobs_apart() {
+    let (fails, works) = (raised(1, 40, "KeyError: 'label'"), WORK.to_owned());
+    let files = [
+        ("out/fit-4711.out", &works),
+        ("err/fit-4711.err", &fails),
+        ("out/fit-4712.out", &works),
+        ("err/fit-4712.err", &String::new()),
+        ("pbs/fit.o881", &works),
+        ("pbs/fit.e881", &fails),
+        ("runs/5001/train.log", &works),
+        ("runs/5001/eval.log", &fails),
+        ("runs/wide/launcher.log", &works),
+        ("runs/wide/logs/rank0.log", &works),
+        ("runs/wide/logs/rank1.log", &fails),
+        ("pods/node0.log", &works),
+        ("pods/node1.log", &fails),
+        ("sweep/lr1.txt", &fails),
+        ("sweep/lr2.txt", &works),
+        ("sweep/requirements.txt", &"torch\n".to_owned()),
+        ("sweep/fit.py", &fails),
+        ("stated/a.log", &stopped(6001, "")),
+        ("stated/b.log", &format!("SLURM_JOB_ID=6001\n{fails}")),
+    ];
+    let folder = folder(files.map(|(name, text)| (name.to_owned(), text.clone())));
+    let found = |survey: &Value| -> BTreeMap<String, (usize, bool)> {
+        let row = |it: &Value| {
+            (
+                it["id"].as_str().unwrap().into(),
+                (it["paths"].as_array().unwrap().len(), it["failed"] == true),
+            )
+        };
+        survey["jobs"].as_array().unwrap().iter().map(row).collect()
+    };
+    let expected = [
+        ("4711", (2, true)),
+        ("4712", (2, false)),
+        ("881", (2, true)),
+        ("5001", (1, true)),
+        ("launcher", (3, true)),
+        ("node0", (2, true)),
+        ("lr1", (1, true)),
+        ("lr2", (1, false)),
+        ("6001", (2, true)),
+    ];
+    let expected = BTreeMap::from(expected.map(|(id, row)| (id.to_owned(), row)));
+    let survey = survey(&folder);
+    assert_eq!((found(&survey), &survey["problems"]), (expected.clone(), &json!([])));
+
+    let packed = Job::with(&[]);
+    run(std::process::Command::new("tar")
+        .arg("-cf")
+        .arg(packed.path().join("logs.tar"))
+        .arg("-C")
+        .arg(folder.path())
+        .arg("."));
+    assert_eq!(found(&self::survey(&packed)), expected);
+}
+
+/// Jobs 1000 to 1199, with their logs and `sacct`'s rows. `hosts` gives a job's nodes.
+fn week(hosts: impl Fn(u32) -> String, log: impl Fn(u32) -> String) -> Job {
+    let row = |job| {
+        let state = if log(job) == WORK { "COMPLETED|0:0" } else { "FAILED|1:0" };
+        format!(
+            "{job}|{state}|2031-03-04T14:00:09|{0}\n{job}.batch|{state}|2031-03-04T14:00:09|n1\n",
+            hosts(job)
+        )
+    };
+    let rows = "JobID|State|ExitCode|End|NodeList\n".to_owned()
+        + &(1000..1200).map(row).collect::<String>();
+    folder(
+        (1000..1200)
+            .map(|job| (format!("slurm-{job}.out"), log(job)))
+            .chain([("week.txt".to_owned(), rows)]),
+    )
+}
+
+#[test]
+fn a_host_is_suspect_only_with_evidence() {
+    let crash = format!("{WORK}Segmentation fault (core dumped)\n");
+    let crashes = |when: fn(u32) -> bool| {
+        let crash = crash.clone();
+        move |job| if when(job) { crash.clone() } else { WORK.to_owned() }
+    };
+    let suspects = |week: &Job| column(&survey(week)["suspect_hosts"], "host");
+    // n0 runs every job, and n7 shares a third of its own with n27.
+    let spread = |job: u32| format!("n[0,{},{}]", 1 + job % 20, 21 + job % 30);
+    assert_eq!(suspects(&week(spread, crashes(|job| job % 7 == 0))), json!([]));
+    let bad = week(spread, crashes(|job| job % 20 == 6 || job % 47 == 0));
+    let row = &survey(&bad)["suspect_hosts"];
+    assert_eq!(
+        [column(row, "host"), column(row, "failed"), column(row, "ran")],
+        [json!(["n7"]), json!([10]), json!([10])]
+    );
+    assert!(text(&bad, "jobs .").contains("\n  --exclude=n7\n"));
+    // Large jobs fail more, and have nodes of their own.
+    let by_size =
+        |job: u32| if job % 10 == 0 { "big[1-16]".to_owned() } else { format!("n{}", job % 19) };
+    assert_eq!(suspects(&week(by_size, crashes(|job| job % 10 == 0))), json!([]));
+    // A bug in the program is no fault of the node on which it is being debugged.
+    let bug =
+        |job| if job % 20 == 6 { raised(1, 40, "KeyError: 'label'") } else { WORK.to_owned() };
+    assert_eq!(suspects(&week(spread, bug)), json!([]));
+    let ecc = |job| {
+        if job == 1003 {
+            raised(1, 40, ECC) + &exited("n4", 1, "Exited with exit code 1")
+        } else {
+            WORK.to_owned()
+        }
+    };
+    assert_eq!(suspects(&week(spread, ecc)), json!(["n4"]));
+}
+
+#[test]
+fn the_host_of_rank_zero_is_not_bad_for_reporting() {
+    let log = |job: u32| match job % 4 {
+        0 => WORK.to_owned() + &exited("head1", 0, "Killed"),
+        1 => {
+            raised(5, 40, "KeyError: 'label'")
+                + &exited(&format!("n{}", job % 23), 5, "Exited with exit code 1")
+        }
+        _ => WORK.to_owned(),
+    };
+    let survey = survey(&folder((1000..1100).map(|job| (format!("slurm-{job}.out"), log(job)))));
+    assert_eq!(
+        (column(&survey["failures"], "count"), &survey["suspect_hosts"]),
+        (json!([25, 25]), &json!([]))
+    );
+}
+
+#[test]
+fn accounting_gives_what_a_log_does_not() {
+    let table = "\
+JobID           JobName      State ExitCode                 End        NodeList 
+------------ ---------- ---------- -------- ------------------- --------------- 
+71           fit a mesh OUT_OF_ME+    0:125 2031-03-01T10:00:00       n[01-02] 
+71.batch          batch OUT_OF_ME+    0:125 2031-03-01T10:00:00             n01 
+72                  fit    TIMEOUT      0:0 2031-03-02T10:00:00             n03 
+73                  fit  NODE_FAIL      1:0 2031-03-03T10:00:00             n04 
+74                  fit     FAILED      1:0 2031-03-04T10:00:00 n[01,03,05,07-+ 
+75                  fit    PENDING      0:0             Unknown   None assigned 
+76                  fit    TIMEOUT      0:0 2031-03-06T10:00:00             n05 
+";
+    let folder = Job::with(&[
+        ("sacct.txt", table),
+        ("slurm-71.out", &(WORK.to_owned() + &exited("n02", 3, "Killed"))),
+        ("slurm-72.out", WORK),
+        ("slurm-74.out", &raised(1, 40, "KeyError: 'label'")),
+        ("slurm-76.out", &stopped(76, " DUE TO TIME LIMIT")),
+    ]);
+    let survey = survey(&folder);
+    let kinds = json!(["out_of_memory", "time_limit", "node_failure", "exception", "time_limit"]);
+    assert_eq!(column(&survey["jobs"], "kind"), kinds);
+    assert_eq!(survey["jobs"][0]["hosts"], json!(["n01", "n02"]));
+    let first = &survey["failures"][0];
+    assert_eq!([&first["first"], &first["last"]], ["2031-03-02T10:00:00", "2031-03-06T10:00:00"]);
+    assert_eq!(column(&survey["suspect_hosts"], "host"), json!(["n04"]));
+    assert!(survey["problems"][0]["problems"][0].as_str().unwrap().contains("--parsable2"));
+}
+
+#[test]
+fn a_bad_file_is_listed_and_the_rest_reported() {
+    let folder = Job::with(&[("slurm-1.out", &raised(1, 40, ECC)), ("slurm-2.out", WORK)]);
+    folder.write("slurm-3.out.gz", b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xff\xff\xff");
+    let survey = survey(&folder);
+    assert_eq!(
+        (column(&survey["jobs"], "id"), column(&survey["problems"], "path")),
+        (json!(["1", "2"]), json!(["slurm-3.out.gz"]))
+    );
+    let status = |files: &str| {
+        wavetrap()
+            .current_dir(folder.path())
+            .args(["jobs", "--check"])
+            .args(files.split(' '))
+            .output()
+            .unwrap()
+            .status
+            .code()
+    };
+    assert_eq!(
+        [".", "slurm-2.out", "slurm-2.out slurm-3.out.gz", "absent"].map(status),
+        [1, 0, 2, 2].map(Some)
+    );
+}
+
+#[test]
+fn explain_never_joins_jobs() {
+    let logs = [
+        raised(1, 40, ECC),
+        stopped(2, " DUE TO TIME LIMIT"),
+        raised(1, 52, "KeyError: 'label'"),
+        WORK.to_owned(),
+    ];
+    for name in ["slurm-#.out", "fit_#.log", "fit-900#.out"] {
+        let names: Vec<String> = (1..=4).map(|job| name.replace('#', &job.to_string())).collect();
+        let folder = folder(names.iter().cloned().zip(logs.clone()));
+        for paths in [".".to_owned(), names.join(" ")] {
+            let report: Value =
+                serde_json::from_str(&text(&folder, &format!("explain --json {paths}"))).unwrap();
+            assert_eq!(
+                (column(&report["findings"], "detail"), &report["job_count"]),
+                (json!(["KeyError"]), &json!(4)),
+                "{name}"
+            );
+            assert!(
+                text(&folder, &format!("explain {paths}"))
+                    .lines()
+                    .nth(1)
+                    .unwrap()
+                    .contains("wavetrap jobs")
+            );
+            let action = wavetrap()
+                .current_dir(folder.path())
+                .args(["explain", "--action"])
+                .args(paths.split(' '))
+                .output()
+                .unwrap();
+            assert_eq!((action.status.code(), action.stdout), (Some(2), Vec::new()));
+        }
+    }
+    let nodes = Job::with(&[
+        ("node1.log", &raised(1, 40, ECC)),
+        ("node2.log", &raised(9, 52, "KeyError: 'label'")),
+    ]);
+    assert_eq!(nodes.explain()["job_count"], Value::Null);
+}
+
+#[test]
+fn the_action_is_one_line() {
+    let on = |host| raised(1, 40, ECC) + &exited(host, 1, "Exited with exit code 1");
+    for (log, line) in [
+        (WORK.to_owned(), "none"),
+        (on("n17"), "exclude_node n17"),
+        (on("$(id)"), "exclude_node"),
+        (raised(1, 40, "KeyError: 'label'"), "fix_code"),
+        (stopped(1, " DUE TO PREEMPTION"), "retry"),
+        (stopped(1, " DUE TO TIME LIMIT"), "more_time"),
+        (stopped(1, ""), "investigate"),
+    ] {
+        assert_eq!(
+            text(&Job::with(&[("job.log", &log)]), "explain --action job.log"),
+            format!("{line}\n")
+        );
+    }
+    assert_eq!(
+        text(&Job::with(&[("job.log", WORK)]), "explain --action job.log absent.log"),
+        "investigate\n"
+    );
+}
