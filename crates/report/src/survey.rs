@@ -51,10 +51,10 @@ pub(crate) fn reason(suspect: &Suspect) -> String {
         .devices
         .iter()
         .take(4)
-        .map(|(device, jobs)| format!("{} in {jobs}", crate::text::device(device).join(" ")));
+        .map(|(device, jobs)| format!("{} in {}", crate::text::device(device).join(" "), counted(*jobs, "job")));
     match devices.collect::<Vec<_>>().join(", ") {
         devices if devices.is_empty() => suspect.reason.to_string(),
-        devices => format!("{} ({devices})", suspect.reason),
+        devices => format!("{}; {devices}", suspect.reason),
     }
 }
 
@@ -103,7 +103,7 @@ pub fn text(survey: &Survey, style: Style) -> String {
         lines.extend([String::new(), style.bold("suspect hosts")]);
         for suspect in survey.suspects.iter().take(most) {
             let host = style.alarm(&printable(&suspect.count.host));
-            lines.push(format!("  {host}  {}: {}", counts(suspect), printable(&reason(suspect))));
+            lines.push(format!("  {host}  {}. {}", counts(suspect), printable(&reason(suspect))));
         }
         lines.extend(more(survey.suspects.len(), most, "host"));
         lines.push(format!("  {}", printable(&exclusion(survey))));

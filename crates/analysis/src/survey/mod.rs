@@ -4,12 +4,13 @@ mod chance;
 mod suspects;
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use rustc_hash::FxHashMap;
 use wavetrap_model::{
-    Action, Ending, Event, Finding, Frame, HardwareError, JobFailure, Kind, Outcome, Recurrence,
+    Action, Ending, Event, Finding, Frame, HardwareError, JobFailure, Kind, Origin, Outcome, Recurrence,
     Report, Role, Stop, Survey, Witness,
 };
 
@@ -78,6 +79,16 @@ fn key(finding: &Finding) -> String {
     if let Some(Ending::Stopped(stop)) = event.ending {
         return format!("{stop:?}");
     }
+    if event.collective.is_some() || [Kind::Hang, Kind::Deadlock, Kind::CollectiveMismatch].contains(&event.kind) {
+        // Who is on which side is chance, but the calls and lines of all sides are the bug.
+        let mut places = BTreeSet::new();
+        finding.summary.clone().visit(&mut |origin, text| {
+            places.extend(matches!(origin, Origin::Name | Origin::Path).then(|| text.clone()));
+        });
+        places.extend(finding.source.as_ref().and_then(Frame::short_place));
+        let operation = event.collective.as_ref().and_then(|it| it.operation.as_ref());
+        return format!("{kind:?} {} {places:?} {:?}", finding.summary.id(), operation.filter(|_| places.is_empty()));
+    }
     let place = finding.source.as_ref().and_then(Frame::short_place);
     let words = words(event, place.is_some());
     // Without a place, the signature has the words with their paths and hosts.
@@ -98,7 +109,7 @@ fn words(event: &Event, has_place: bool) -> String {
         let quoted = r#"\B'[^']*'|"[^"]*""#;
         [varying, quoted].map(|it| Regex::new(it).expect("a valid pattern"))
     });
-    let text = wording::own_words(event).filter(|_| event.collective.is_none()).unwrap_or_default();
+    let text = wording::own_words(event).unwrap_or_default();
     let text = text.lines().next().unwrap_or_default();
     let text = if has_place { DATA[1].replace_all(text, "") } else { text.into() };
     let text = DATA[0].replace_all(&text, "");

@@ -35,7 +35,7 @@ pub fn find(jobs: &[Outcome]) -> (Vec<HostCount>, Vec<Suspect>) {
             own.iter().filter_map(|at| jobs[*at].failure.as_ref()).filter(|it| !is_stop(it));
         HostCount { host: host.to_owned(), ran: own.len() as u64, failed: failed.count() as u64 }
     };
-    let mut suspects = by_hardware(jobs, count);
+    let mut suspects = by_hardware(jobs, &placed, count);
     let mut open = independent(jobs);
     for suspect in &suspects {
         placed.get(&*suspect.count.host).into_iter().flatten().for_each(|at| open[*at] = false);
@@ -87,7 +87,7 @@ fn independent(jobs: &[Outcome]) -> Vec<bool> {
     jobs.iter().map(is_first).collect()
 }
 
-fn by_hardware(jobs: &[Outcome], count: impl Fn(&str) -> HostCount) -> Vec<Suspect> {
+fn by_hardware(jobs: &[Outcome], placed: &Placed<'_>, count: impl Fn(&str) -> HostCount) -> Vec<Suspect> {
     let mut errors: BTreeMap<&str, (u64, BTreeMap<Fields, u64>)> = BTreeMap::new();
     for job in jobs {
         let is_alone = job.hosts.len() == 1 && job.hosts_from == HostsFrom::Accounting;
@@ -108,11 +108,12 @@ fn by_hardware(jobs: &[Outcome], count: impl Fn(&str) -> HostCount) -> Vec<Suspe
     let suspect = |(host, (total, devices)): (&str, (u64, BTreeMap<Fields, u64>))| {
         let mut devices = Vec::from_iter(devices);
         devices.sort_by_key(|(_, jobs)| Reverse(*jobs));
-        let reason = note!(
-            "suspect.hardware",
-            "hardware errors in {jobs}",
-            jobs = own(counted(total, "job"))
-        );
+        let own = placed.get(host).into_iter().flatten().map(|at| &jobs[*at]);
+        let more = own.filter(|job| job.hardware_errors.is_empty() && may_be_of_a_node(job)).count();
+        let more = (more > 0).then(|| {
+            note!("suspect.more", ", and {count} more failed in ways that a node can cause", count = own(more))
+        });
+        let reason = note!("suspect.hardware", "{jobs} had hardware errors{more}", jobs = own(counted(total, "job")), more = note(more));
         Suspect { count: count(host), hardware_errors: total, devices, reason }
     };
     let mut suspects: Vec<Suspect> = errors.into_iter().map(suspect).collect();

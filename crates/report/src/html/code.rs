@@ -1,8 +1,8 @@
 //! Call stacks, and numbered lines of sources and logs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use wavetrap_model::{Frame, Report, base_name, counted};
+use wavetrap_model::{Frame, base_name, counted};
 
 use super::markup::{Markup, markup};
 use crate::{Excerpt, Style, Surroundings, stack};
@@ -11,7 +11,6 @@ use crate::{Excerpt, Style, Surroundings, stack};
 const MOST_FRAMES: usize = 200;
 /// A longer stack is folded after this many rows.
 const OPEN_ROWS: usize = 12;
-const MOST_CITED: usize = 24;
 const LONGEST_NAME: usize = 100;
 const LONGEST_LINE: usize = 1000;
 
@@ -105,35 +104,19 @@ pub fn source(frame: &Frame, around: &dyn Surroundings) -> Option<Markup> {
         r#"<figure class="excerpt"><figcaption title="{}">{}</figcaption>{}</figure>"#,
         file,
         base_name(file),
-        numbered(&excerpt, &BTreeSet::from([u64::from(line)]))
+        numbered(&excerpt, &BTreeSet::from([u64::from(line)]), None)
     ))
 }
 
-/// The lines that the first findings cite, each file once.
-pub fn evidence(report: &Report, around: &dyn Surroundings) -> Markup {
-    let cited = report.findings.iter().flat_map(|finding| finding.event.evidence.iter().take(4));
-    let cited = cited.filter_map(|place| Some((&*place.path, place.line?)));
-    let mut order = Vec::new();
-    let mut files: BTreeMap<&str, BTreeSet<u64>> = BTreeMap::new();
-    for (path, line) in cited.take(MOST_CITED) {
-        order.extend((!files.contains_key(path)).then_some(path));
-        files.entry(path).or_default().insert(line);
-    }
-    let figure = |path: &str| {
-        let body = match around.log_excerpt(path, &files[path]) {
-            Ok(excerpt) => numbered(&excerpt, &files[path]),
-            Err(reason) => markup!(r#"<p class="dim">Its lines are not shown: {}.</p>"#, reason),
-        };
-        markup!(r#"<figure class="excerpt log"><figcaption>{}</figcaption>{}</figure>"#, path, body)
-    };
-    order.into_iter().filter(|_| !around.is_redacted()).map(figure).collect()
-}
-
-fn numbered(excerpt: &Excerpt, marked: &BTreeSet<u64>) -> Markup {
+/// With the number of a `file`, each marked line can be linked to.
+pub fn numbered(excerpt: &Excerpt, marked: &BTreeSet<u64>, file: Option<usize>) -> Markup {
     let line = |(number, text): &(u64, String)| {
         let text = Style::default().fit(&text.replace('\t', "    "), LONGEST_LINE);
         match marked.contains(number) {
-            true => markup!(r#"<mark data-line="{}">{}</mark>"#, number.to_string(), text),
+            true => {
+                let id = file.map(|file| markup!(r#" id="{}""#, anchor(file, *number)));
+                markup!(r#"<mark data-line="{}"{}>{}</mark>"#, number.to_string(), id, text)
+            }
             false => markup!(r#"<div data-line="{}">{}</div>"#, number.to_string(), text),
         }
     };
@@ -143,6 +126,10 @@ fn numbered(excerpt: &Excerpt, marked: &BTreeSet<u64>) -> Markup {
         markup!(r#"<div class="lines" style="--digits:{}">{}</div>"#, digits, lines)
     };
     excerpt.chunk_by(|one, next| one.0.abs_diff(next.0) <= 1).map(run).collect()
+}
+
+pub fn anchor(file: usize, line: u64) -> String {
+    format!("file{file}-line{line}")
 }
 
 #[cfg(test)]

@@ -2,21 +2,22 @@
 
 use wavetrap_model::{Finding, Frame, Role};
 
+use super::citations::Citations;
 use super::code;
 use super::markup::{Markup, markup, sentence};
 use crate::{Style, Surroundings, text};
 
-pub fn headline(finding: &Finding, around: &dyn Surroundings) -> Markup {
+pub fn headline(finding: &Finding, citations: &Citations, around: &dyn Surroundings) -> Markup {
     markup!(
         r#"<h1 class="{}">{}</h1><p class="where">{}</p>{}"#,
         finding.role.name(),
         finding.summary,
         text::whereabouts(finding).join(" · "),
-        body(finding, around)
+        body(finding, citations, around)
     )
 }
 
-pub fn folded(finding: &Finding, around: &dyn Surroundings) -> Markup {
+pub fn folded(finding: &Finding, citations: &Citations, around: &dyn Surroundings) -> Markup {
     let line = finding.source.as_ref().and_then(Frame::short_place);
     let line = line.filter(|place| !finding.summary.to_string().contains(place));
     let places: Vec<String> = line.into_iter().chain(text::whereabouts(finding)).collect();
@@ -25,11 +26,11 @@ pub fn folded(finding: &Finding, around: &dyn Surroundings) -> Markup {
         finding.role.name(),
         finding.summary,
         places.join(" · "),
-        body(finding, around)
+        body(finding, citations, around)
     )
 }
 
-fn body(finding: &Finding, around: &dyn Surroundings) -> Markup {
+fn body(finding: &Finding, citations: &Citations, around: &dyn Surroundings) -> Markup {
     let event = &finding.event;
     let message = text::words(finding).map(|words| markup!("<blockquote>{}</blockquote>", words));
     let notes = event.notes.iter().filter(|note| **note != finding.summary);
@@ -44,33 +45,30 @@ fn body(finding: &Finding, around: &dyn Surroundings) -> Markup {
         )
     });
     markup!(
-        r#"{}{}{}<div class="code">{}{}</div><dl>{}</dl>{}"#,
+        r#"{}{}{}<div class="code">{}{}</div>{}<dl>{}</dl>{}"#,
         message,
         notes.map(|note| markup!("<p>{}</p>", sentence(&note.to_string()))).collect::<Markup>(),
         super::waits::picture(finding),
         code::frames(&event.frames, finding.source.as_ref(), around),
         finding.source.as_ref().and_then(|frame| code::source(frame, around)),
-        facts(finding),
+        crate::inferred::sentence(event).map(|it| markup!(r#"<p class="dim inferred">{}</p>"#, it)),
+        facts(finding, citations),
         related.collect::<Markup>()
     )
 }
 
-fn facts(finding: &Finding) -> Markup {
+fn facts(finding: &Finding, citations: &Citations) -> Markup {
     let event = &finding.event;
     let arguments = text::arguments(event, Style { full: true, ..Style::default() });
     let waiting = &finding.waiting_ranks;
-    let cited: Vec<String> = event.evidence.iter().take(8).map(ToString::to_string).collect();
     let rows = [
-        ("unit", text::units(event)),
-        ("fault", text::particulars(finding)),
-        ("arguments", arguments),
-        ("waiting", (!waiting.is_empty()).then(|| waiting.describe("rank"))),
-        ("inferred, not read", Some(event.inferred.join(", ").replace('_', " "))),
-        ("evidence", Some(cited.join(", "))),
-        ("signature", Some(finding.signature.clone())),
+        ("unit", markup!("{}", text::units(event))),
+        ("fault", markup!("{}", text::particulars(finding))),
+        ("arguments", markup!("{}", arguments)),
+        ("waiting", markup!("{}", (!waiting.is_empty()).then(|| waiting.describe("rank")))),
+        ("evidence", citations.list(&event.evidence)),
+        ("signature", markup!("{}", finding.signature)),
     ];
-    let row = |(name, value): (&str, Option<String>)| {
-        Some(markup!("<dt>{}</dt><dd>{}</dd>", name, value.filter(|it| !it.is_empty())?))
-    };
-    rows.into_iter().filter_map(row).collect()
+    let known = rows.into_iter().filter(|(_, value)| !value.is_empty());
+    known.map(|(name, value)| markup!("<dt>{}</dt><dd>{}</dd>", name, value)).collect()
 }

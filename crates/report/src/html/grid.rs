@@ -1,5 +1,7 @@
 //! A map of cells in boxes, which the page's script draws, and its legend, which needs no script.
 
+use std::ops::Range;
+
 use serde_json::{Value as Json, json};
 
 use super::markup::{Markup, markup};
@@ -22,26 +24,47 @@ pub struct Class {
     /// Who or how many.
     pub members: String,
     pub label: String,
+    /// The text of its line.
+    pub source: Option<String>,
+}
+
+/// Past the chosen ones, each hue falls into the widest gap between those before it. All are light
+/// enough for black letters.
+fn colour(chosen: &[&str], hues: Range<f64>, index: usize) -> String {
+    const GOLDEN_RATIO: f64 = 0.618_034;
+    let hue = hues.start + (hues.end - hues.start) * (index as f64 * GOLDEN_RATIO).fract();
+    let made = || format!("hsl({hue:.1} 70% {}%)", [72, 84][index % 2]);
+    chosen.get(index).map_or_else(made, |it| (*it).to_owned())
+}
+
+/// `A` to `Z`, then `AA`. It tells a class where a colour cannot.
+fn letter(index: usize) -> String {
+    let last = char::from(b'A' + (index % 26) as u8);
+    (index / 26).checked_sub(1).map(letter).unwrap_or_default() + last.encode_utf8(&mut [0; 4])
 }
 
 /// `data` has the `boxes`, and what else page.js asks of this `kind` of map.
 pub fn figure(kind: &str, caption: &str, classes: &[Class], mut data: Json) -> Markup {
-    let (mut alarms, mut calm) = (ALARMS.iter().cycle(), CALM.iter().cycle());
+    let (mut alarms, mut calm) = (0.., 0..);
     let colour = |class: &Class| match class.tone {
-        Tone::Alarm => alarms.next().copied().unwrap_or(QUIET),
-        Tone::Calm => calm.next().copied().unwrap_or(QUIET),
-        Tone::Quiet => QUIET,
+        Tone::Alarm => colour(&ALARMS, -25.0..35.0, alarms.next().unwrap_or(0)),
+        Tone::Calm => colour(&CALM, 55.0..300.0, calm.next().unwrap_or(0)),
+        Tone::Quiet => QUIET.to_owned(),
     };
-    let colours: Vec<&str> = classes.iter().map(colour).collect();
-    let entries = classes.iter().zip(&colours);
+    let colours: Vec<String> = classes.iter().map(colour).collect();
+    let entries = classes.iter().zip(&colours).enumerate();
     data["classes"] = entries
         .clone()
-        .map(|(it, colour)| json!({"colour": colour, "label": it.label, "alarm": it.tone == Tone::Alarm}))
+        .map(|(index, (it, colour))| {
+            let is_alarm = it.tone == Tone::Alarm;
+            json!({"colour": colour, "letter": letter(index), "label": it.label, "source": it.source, "alarm": is_alarm})
+        })
         .collect();
-    let legend = entries.map(|(class, colour)| {
+    let legend = entries.map(|(index, (class, colour))| {
         markup!(
-            "<li><button type=\"button\" aria-pressed=\"false\"><i style=\"background:{}\"></i><b>{}</b> <span>{}</span></button></li>\n",
+            "<li><button type=\"button\" aria-pressed=\"false\"><i style=\"background:{}\">{}</i><b>{}</b> <span>{}</span></button></li>\n",
             colour,
+            letter(index),
             class.members,
             class.label
         )

@@ -1,6 +1,7 @@
 //! One self-contained page. All that it says is plain HTML: its script only draws the maps and
 //! filters the stacks.
 
+mod citations;
 mod code;
 mod comparison;
 mod finding;
@@ -18,6 +19,7 @@ use sha2::{Digest, Sha256};
 use wavetrap_model::{Finding, Picture, Report, Role, byte_size, counted, thousands};
 
 use crate::{Style, Surroundings, text};
+use citations::Citations;
 pub use listing::{Block, CheckRow, Listing, listing};
 use markup::{Markup, markup, sentence};
 
@@ -39,8 +41,9 @@ pub fn html(report: &Report, style: Style, around: &dyn Surroundings) -> String 
         (None, []) => text::all_clear(report).to_owned(),
         (None, comparisons) => comparison::title(comparisons),
     };
+    let citations = Citations::of(report, style, around);
     let mut verdict = match headline {
-        Some(finding) => finding::headline(finding, around),
+        Some(finding) => finding::headline(finding, &citations, around),
         None => markup!("<h1>{}</h1>", title),
     };
     verdict.push(titled_list("Several jobs", report.several_jobs.iter().map(|it| &it.1)));
@@ -48,7 +51,7 @@ pub fn html(report: &Report, style: Style, around: &dyn Surroundings) -> String 
     let others = |wanted: &dyn Fn(&Finding) -> bool| -> Markup {
         let findings: Vec<&Finding> = rest.iter().filter(|finding| wanted(finding)).collect();
         let most = style.most(MOST_FINDINGS);
-        let shown = findings.iter().take(most).map(|it| finding::folded(it, around));
+        let shown = findings.iter().take(most).map(|it| finding::folded(it, &citations, around));
         shown.chain([more(findings.len(), most, "finding")]).collect()
     };
     let is_bug = |finding: &Finding| finding.role == Role::Cause && finding.event.tally.is_some();
@@ -62,10 +65,10 @@ pub fn html(report: &Report, style: Style, around: &dyn Surroundings) -> String 
         ("consequences", "Consequences", of_role(Role::Consequence)),
         ("notes", "Notes", of_role(Role::Note)),
         ("ranks", "Ranks", ranks::map(report)),
-        ("device", "Device", report.unit_maps.iter().map(units::map).collect()),
+        ("device", "Device", report.unit_maps.iter().map(|it| units::map(it, around)).collect()),
         ("fabric", "Fabric", report.pictures.iter().map(picture).collect()),
         ("stacks", "Stacks", stacks::tree(&report.groups, style, around)),
-        ("evidence", "Evidence", code::evidence(report, around)),
+        ("evidence", "Evidence", citations.section.clone()),
         ("inputs", "Inputs", inputs(report, style)),
     ];
     let sections = sections.map(|(id, title, body)| Section { id, title, body });
@@ -122,7 +125,7 @@ fn titled_list(title: &str, items: impl Iterator<Item = impl ToString>) -> Marku
     if items.is_empty() {
         return items;
     }
-    markup!(r#"<div class="aside"><h3>{}</h3><ul>{}</ul></div>"#, title, items)
+    markup!(r#"<div class="aside"><h2>{}</h2><ul>{}</ul></div>"#, title, items)
 }
 
 fn more(total: usize, shown: usize, noun: &str) -> Markup {
@@ -137,7 +140,7 @@ fn more(total: usize, shown: usize, noun: &str) -> Markup {
 
 fn picture(picture: &Picture) -> Markup {
     markup!(
-        r#"<figure><figcaption>{}</figcaption><div class="picture" tabindex="0">{}</div></figure>"#,
+        r#"<figure><figcaption>{}</figcaption><div class="picture" tabindex="0" role="group" aria-label="Picture">{}</div></figure>"#,
         picture.caption,
         Markup::trusted(picture.svg.clone())
     )

@@ -12,6 +12,16 @@ function eachMember(set, visit) {
   for (const [first, last] of ranges(set)) for (let at = first; at <= last; at++) visit(at);
 }
 
+// `0-3,7`, of numbers in order.
+function asRanges(numbers) {
+  const spans = [];
+  for (const number of numbers) {
+    if (spans.at(-1)?.[1] === number - 1) spans.at(-1)[1] = number;
+    else spans.push([number, number]);
+  }
+  return spans.map(([first, last]) => (first === last ? first : `${first}-${last}`)).join(',');
+}
+
 function element(parent, name, className = '') {
   return Object.assign(parent.appendChild(document.createElement(name)), {className});
 }
@@ -94,7 +104,7 @@ function shapes(content, lanes) {
   const plain = [[26, 18], [14, 16], [9, 15], [9, 0], [6, 0], [4, 0], [3, 0], [2, 0], [1, 0]];
   const isNamed = content.boxes.some((box) => box.name);
   const sizes = plain.map(([pitch, header]) => ({
-    pitchX: pitch === 26 ? 34 : pitch, pitchY: pitch, space: pitch > 9 ? 2 : Number(pitch > 2),
+    pitchX: pitch === 26 ? 40 : pitch, pitchY: pitch, space: pitch > 9 ? 2 : Number(pitch > 2),
     header: isNamed ? header : 0, pad: header ? 4 : 0, gap: header ? 6 : Math.min(pitch - 1, 3),
     columns: lanes ? 16 : Infinity,
   }));
@@ -112,8 +122,10 @@ class Plot {
     this.canvas = element(this.frame, 'canvas');
     this.rings = element(this.frame, 'div');
     this.cursor = element(this.frame, 'div', 'cursor');
-    this.readout = element(figure, 'output', 'readout');
-    this.detail = this.content.lanes && element(figure, 'div', 'lanes');
+    const selection = element(figure, 'div', 'selection');
+    this.readout = element(selection, 'output', 'readout');
+    this.places = element(selection, 'ul', 'places');
+    this.detail = this.content.lanes && element(selection, 'div', 'lanes');
     this.buttons = [...figure.querySelectorAll('.legend button')];
     this.only = -1;
     this.canvas.tabIndex = 0;
@@ -156,7 +168,7 @@ class Plot {
     const style = getComputedStyle(canvas);
     this.colour = (name) => style.getPropertyValue(`--${name}`);
     if (this.shape.pad) content.boxes.forEach((box) => this.drawBox(pen, box));
-    pen.textAlign = 'center';
+    Object.assign(pen, {textAlign: 'center', font: `${Math.min(12, this.shape.pitchY - 1)}px system-ui, sans-serif`});
     // Cells that touch and look alike are one stroke.
     const {cells} = content;
     const continues = (cell, last) => !this.shape.space && !cell.classes
@@ -185,15 +197,23 @@ class Plot {
       pen.fillStyle = this.data.classes[index].colour;
       pen.fillRect(x, cell.y, width - space, pitchY - space);
     };
+    const write = (text, x, width) => {
+      if (pitchY < 8) return;
+      pen.fillStyle = '#000';
+      pen.fillText(text, x + (width - space) / 2, cell.y + pitchY / 2, width - space);
+    };
     if (laneWidth) {
       const lanes = this.content.lanes(cell);
-      lanes.forEach((index, lane) => index >= 0 && fill(index, cell.x + lane * laneWidth, laneWidth));
+      lanes.forEach((index, lane) => {
+        if (index < 0) return;
+        fill(index, cell.x + lane * laneWidth, laneWidth);
+        if (index !== lanes[lane - 1]) write(this.data.classes[index].letter, cell.x + lane * laneWidth, laneWidth);
+      });
     } else {
-      fill(cell.classes?.includes(this.only) ? this.only : cell.class, cell.x, pitchX * count);
-    }
-    if (pitchY > 20) {
-      pen.fillStyle = '#000';
-      pen.fillText(cell.rank ?? cell.place.split(' ').at(-1), cell.x + pitchX / 2 - 1, cell.y + pitchY / 2, pitchX - 4);
+      const index = cell.classes?.includes(this.only) ? this.only : cell.class;
+      const {letter} = this.data.classes[index];
+      fill(index, cell.x, pitchX * count);
+      write(pitchY > 20 ? `${letter} ${cell.rank ?? cell.place.split(' ').at(-1)}` : letter, cell.x, pitchX);
     }
     pen.globalAlpha = 1;
   }
@@ -217,7 +237,16 @@ class Plot {
     const place = {left: cell.x, top: cell.y, width: pitchX - space, height: pitchY - space};
     for (const [name, value] of Object.entries(place)) this.cursor.style[name] = `${value}px`;
     this.readout.textContent = this.content.describe(cell);
+    this.places.replaceChildren();
     if (this.detail) this.showLanes(cell);
+    else if (this.data.classes[cell.class].source) this.showPlace('', cell.class);
+  }
+
+  showPlace(who, index) {
+    const {letter, label, source} = this.data.classes[index];
+    const row = element(this.places, 'li');
+    row.textContent = `${letter}: ${who}${label}`;
+    if (source) element(row, 'code').textContent = source;
   }
 
   showLanes(cell) {
@@ -226,6 +255,10 @@ class Plot {
     if (named.size) this.readout.textContent += `: the verdict names ${named.size > 1 ? 'lanes' : 'lane'} ${cell.named}`;
     const lanes = this.content.lanes(cell);
     if (lanes.every((index, lane) => index < 0 || named.has(lane))) named.clear();
+    for (const index of cell.classes) {
+      const own = lanes.flatMap((it, lane) => (it === index ? [lane] : []));
+      this.showPlace(`${own.length > 1 ? 'lanes' : 'lane'} ${asRanges(own)} `, index);
+    }
     this.detail.replaceChildren();
     lanes.forEach((index, lane) => {
       const {colour = '', label = 'not running'} = this.data.classes[index] ?? {};
@@ -235,7 +268,7 @@ class Plot {
     });
   }
 
-  nearest(x, y, isAllowed = () => true) {
+  nearest(x, y, isAllowed) {
     const {pitchX, pitchY} = this.shape;
     let best = this.selected, least = Infinity;
     this.content.cells.forEach((cell, index) => {
@@ -243,6 +276,12 @@ class Plot {
       if (distance < least && isAllowed(cell)) [best, least] = [index, distance];
     });
     return best;
+  }
+
+  // The cell under the mouse, or -1.
+  under({offsetX: x, offsetY: y}) {
+    const {pitchX, pitchY} = this.shape;
+    return this.content.cells.findIndex((it) => it.x <= x && x < it.x + pitchX && it.y <= y && y < it.y + pitchY);
   }
 
   // Shows the stacks of the selected rank.
@@ -271,9 +310,17 @@ class Plot {
 
   listen() {
     const {canvas} = this;
-    const point = (event) => this.select(this.nearest(event.offsetX, event.offsetY));
-    canvas.addEventListener('mousemove', point);
-    canvas.addEventListener('click', (event) => { point(event); this.open(); });
+    canvas.addEventListener('mousemove', (event) => {
+      const cell = this.content.cells[this.under(event)];
+      canvas.title = cell ? this.content.describe(cell) : '';
+      canvas.style.cursor = cell ? 'pointer' : '';
+    });
+    canvas.addEventListener('click', (event) => {
+      const index = this.under(event);
+      if (index < 0) return;
+      this.select(index);
+      this.open();
+    });
     canvas.addEventListener('keydown', (event) => {
       if (event.key === 'Enter') this.open();
       const next = this.move(event.key);
@@ -299,11 +346,13 @@ const filter = document.getElementById('filter');
 const branches = [...document.querySelectorAll('.branch')];
 const firstOpen = branches.map((branch) => branch.open);
 
-// A number is a rank. Other text keeps the stacks that have a frame with it.
+// Numbers are ranks, as a report prints them. Other text keeps the stacks that have a frame with it.
 function filterStacks() {
   const query = filter.value.trim().toLowerCase();
-  const rank = Number(/^(?:rank\s*)?(\d+)$/.exec(query)?.[1]);
-  const isText = query !== '' && Number.isNaN(rank);
+  // A set that is still being typed may end in a comma or a dash.
+  const set = /^(?:ranks?)?(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)[,-]?$/.exec(query.replace(/\s/g, ''))?.[1];
+  const wanted = ranges(set);
+  const isText = query !== '' && !set;
   let shown = 0;
   const visit = (branch, isUnderMatch) => {
     const children = [...branch.children];
@@ -315,7 +364,8 @@ function filterStacks() {
     }
     const below = children.filter((child) => child.classList.contains('branch'));
     const hasMatchBelow = below.map((child) => visit(child, matches)).includes(true);
-    const hasRank = () => ranges(branch.dataset.ranks).some(([first, last]) => first <= rank && rank <= last);
+    const hasRank = () => ranges(branch.dataset.ranks)
+      .some(([first, last]) => wanted.some(([low, high]) => first <= high && low <= last));
     const isKept = query === '' || (isText ? matches || hasMatchBelow : hasRank());
     branch.hidden = !isKept;
     if (isKept && !hasMatchBelow) shown++;
@@ -326,10 +376,18 @@ function filterStacks() {
   if (query === '') branches.forEach((branch, index) => { branch.open = firstOpen[index]; });
   const tally = shown === 1 ? '1 stack matches' : `${shown || 'no'} stacks match`;
   document.getElementById('matches').textContent = query === '' ? '' : tally;
+  history.replaceState({filter: filter.value}, '');
 }
 
 if (filter) {
   filter.addEventListener('input', filterStacks);
+  // A browser that comes back to the page may build it anew.
+  addEventListener('pageshow', (event) => {
+    if (event.persisted) return;
+    filter.value = history.state?.filter ?? '';
+    if (filter.value) filterStacks();
+  });
+  addEventListener('hashchange', () => history.replaceState({filter: filter.value}, ''));
   for (const [id, open] of [['fold', false], ['unfold', true]]) {
     document.getElementById(id).addEventListener('click', () => branches.forEach((it) => { it.open = open; }));
   }

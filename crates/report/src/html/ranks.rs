@@ -52,8 +52,12 @@ pub fn map(report: &Report) -> Markup {
     }
     boxes.extend((!unplaced.is_empty()).then(|| format!("{unplaced} node unknown")));
     let members: Vec<String> = classes.iter().map(|(_, _, ranks)| ranks.to_string()).collect();
-    let class =
-        |(tone, label, ranks): Candidate| Class { tone, label, members: ranks.describe("rank") };
+    let class = |(tone, label, ranks): Candidate| Class {
+        tone,
+        label,
+        members: ranks.describe("rank"),
+        source: None,
+    };
     let classes: Vec<Class> = classes.into_iter().map(class).collect();
     grid::figure("ranks", &caption, &classes, json!({"boxes": boxes, "members": members}))
 }

@@ -32,7 +32,7 @@ pub fn tree(groups: &[Group], style: Style, around: &dyn Surroundings) -> Markup
     });
     let choice = markup!(r#"<label><input type="checkbox" id="library"> library frames</label>"#);
     markup!(
-        r#"<div class="controls"><input type="search" id="filter" class="scripted" placeholder="Filter by function, file or rank number  ( / )" aria-label="Filter the stacks"><button type="button" id="fold" class="scripted">Fold all</button><button type="button" id="unfold" class="scripted">Unfold all</button>{}<output id="matches" class="dim"></output></div><div id="tree">{}</div>{}{}"#,
+        r#"<div class="controls"><input type="search" id="filter" class="scripted" autocomplete="off" placeholder="Function, file, or ranks such as 0,2-5  ( / )" aria-label="Filter the stacks"><button type="button" id="fold" class="scripted">Fold all</button><button type="button" id="unfold" class="scripted">Unfold all</button>{}<output id="matches" class="dim"></output></div><div id="tree">{}</div>{}{}"#,
         has_library.then_some(choice),
         branches,
         more(tree.nodes.len(), writer.frames, "frame"),

@@ -16,7 +16,7 @@ pub fn html(survey: &Survey, style: Style, is_redacted: bool) -> String {
     let title = survey::headline(survey);
     let class = (survey.failed() > 0).then_some("cause");
     let suspects = survey.suspects.iter().map(|it| {
-        markup!("<li><b>{}</b>: {}: {}</li>", it.count.host, survey::counts(it), survey::reason(it))
+        markup!("<li><b>{}</b>: {}. {}</li>", it.count.host, survey::counts(it), survey::reason(it))
     });
     let suspects = (!survey.suspects.is_empty()).then(|| {
         let (rows, option) = (suspects.collect::<Markup>(), survey::exclusion(survey));

@@ -8,9 +8,9 @@ use wavetrap_model::{Fields, LaneClass, MappedUnit, UnitMap, base_name, counted}
 use super::code;
 use super::grid::{self, Class, Tone};
 use super::markup::Markup;
-use crate::text;
+use crate::{Surroundings, text};
 
-pub fn map(map: &UnitMap) -> Markup {
+pub fn map(map: &UnitMap, around: &dyn Surroundings) -> Markup {
     let mut counts = vec![0; map.classes.len()];
     let all = || map.units.iter().flat_map(|unit| &unit.lanes);
     all().for_each(|(class, mask)| counts[*class] += mask.map_or(1, |it| it.count_ones().into()));
@@ -20,6 +20,7 @@ pub fn map(map: &UnitMap) -> Markup {
         tone: if class.has_faulted { Tone::Alarm } else { Tone::Calm },
         members: counted(count, noun),
         label: label(class),
+        source: class.frame.as_ref().and_then(|frame| around.source_text(frame)),
     };
     let classes: Vec<Class> = map.classes.iter().zip(counts).map(class).collect();
 

@@ -8,6 +8,9 @@ use crate::fabric::{Side, Sides};
 /// Higher ids are tasks only.
 pub const ROUTABLE_COLORS: u8 = 24;
 
+/// To what [`Route`] prints.
+pub const KEY: &str = "A route is [receives from -> sends to], of West, East, South, North and the Ramp to the PE's own core; a dot is a side that is off.";
+
 pub type Routes = BTreeMap<u8, Route>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

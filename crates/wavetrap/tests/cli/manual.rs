@@ -34,7 +34,7 @@ fn furnish(cluster: &Cluster) {
     let script = r#"set -e; root=$0; vendors=$root/crates/vendors; logs=$root/crates/wavetrap/tests
         mkdir -p bin examples job/ hung ascend/log/debug/plog extra-info/data-dump dumps out/simfab_traces
         ln -s "$1" bin/wavetrap
-        cp -r "$root/examples/failed-job" examples; cp examples/failed-job/[ds]*.* .
+        cp -r "$root/examples/failed-job" "$root/examples/week" examples; cp examples/failed-job/[ds]*.* .
         zstd -qd examples/failed-job/*.zst -o core_1790_node12_4242.nvcudmp
         zstd -qd "$vendors"/amd/fixtures/gfx942-fault.core.zst -o gpucore.4242
         cp "$2/core" core.4242

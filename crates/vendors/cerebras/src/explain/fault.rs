@@ -11,10 +11,10 @@ use wavetrap_model::{
 use super::{Beside, event, pes_value, unit};
 use crate::fabric::{Pe, Rect, Side, describe, listed};
 use crate::program::users_frame;
-use crate::routing;
 use crate::simlog::faults::{AFTER_COLLISION, Arrival, Faults, Group, Site};
 use crate::simlog::{Ending, Run};
 use crate::trace::{Record, Trace, Wanted};
+use crate::{map, route, routing};
 
 const MOST_SITES: usize = 64;
 
@@ -145,6 +145,13 @@ fn collision(
                     "Routes at load: {way}.",
                     way = own(routing::way_text(layout, color, &way))
                 ),
+                None if map::extent(layout, color, layout.fabric.area()).is_none() => {
+                    note!(
+                        "wse.unrouted",
+                        "The ELF files show no route of color {color}.",
+                        color = own(color)
+                    )
+                }
                 None => note!(
                     "wse.no-route",
                     "No route at load leads from {sender} to {pe}: the program changed its routes, or the ELF files are of another run.",
@@ -154,11 +161,14 @@ fn collision(
             })
         };
         arrivals.iter().filter_map(way).for_each(|sentence| event.note(sentence));
+        if event.notes.iter().any(|note| note.is("wse.routes")) {
+            event.note(route::KEY);
+        }
         event.next_steps.extend(beside.command("map", &format!("--color {color}")));
     } else {
         event
             .next_steps
-            .push("give the run's ELF files too, to see the routes that led there".into());
+            .push("give the ELF files of this very run, to see the routes that led there".into());
     }
     let foreign = arrivals.iter().filter(|it| it.side != Side::Ramp).find_map(|it| it.ident);
     if let Some(ident) = foreign
@@ -167,9 +177,13 @@ fn collision(
     {
         event.next_steps.extend(beside.command("follow", &format!("--ident {ident:#x}")));
     }
-    event
-        .next_steps
-        .push("give each sender its own color, or make them take turns with a switch".into());
+    let route = beside.layout.and_then(|layout| layout.route(pe, color));
+    event.next_steps.push(match route.is_some_and(|route| !route.switches.is_empty()) {
+        true => {
+            "give each sender its own color, or check when that router's switch advances".into()
+        }
+        false => "give each sender its own color, or make them take turns with a switch".into(),
+    });
 }
 
 /// The simulator's words in plainer ones, and the earlier instruction that they name.

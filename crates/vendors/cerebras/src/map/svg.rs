@@ -16,6 +16,11 @@ const PARTS: [(Part, &str, &str, &str); 4] = [
     (Part::Forwards, "+", "forwards", "#e4e4e4"),
 ];
 
+const LINKS: [(Link, &str); 2] = [
+    (Link::Switched, "dashed: needs a switch to advance"),
+    (Link::Loose, "short orange arrow: no PE receives it at load"),
+];
+
 /// The routes of `color` in `area`, with a ring around each of the `marked` PEs.
 pub fn svg(layout: &Layout, color: u8, area: Rect, marked: &[Pe]) -> String {
     let centre = |pe: Pe| {
@@ -41,11 +46,13 @@ pub fn svg(layout: &Layout, color: u8, area: Rect, marked: &[Pe]) -> String {
     let (corner, last) = (area.corner, area.last());
     parts.extend((corner.x..=last.x).map(|x| label(centre(Pe::at(x, corner.y)).0, 48, x)));
     parts.extend((corner.y..=last.y).map(|y| label(20, centre(Pe::at(corner.x, y)).1 + 4, y)));
+    let mut links = Vec::new();
     for (pe, route) in routed(layout, color, area) {
-        let sides = [Side::West, Side::East, Side::South, Side::North].into_iter();
-        parts.extend(
-            sides.filter_map(|side| Some(arrow(centre(pe), side, link(layout, color, pe, side)?))),
-        );
+        for side in [Side::West, Side::East, Side::South, Side::North] {
+            let Some(link) = link(layout, color, pe, side) else { continue };
+            links.extend((!links.contains(&link)).then_some(link));
+            parts.push(arrow(centre(pe), side, link));
+        }
         // Only numbers and our own letters go in, and `>` is the one that markup cares about.
         let route_text = route.in_full().replace('>', "&gt;");
         let shape = node(centre(pe), part(Some(route)));
@@ -65,9 +72,11 @@ pub fn svg(layout: &Layout, color: u8, area: Rect, marked: &[Pe]) -> String {
             y + 4
         ));
     }
+    let drawn = LINKS.iter().filter(|(link, _)| links.contains(link)).map(|(_, words)| *words);
     parts.push(format!(
-        r#"<text x="12" y="{}" text-anchor="start">dashed: needs a switch to advance; orange arrow: no PE receives it</text>"#,
-        height - 14
+        r#"<text x="12" y="{}" text-anchor="start">{}</text>"#,
+        height - 14,
+        drawn.collect::<Vec<_>>().join("; ")
     ));
     parts.join("\n") + "\n</svg>\n"
 }

@@ -1,6 +1,7 @@
 //! `--html` in headless Chromium, and `--redact`.
 
 mod hostile;
+mod reader;
 mod redact;
 mod reports;
 mod scale;

@@ -47,3 +47,7 @@ fn assert_refused(folder: &Path, arguments: &str, words: &str) {
 fn assert_has(text: &str, words: &str) {
     assert!(text.contains(words), "no {words:?} in:\n{text}");
 }
+
+pub fn collision() -> crate::support::Job {
+    simulation::logged(verdicts::COLLISION)
+}

@@ -1,3 +1,0 @@
-#![no_main]
-
-libfuzzer_sys::fuzz_target!(|recipe: &[u8]| wavetrap_fuzz::run("logs", recipe));
