@@ -78,8 +78,13 @@ pub trait Grammar {
     /// skipped unparsed, so these should be long and absent from healthy logs.
     fn triggers(&self) -> Vec<&'static str>;
 
-    /// Gets every line that holds a trigger, and every line at all while [`Self::is_reading`].
+    /// Gets every line that holds a trigger.
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts);
+
+    /// Gets the other lines, while [`Self::is_reading`].
+    fn read_on(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        self.read(line, facts);
+    }
 
     /// Whether a record of several lines is open.
     fn is_reading(&self) -> bool {

@@ -37,11 +37,11 @@ pub use excerpt::excerpt;
 pub use file_name::speaker as speaker_of_file;
 pub use grammar::{Grammar, Level, Line, Records, Speaker};
 pub use memory::OutOfMemory;
-#[doc(hidden)]
-pub use regex;
 pub use saved::{decoded, lines, unwrapped};
 pub use scan::{LogReader, NewGrammars};
 pub use text::{as_utf8, is_text, strip_escapes};
+#[doc(hidden)]
+pub use {memchr, regex};
 
 /// A regular expression that is compiled when it is first used.
 #[macro_export]
@@ -51,6 +51,23 @@ macro_rules! pattern {
             std::sync::LazyLock::new(|| $crate::regex::Regex::new($text).expect("a valid pattern"));
         &*PATTERN
     }};
+}
+
+/// The text before and after a literal. Unlike `str::split_once`, it prepares its search only once.
+#[macro_export]
+macro_rules! around {
+    ($text:expr, $literal:expr) => {{
+        static FINDER: std::sync::LazyLock<$crate::memchr::memmem::Finder<'static>> =
+            std::sync::LazyLock::new(|| $crate::memchr::memmem::Finder::new($literal));
+        let text: &str = $text;
+        FINDER.find(text.as_bytes()).map(|at| (&text[..at], &text[at + $literal.len()..]))
+    }};
+}
+
+/// The number at the start of a text, and what follows it.
+pub fn leading<T: std::str::FromStr>(text: &str) -> Option<(T, &str)> {
+    let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    Some((digits.parse().ok()?, rest))
 }
 
 /// Reads a hex number, with or without `0x`. glibc prints a null pointer as `(nil)`.

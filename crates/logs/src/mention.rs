@@ -9,6 +9,6 @@ pub fn is_mention(text: &str, has_trigger: impl Fn(&str) -> bool) -> bool {
         r"^(?:\++ [a-z]|\[ +(?:RUN|OK|SKIPPED) +\] | *[0-9]+ \| |(?:PASSED|SKIPPED|XFAIL) [^ ]+::|[^ ]+::[^ ]+ (?:PASSED|SKIPPED|XFAIL)|[^ ]+\.(?:cu|cuh|hip|[ch](?:c|pp|xx)?)(?::[0-9]+:[0-9]+|\([0-9]+\)): (?:warning|note)[: ])"
     );
     let condition = pattern!(r"(?:[Ii]f|[Ss]hould) you (?:see|get|encounter|hit|run into) ");
-    whole_line.is_match(text)
-        || condition.find(text).is_some_and(|words| !has_trigger(&text[..words.start()]))
+    let advice = crate::around!(text, " you ").and_then(|_| condition.find(text));
+    whole_line.is_match(text) || advice.is_some_and(|words| !has_trigger(&text[..words.start()]))
 }

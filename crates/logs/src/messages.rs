@@ -1,5 +1,6 @@
 //! Reads the lines that the catalogue's entries have triggers for.
 
+use rustc_hash::FxHashMap;
 use wavetrap_catalogue::{Entry, Found, Role};
 use wavetrap_model::{Event, Facts, Kind, Witness, byte_size};
 
@@ -12,6 +13,8 @@ const MOST_LINES: u32 = 16;
 
 pub struct Messages<'a> {
     open: Records<Open<'a>>,
+    /// The last text that an entry accepted. All the ranks of a job print the same.
+    accepted: FxHashMap<*const Entry, (String, Found)>,
 }
 
 /// A message whose later lines may still come.
@@ -26,7 +29,7 @@ struct Open<'a> {
 
 impl<'a> Messages<'a> {
     pub fn new() -> Self {
-        Self { open: Records::new(PATIENCE) }
+        Self { open: Records::new(PATIENCE), accepted: FxHashMap::default() }
     }
 
     /// The first of `entries` to accept the line has it, and its role is returned.
@@ -38,7 +41,7 @@ impl<'a> Messages<'a> {
     ) -> Option<Role> {
         self.open.expire(line).into_iter().for_each(|open| open.report(facts));
         for entry in entries {
-            let Some(found) = entry.read(line.text) else { continue };
+            let Some(found) = self.accept(entry, line.text) else { continue };
             match entry.role() {
                 Role::Roster => {
                     facts.job_size = facts.job_size.max(found.number("job_size"));
@@ -65,6 +68,17 @@ impl<'a> Messages<'a> {
             self.open.extend(line.speaker, line);
         }
         None
+    }
+
+    fn accept(&mut self, entry: &Entry, text: &str) -> Option<Found> {
+        if let Some((_, found)) =
+            self.accepted.get(&std::ptr::from_ref(entry)).filter(|it| it.0 == text)
+        {
+            return Some(found.clone());
+        }
+        let found = entry.read(text)?;
+        self.accepted.insert(entry, (text.to_owned(), found.clone()));
+        Some(found)
     }
 
     pub fn is_reading(&self) -> bool {

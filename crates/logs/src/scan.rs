@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use memchr::memchr;
+use rustc_hash::FxHashSet;
 use wavetrap_catalogue::{Entry, Role};
 use wavetrap_model::{Facts, Fields};
 
@@ -71,7 +72,7 @@ impl LogReader {
             followed: Followed::default(),
             wants_everyone: false,
             number: 1,
-            last_speaker: Speaker::default(),
+            speakers: FxHashSet::default(),
             facts,
         };
         let (mut blocks, known) = (Blocks::new(log), Known::default());
@@ -123,7 +124,8 @@ struct Scan<'a> {
     wants_everyone: bool,
     /// Of the next block's first line.
     number: u64,
-    last_speaker: Speaker,
+    /// Those that `facts` has been told of.
+    speakers: FxHashSet<Speaker>,
     facts: &'a mut Facts,
 }
 
@@ -179,9 +181,12 @@ impl Scan<'_> {
 
     fn line(&mut self, line: &Line<'_>) {
         let Self { reader, grammars, reading, owners, facts, .. } = self;
-        if *line.speaker != self.last_speaker {
+        if !self.speakers.contains(line.speaker) {
             facts.identify(line.speaker, &Fields::new());
-            self.last_speaker.clone_from(line.speaker);
+            if self.speakers.len() == Facts::MOST_EVENTS {
+                self.speakers.clear();
+            }
+            self.speakers.insert(line.speaker.clone());
         }
         reader.triggers.owners(line.text, owners);
         if !owners.is_empty()
@@ -197,15 +202,21 @@ impl Scan<'_> {
         if role == Some(Role::Noise) {
             return self.course.ignore(line);
         }
-        owners.extend(reading.drain(..).map(Owner::Grammar));
-        owners.sort_unstable();
-        owners.dedup();
-        for owner in owners {
-            if let Owner::Grammar(index) = *owner {
-                grammars[index].read(line, facts);
-                reading.extend(grammars[index].is_reading().then_some(index));
+        let triggered = owners.iter().filter_map(|owner| match owner {
+            Owner::Grammar(index) => Some(*index),
+            _ => None,
+        });
+        reading.extend(triggered);
+        reading.sort_unstable();
+        reading.dedup();
+        reading.retain(|index| {
+            let grammar = &mut grammars[*index];
+            match owners.contains(&Owner::Grammar(*index)) {
+                true => grammar.read(line, facts),
+                false => grammar.read_on(line, facts),
             }
-        }
+            grammar.is_reading()
+        });
         self.course.follow(line, role, facts);
     }
 

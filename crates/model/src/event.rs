@@ -321,7 +321,10 @@ impl Event {
 
     /// Counts a unit, and lists it if it is among the first. A listed unit is not counted twice.
     pub fn add_unit(&mut self, unit: Fields) {
-        if !self.units.contains(&unit) {
+        // Units mostly differ in a value, and those cost less to compare than their names.
+        let values =
+            |fields: &'_ Fields| fields.iter().map(|it| it.1).eq(unit.iter().map(|it| it.1));
+        if !self.units.iter().any(|known| values(known) && *known == unit) {
             self.unit_count += 1;
             if self.units.len() < Self::MOST_UNITS {
                 self.units.push(unit);

@@ -1,9 +1,9 @@
 //! Everything that the readers found, with repeats folded as they arrive.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, LazyLock};
+use std::hash::BuildHasher;
+use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::{
     Attempt, CollectiveTrace, Ended, Ending, Event, Evidence, Fields, Frames, JobNode, Kernel,
@@ -234,18 +234,17 @@ impl Facts {
     }
 
     fn key(event: &Event) -> u64 {
-        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         if let Some(tally) = &event.tally {
             // The low bits of a PC are the same in every process.
             let pc = event.pc.map(|pc| pc & 0xfff);
-            return HASHER.hash_one((
+            return FxBuildHasher.hash_one((
                 (tally.tool, tally.nature, tally.incomplete, event.vendor, &event.kernel, pc),
                 event.attempt,
                 (&event.detail, &event.headline, event.access, &event.frames, &event.related),
             ));
         }
         let path = event.evidence.first().map(|evidence| &evidence.path);
-        HASHER.hash_one((
+        FxBuildHasher.hash_one((
             (event.kind, event.witness, event.vendor, &event.process, &event.device, path),
             event.attempt,
             (&event.kernel, event.pc, event.address, event.access, event.signal),
@@ -260,10 +259,10 @@ impl Facts {
             tally.add(*more);
             again.inferred.iter().for_each(|field| first.infer(field));
         }
-        let same_units = again.units.iter().all(|unit| first.units.contains(unit));
-        if !same_units {
-            first.unit_count += again.unit_count.saturating_sub(again.units.len() as u64);
-            again.units.into_iter().for_each(|unit| first.add_unit(unit));
+        let (known, listed) = (first.unit_count, again.units.len() as u64);
+        again.units.into_iter().for_each(|unit| first.add_unit(unit));
+        if first.unit_count > known {
+            first.unit_count += again.unit_count.saturating_sub(listed);
         }
         if again.last_line >= first.last_line {
             (first.last_line, first.went_on) = (again.last_line, again.went_on);

@@ -38,7 +38,11 @@ impl Stamp {
 
     /// As the clocks of `zone` showed it. A missing year is the one that brings it closest to `near`.
     pub fn local(self, zone: &jiff::tz::TimeZone, near: DateTime) -> Option<DateTime> {
-        let near = Self { clock: near, has_year: true, zone: None };
+        let near = Self {
+            clock: near.with().subsec_nanosecond(0).build().ok()?,
+            has_year: true,
+            zone: None,
+        };
         let seconds = jiff::SignedDuration::from_secs(self.seconds_after(near));
         let clock = near.clock.checked_add(seconds).ok()?;
         let Some(offset) = self.zone else { return Some(clock) };

@@ -47,11 +47,9 @@ pub(crate) fn counts(suspect: &Suspect) -> String {
 }
 
 pub(crate) fn reason(suspect: &Suspect) -> String {
-    let devices = suspect
-        .devices
-        .iter()
-        .take(4)
-        .map(|(device, jobs)| format!("{} in {}", crate::text::device(device).join(" "), counted(*jobs, "job")));
+    let devices = suspect.devices.iter().take(4).map(|(device, jobs)| {
+        format!("{} in {}", crate::text::device(device).join(" "), counted(*jobs, "job"))
+    });
     match devices.collect::<Vec<_>>().join(", ") {
         devices if devices.is_empty() => suspect.reason.to_string(),
         devices => format!("{}; {devices}", suspect.reason),

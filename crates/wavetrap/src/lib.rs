@@ -1,16 +1,16 @@
 //! The command line.
 
-mod accepted;
+pub mod accepted;
 mod catalogue;
 mod check;
-mod commands;
-mod evidence;
-mod files;
+pub mod commands;
+pub mod evidence;
+pub mod files;
 mod input;
 mod reporting;
 mod run_folder;
 mod sources;
-mod vendors;
+pub mod vendors;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -227,6 +227,18 @@ pub const RULES: &[Rule] = &[
     },
     Rule {
         reason: Reason::new(
+            "gone-before-waiting",
+            "a rank that does not wait with them had ended before",
+        ),
+        edge: Edge::Causes,
+        from: |exit| exit.standing == NamedExit && !exit.class.ranks().is_empty(),
+        to: |wait| is_timeout(wait) && !wait.class.ranks().is_empty(),
+        when: |exit, wait| {
+            wait.is_wholly_after(exit) && (&exit.class.ranks() & &wait.class.ranks()).is_empty()
+        },
+    },
+    Rule {
+        reason: Reason::new(
             "killed-after-waiting",
             "a launcher ends what is left of a job that has timed out",
         ),

@@ -10,8 +10,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use rustc_hash::FxHashMap;
 use wavetrap_model::{
-    Action, Ending, Event, Finding, Frame, HardwareError, JobFailure, Kind, Origin, Outcome, Recurrence,
-    Report, Role, Stop, Survey, Witness,
+    Action, Ending, Event, Finding, Frame, HardwareError, JobFailure, Kind, Origin, Outcome,
+    Recurrence, Report, Role, Stop, Survey, Witness,
 };
 
 use crate::wording;
@@ -79,7 +79,9 @@ fn key(finding: &Finding) -> String {
     if let Some(Ending::Stopped(stop)) = event.ending {
         return format!("{stop:?}");
     }
-    if event.collective.is_some() || [Kind::Hang, Kind::Deadlock, Kind::CollectiveMismatch].contains(&event.kind) {
+    if event.collective.is_some()
+        || [Kind::Hang, Kind::Deadlock, Kind::CollectiveMismatch].contains(&event.kind)
+    {
         // Who is on which side is chance, but the calls and lines of all sides are the bug.
         let mut places = BTreeSet::new();
         finding.summary.clone().visit(&mut |origin, text| {
@@ -87,7 +89,11 @@ fn key(finding: &Finding) -> String {
         });
         places.extend(finding.source.as_ref().and_then(Frame::short_place));
         let operation = event.collective.as_ref().and_then(|it| it.operation.as_ref());
-        return format!("{kind:?} {} {places:?} {:?}", finding.summary.id(), operation.filter(|_| places.is_empty()));
+        return format!(
+            "{kind:?} {} {places:?} {:?}",
+            finding.summary.id(),
+            operation.filter(|_| places.is_empty())
+        );
     }
     let place = finding.source.as_ref().and_then(Frame::short_place);
     let words = words(event, place.is_some());

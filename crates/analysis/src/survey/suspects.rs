@@ -87,7 +87,11 @@ fn independent(jobs: &[Outcome]) -> Vec<bool> {
     jobs.iter().map(is_first).collect()
 }
 
-fn by_hardware(jobs: &[Outcome], placed: &Placed<'_>, count: impl Fn(&str) -> HostCount) -> Vec<Suspect> {
+fn by_hardware(
+    jobs: &[Outcome],
+    placed: &Placed<'_>,
+    count: impl Fn(&str) -> HostCount,
+) -> Vec<Suspect> {
     let mut errors: BTreeMap<&str, (u64, BTreeMap<Fields, u64>)> = BTreeMap::new();
     for job in jobs {
         let is_alone = job.hosts.len() == 1 && job.hosts_from == HostsFrom::Accounting;
@@ -109,11 +113,21 @@ fn by_hardware(jobs: &[Outcome], placed: &Placed<'_>, count: impl Fn(&str) -> Ho
         let mut devices = Vec::from_iter(devices);
         devices.sort_by_key(|(_, jobs)| Reverse(*jobs));
         let own = placed.get(host).into_iter().flatten().map(|at| &jobs[*at]);
-        let more = own.filter(|job| job.hardware_errors.is_empty() && may_be_of_a_node(job)).count();
+        let more =
+            own.filter(|job| job.hardware_errors.is_empty() && may_be_of_a_node(job)).count();
         let more = (more > 0).then(|| {
-            note!("suspect.more", ", and {count} more failed in ways that a node can cause", count = own(more))
+            note!(
+                "suspect.more",
+                ", and {count} more failed in ways that a node can cause",
+                count = own(more)
+            )
         });
-        let reason = note!("suspect.hardware", "{jobs} had hardware errors{more}", jobs = own(counted(total, "job")), more = note(more));
+        let reason = note!(
+            "suspect.hardware",
+            "{jobs} had hardware errors{more}",
+            jobs = own(counted(total, "job")),
+            more = note(more)
+        );
         Suspect { count: count(host), hardware_errors: total, devices, reason }
     };
     let mut suspects: Vec<Suspect> = errors.into_iter().map(suspect).collect();

@@ -2,7 +2,7 @@
 
 use wavetrap_model::{Collective, Event, Facts, Frame, Kind, RankSet, Witness};
 
-use crate::{Grammar, Line, Records, Speaker, number, pattern};
+use crate::{Grammar, Line, Records, Speaker, around, leading, number, pattern};
 
 pub struct Watchdog {
     /// A timeout, while a desync report or a stack trace may still follow it.
@@ -35,10 +35,7 @@ impl Grammar for Watchdog {
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
-        self.open.expire(line).into_iter().for_each(|timeout| timeout.report(facts));
-        if line.speaker.rank.is_some() && *line.speaker != self.last {
-            self.last.clone_from(line.speaker);
-        }
+        self.pass(line, facts);
         if let Some(timeout) = timeout(line).or_else(|| stuck(line)) {
             if let Some(earlier) = self.open.start(line.speaker, line, timeout) {
                 earlier.report(facts);
@@ -46,6 +43,13 @@ impl Grammar for Watchdog {
         } else if let Some(event) = counters(line).or_else(|| mismatch(line)) {
             facts.add(event);
         } else {
+            self.appendix(line);
+        }
+    }
+
+    fn read_on(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        self.pass(line, facts);
+        if line.text.starts_with('#') {
             self.appendix(line);
         }
     }
@@ -60,6 +64,13 @@ impl Grammar for Watchdog {
 }
 
 impl Watchdog {
+    fn pass(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        self.open.expire(line).into_iter().for_each(|timeout| timeout.report(facts));
+        if line.speaker.rank.is_some() && *line.speaker != self.last {
+            self.last.clone_from(line.speaker);
+        }
+    }
+
     /// The desync report and the stack trace. Their later lines have no prefix of PyTorch's.
     fn appendix(&mut self, line: &Line<'_>) -> Option<()> {
         if line.text.starts_with('#') {
@@ -99,6 +110,12 @@ impl Timeout {
 
 /// `[PG ID 4 PG GUID 21(name) Rank 1]`, formerly `[PG 0 Rank 1]`, or just `[Rank 1]`.
 fn group_of(text: &str) -> Collective {
+    if let Some((rank, rest)) = text.strip_prefix("[Rank ").and_then(leading)
+        && rest.starts_with(']')
+    {
+        let group_rank = Some(rank).filter(|rank| *rank <= RankSet::MAX_RANK);
+        return Collective { group_rank, ..Collective::default() };
+    }
     let prefix =
         pattern!(r"\[(?:PG (?:ID [0-9]+ PG GUID )?([0-9a-f]+) ?(?:\(([^)]*)\))? )?Rank ([0-9]+)\]");
     let Some(found) = prefix.captures(text) else { return Collective::default() };
@@ -112,19 +129,29 @@ fn group_of(text: &str) -> Collective {
     }
 }
 
+/// `WorkNCCL(SeqNum=7, OpType=ALLREDUCE, NumelIn=4, NumelOut=4, ...) ran for 600 milliseconds`.
+/// Every rank prints it, and a pattern with so many groups would take most of the time.
 fn timeout(line: &Line<'_>) -> Option<Timeout> {
-    if !line.text.contains("Watchdog caught") {
-        return None;
+    let (_, work) = around!(around!(line.text, "Watchdog caught")?.1, "Work")?;
+    let (library, rest) =
+        work.split_once('(').filter(|it| it.0.len() == 4 && it.0.ends_with("CCL"))?;
+    fn field<'a>(text: &'a str, name: &str) -> (Option<u64>, &'a str) {
+        let found = text.trim_start_matches([',', ' ']).strip_prefix(name).and_then(leading);
+        found.map_or((None, text), |(number, rest)| (Some(number), rest))
     }
-    let work = pattern!(
-        r"Work([A-Z]CCL)\((?:SeqNum=([0-9]+), )?OpType=([A-Za-z_]+)(?:, NumelIn=([0-9]+), NumelOut=([0-9]+))?(?:.*?ran for ([0-9]+) milli)?"
-    );
-    let found = work.captures(line.text)?;
-    let mut timeout = Timeout::new(line, &found[1]);
-    timeout.collective.sequence = number(&found, 2);
-    timeout.collective.operation = Some(found[3].to_owned());
-    timeout.collective.sizes = number(&found, 4).zip(number(&found, 5));
-    timeout.collective.waited_ms = number(&found, 6);
+    let (sequence, rest) = field(rest, "SeqNum=");
+    let rest = rest.trim_start_matches([',', ' ']).strip_prefix("OpType=")?;
+    let length = rest.bytes().take_while(|it| it.is_ascii_alphabetic() || *it == b'_').count();
+    let (operation, rest) = Some(rest.split_at(length)).filter(|_| length > 0)?;
+    let (input, rest) = field(rest, "NumelIn=");
+    let waited = around!(rest, "ran for ")
+        .and_then(|it| leading(it.1))
+        .filter(|it| it.1.starts_with(" milli"));
+    let mut timeout = Timeout::new(line, library);
+    timeout.collective.sequence = sequence;
+    timeout.collective.operation = Some(operation.to_owned());
+    timeout.collective.sizes = input.zip(field(rest, "NumelOut=").0);
+    timeout.collective.waited_ms = waited.map(|it| it.0);
     Some(timeout)
 }
 

@@ -127,9 +127,7 @@ fn take<'a>(pattern: &Regex, text: &'a str) -> Option<(Captures<'a>, &'a str)> {
 }
 
 fn leading_number(text: &str) -> Option<(u32, &str)> {
-    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
-    let value = text[..digits].parse().ok().filter(|n| *n <= wavetrap_model::RankSet::MAX_RANK)?;
-    Some((value, &text[digits..]))
+    crate::leading(text).filter(|(number, _)| *number <= wavetrap_model::RankSet::MAX_RANK)
 }
 
 fn after_space(text: &str) -> Option<&str> {

@@ -19,7 +19,7 @@ fn level(name: &str) -> Level {
 /// `[E1023 07:17:14.560383507 File.cpp:616] `. The date is not padded, and old builds have no time.
 pub fn pytorch_stamp<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let inside = text[1..].strip_prefix(['I', 'W', 'E', 'F'])?;
-    let (stamp, rest) = inside.split_once("] ")?;
+    let (stamp, rest) = crate::around!(inside, "] ")?;
     let mut words = stamp.split(' ');
     let (date, place) = (words.next()?, words.next_back()?);
     leading_number(place.rsplit_once(':')?.1)?;

@@ -6,8 +6,9 @@ use std::process::Command;
 use super::Case;
 use crate::{crashed, root, run, tempdir, tool};
 
-pub const FAMILIES: [&str; 12] = [
+pub const FAMILIES: [&str; 13] = [
     "logs",
+    "archives",
     "sanitizers",
     "stacks",
     "nvidia",
@@ -149,6 +150,7 @@ pub fn cases(family: &str) -> Vec<Case> {
             let places = [
                 "crates/wavetrap/tests/logs",
                 "examples/failed-job",
+                "tests/verdicts",
                 "corpus/logs",
                 "corpus/ascend/logs",
                 "corpus/ve/logs",
@@ -178,6 +180,24 @@ pub fn cases(family: &str) -> Vec<Case> {
             folders
                 .chain(each(&["corpus/jobs/stat-dot", "corpus/jobs/stacks/public"], &[""], text))
                 .collect()
+        }
+        "archives" => {
+            let commands = ["explain input", "jobs input"];
+            let tar =
+                "-cf input -b 1 --format=pax -C @/examples/failed-job dmesg.node12 src/helpers.cuh";
+            let zip =
+                "-m zipfile -c input @/examples/failed-job/dmesg.node12 @/examples/failed-job/src";
+            [("tar", tar), ("python3", zip)]
+                .into_iter()
+                .filter_map(|(tool, words)| written_by(tool, words, &commands))
+                .collect()
+        }
+        // Only for the fuzzer: the metadata, a zero, and the start of a stream.
+        "traces" => {
+            let parts = files(&place("corpus/cerebras/synthetic-ctf"), &[""]).into_iter();
+            let parts: Vec<Vec<u8>> =
+                parts.map(|(_, bytes)| bytes[..bytes.len().min(16 << 10)].to_vec()).collect();
+            vec![case(vec![("trace".into(), parts.join(&0))], &[])]
         }
         "nvidia" => each(&["crates/vendors/nvidia/tests/fixtures"], &[".nvcudmp"], dump),
         "amd" => {

@@ -28,6 +28,22 @@ pub struct Family {
     written: HashMap<usize, usize>,
 }
 
+/// Files to damage in memory, each alone.
+pub struct Originals(Vec<(Original, Vec<u8>)>);
+
+impl Originals {
+    pub fn new(files: Vec<Vec<u8>>) -> Self {
+        Self(files.into_iter().map(|bytes| (Original::of(&bytes), bytes)).collect())
+    }
+
+    pub fn edited(&self, recipe: &[u8]) -> Vec<u8> {
+        let (choice, edits) = recipe.split_first().unwrap_or((&0, &[]));
+        let file = |choice: usize| &self.0[choice % self.0.len()];
+        let (original, bytes) = file((*choice).into());
+        original.edited(bytes, edits, |choice| &file(choice).1)
+    }
+}
+
 fn write(folder: &Path, (name, bytes): (&Path, &[u8])) {
     let path = folder.join(name);
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -51,6 +67,10 @@ impl Family {
             folder: tempdir().unwrap(),
             written: HashMap::new(),
         })
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &[u8]> {
+        self.cases.iter().flat_map(|case| &case.files).map(|(_, bytes)| &bytes[..])
     }
 
     pub fn file_count(&self) -> usize {

@@ -1,7 +1,7 @@
 //! The bugs that a project has accepted, so that only others fail its CI.
 
-mod baseline;
-mod suppressions;
+pub mod baseline;
+pub mod suppressions;
 
 use std::path::PathBuf;
 

@@ -356,7 +356,7 @@ fn an_earlier_jobs_failure_does_not_explain_the_last() {
         Job::with(&[("slurm-99.out", &old), ("slurm-100.out", TIMEOUT), ("slurm-101.out", "ok\n")]);
     let text = explain_text([job.path()]);
     assert!(
-        text.starts_with("rank 0 timed out") && text.contains("the last that failed of the 2 here"),
+        text.starts_with("rank 0 timed out") && text.contains("the last that failed of the 3 here"),
         "{text}"
     );
     job.write("slurm-100.out", b"ok\n");

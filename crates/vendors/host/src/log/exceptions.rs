@@ -1,6 +1,6 @@
 //! What a Python exception means for the job.
 
-use wavetrap_logs::{number, pattern};
+use wavetrap_logs::{around, number, pattern};
 use wavetrap_model::{
     Action, Ending, Event, Facts, Fields, Frame, Kind, ProcessId, RelatedStack, Signal, Witness,
     note,
@@ -191,14 +191,14 @@ pub fn classify(mut event: Event, facts: &mut Facts) -> Option<Event> {
         _ if pattern!("DefaultCPUAllocator: |node running low on memory").is_match(&message) => {
             event.kind = Kind::OutOfMemory
         }
-        _ if message.contains("PytorchStreamWriter failed writing") => {
+        _ if around!(&message, "PytorchStreamWriter failed writing").is_some() => {
             event.headline = Some(note!(
                 "torch.cannot-save",
                 "{who} could not write a file, as when the disk is full"
             ));
         }
         // XLA words it alike for every vendor's devices.
-        _ if message.contains("RESOURCE_EXHAUSTED: Out of memory") => {
+        _ if around!(&message, "RESOURCE_EXHAUSTED: Out of memory").is_some() => {
             (event.kind, event.vendor) = (Kind::OutOfMemory, None);
         }
         "CalledProcessError"

@@ -1,6 +1,8 @@
 //! Python tracebacks. Programs also log the exceptions that they catch, so what follows counts.
 
-use wavetrap_logs::{Grammar, Line, MOST_FRAMES, Records, Speaker, number, pattern};
+use wavetrap_logs::{
+    Grammar, Line, MOST_FRAMES, Records, Speaker, around, leading, number, pattern,
+};
 use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Witness, note};
 
 use super::exceptions::{chain, classify, is_exception};
@@ -93,25 +95,51 @@ impl Grammar for Tracebacks {
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        self.take(line, true, facts);
+    }
+
+    fn read_on(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        self.take(line, false, facts);
+    }
+
+    fn is_reading(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    fn is_selective(&self) -> bool {
+        self.headed.as_ref().is_none_or(|writer| !self.open.has(writer))
+    }
+
+    fn follows(&self, speaker: &Speaker) -> bool {
+        self.open.has(speaker)
+    }
+
+    fn finish(&mut self, facts: &mut Facts) {
+        self.open.drain().into_iter().for_each(|mut traceback| traceback.report(facts));
+    }
+}
+
+impl Tracebacks {
+    fn take(&mut self, line: &Line<'_>, has_trigger: bool, facts: &mut Facts) {
         for mut traceback in self.open.expire(line) {
             traceback.move_on(facts);
         }
-        let header = line.text.find(HEADER);
+        let header = has_trigger.then(|| around!(line.text, HEADER)).flatten().map(|it| it.0.len());
         let writer = self.writer(line, header);
         let line = &Line { speaker: writer.as_ref().unwrap_or(line.speaker), ..*line };
-        let is_harmless = HARMLESS.iter().any(|words| line.text.contains(words));
+        let is_harmless = has_trigger && HARMLESS.iter().any(|words| line.text.contains(words));
         if is_harmless || header.is_some() {
             self.open.extend_or_start(line.speaker, line, Traceback::default);
         }
         // A syntax error has no header, and its frame no function.
         if header.is_none()
-            && line.text.ends_with(|last: char| last.is_ascii_digit())
+            && line.text.starts_with("  File ")
             && self.open.get(line.speaker).is_some_and(|it| it.unfinished == 0)
             && pattern!(r#"^  File "[^"]+", line [0-9]+$"#).is_match(line.text)
         {
             self.open.end(line.speaker).into_iter().for_each(|mut it| it.move_on(facts));
         }
-        if self.open.get(line.speaker).is_none() && can_start_headless(line.text) {
+        if has_trigger && !self.open.has(line.speaker) && can_start_headless(line.text) {
             let new = || Traceback { unfinished: 1, is_headless: true, ..Traceback::default() };
             self.open.extend_or_start(line.speaker, line, new);
         }
@@ -145,24 +173,6 @@ impl Grammar for Tracebacks {
         }
     }
 
-    fn is_reading(&self) -> bool {
-        !self.open.is_empty()
-    }
-
-    fn is_selective(&self) -> bool {
-        self.headed.as_ref().is_none_or(|writer| !self.open.has(writer))
-    }
-
-    fn follows(&self, speaker: &Speaker) -> bool {
-        self.open.has(speaker)
-    }
-
-    fn finish(&mut self, facts: &mut Facts) {
-        self.open.drain().into_iter().for_each(|mut traceback| traceback.report(facts));
-    }
-}
-
-impl Tracebacks {
     /// Whose an unlabelled line is, where only the header had a label.
     fn writer(&mut self, line: &Line<'_>, header: Option<usize>) -> Option<Speaker> {
         let is_logged = line.speaker.name.is_some() && line.speaker.pid.is_none();
@@ -177,8 +187,19 @@ impl Tracebacks {
 
 /// Processes that write at once can double each part of a line: `KeyErrorKeyError: : 'a''a'`.
 fn single(text: &str, copies: usize) -> &str {
-    let part = text.get(..text.len() / copies).filter(|part| part.repeat(copies) == text);
-    part.unwrap_or(text)
+    let (bytes, length) = (text.as_bytes(), text.len() / copies);
+    let is_repeated =
+        length * copies == text.len() && bytes[length..] == bytes[..text.len() - length];
+    text.get(..length).filter(|_| is_repeated).unwrap_or(text)
+}
+
+/// `File "fit.py", line 41, in step`
+fn plain_frame(text: &str) -> Option<Frame> {
+    let (before, rest) = around!(text, "\", line ")?;
+    let (lead, file) = before.rsplit_once('"').filter(|it| !it.1.is_empty())?;
+    let (line, rest) = leading::<u64>(rest).filter(|_| lead.ends_with("File "))?;
+    let function = rest.strip_prefix(", in ").and_then(|it| it.split(char::is_whitespace).next());
+    Some(Frame::at(function.filter(|it| !it.is_empty()), file, line.try_into().unwrap_or(0)))
 }
 
 fn can_start_headless(text: &str) -> bool {
@@ -198,7 +219,8 @@ impl Traceback {
         if std::mem::take(&mut self.is_headless) {
             self.unfinished = 0;
         }
-        self.is_harmless |= line.is_warning() || pattern!(r"\b(?:WARNING|DEBUG)\b").is_match(lead);
+        self.is_harmless |=
+            line.is_warning() || pattern!(r"(?-u)\b(?:WARNING|DEBUG)\b").is_match(lead);
         self.unfinished += 1;
         if self.unfinished == 1 {
             (self.is_mixed, self.margin) = (false, lead.trim_end_matches("Original ").len());
@@ -224,7 +246,7 @@ impl Traceback {
             return true;
         }
         let exception = pattern!(r"^((?:[A-Za-z_][\w<>]*\.)*[A-Za-z]\w*)(?::(?: (.*))?)?$");
-        let texts = [Some(line.text), line.text.get(self.margin..)];
+        let texts = [Some(line.text), line.text.get(self.margin..).filter(|_| self.margin > 0)];
         let found = texts
             .into_iter()
             .flatten()
@@ -237,7 +259,10 @@ impl Traceback {
         };
 
         self.report(facts);
-        let copies = (2..=64).rev().find(|it| single(&found[1], *it) != &found[1]).unwrap_or(1);
+        let class = &found[1];
+        let copies =
+            (2..=class.len().min(64)).rev().find(|it| single(class, *it).len() < class.len());
+        let copies = copies.unwrap_or(1);
         self.unfinished = self.unfinished.saturating_sub(copies as u32);
         let mut event = line.event(Kind::Exception, Witness::Fault, Some(HOST));
         event.detail = Some(single(&found[1], copies).to_owned());
@@ -278,9 +303,11 @@ impl Traceback {
             whole = self.boxed.clone();
             found = pattern!(r"^(\S+):([0-9]+) ?in ?(\S+)$").captures(&whole)?;
             self.boxed.clear();
+        } else if let Some(frame) = plain_frame(text) {
+            return Some(frame);
         } else {
+            text.starts_with(['F', 'C']).then_some(())?;
             let forms = [
-                pattern!(r#"File "([^"]+)", line ([0-9]+)(?:, in (\S+))?"#),
                 pattern!(r"^File (\S+):([0-9]+)(?:, in ([^\s(]+))?"),
                 pattern!(r"^(Cell In ?\[[0-9]+\]), line ([0-9]+)(?:, in ([^\s(]+))?"),
             ];
@@ -292,15 +319,15 @@ impl Traceback {
 
     /// Returns whether the line was still part of the report.
     fn afterwards(&mut self, text: &str) -> bool {
-        let is_cause = text.contains("was the direct cause of the following exception");
-        if is_cause || text.contains("During handling of the above exception") {
+        let is_cause = around!(text, "was the direct cause of the following exception").is_some();
+        if is_cause || around!(text, "During handling of the above exception").is_some() {
             self.chained = self.raised.take().map(|earlier| (earlier, is_cause));
             return true;
         }
         if self.nccl_reason(text) || self.more_words(text) {
             return true;
         }
-        if text.contains("terminated with the following error:") {
+        if around!(text, "terminated with the following error:").is_some() {
             self.expects_original = true;
             self.worker =
                 pattern!(r"Process ([0-9]+) ").captures(text).and_then(|it| number(&it, 1));

@@ -1,6 +1,6 @@
 //! Device asserts.
 
-use wavetrap_logs::{Grammar, Line, gdb, number, pattern, triple};
+use wavetrap_logs::{Grammar, Line, around, gdb, leading, pattern};
 use wavetrap_model::{Event, Facts, Fields, Frame, Kernel, Kind, Witness};
 
 use crate::VENDOR;
@@ -19,17 +19,15 @@ impl Grammar for Assertions {
 
 /// One line for each failing thread. The function may be a whole template signature.
 fn assertion(line: &Line<'_>) -> Option<Event> {
-    let (place, rest) = line.text.split_once(": block: [")?;
-    let thread = pattern!(
-        r"^([0-9]+),([0-9]+),([0-9]+)\], thread: \[([0-9]+),([0-9]+),([0-9]+)\] Assertion `"
-    )
-    .captures(rest)?;
-    let condition = &rest[thread.get(0)?.end()..];
-    let condition = condition.split_once("` failed").map_or(condition, |(condition, _)| condition);
-    let place = pattern!(r"([^\s:\]]+):([0-9]+): ").captures(place).zip(Some(place));
+    let (place, rest) = around!(line.text, ": block: [")?;
+    let (block, rest) = triple(rest)?;
+    let (thread, rest) = triple(rest.strip_prefix("], thread: [")?)?;
+    let condition = rest.strip_prefix("] Assertion `")?;
+    let condition = around!(condition, "` failed").map_or(condition, |(condition, _)| condition);
     let mut event = line.event(Kind::DeviceAssert, Witness::Fault, Some(VENDOR));
-    if let Some((found, whole)) = place {
-        let signature = &whole[found.get(0)?.end()..];
+    if let Some(found) = pattern!(r"[^\s:\]]+:[0-9]+: ").find(place) {
+        let (file, number) = found.as_str().split_once(':')?;
+        let signature = &place[found.end()..];
         let function = gdb::function_name(signature);
         // Triton prints `unknown`, and a lambda or a device function is not the kernel.
         let is_named = function != "unknown" && !function.is_empty();
@@ -38,13 +36,17 @@ fn assertion(line: &Line<'_>) -> Option<Event> {
             event.infer("kernel");
         }
         event.frames =
-            [Frame::at(Some(&*function).filter(|_| is_named), &found[1], number(&found, 2)?)]
-                .into();
+            [Frame::at(Some(&*function).filter(|_| is_named), file, leading(number)?.0)].into();
     }
     event.message = Some(format!("Assertion `{condition}` failed."));
     event.details.set("assertion", condition);
-    event.add_unit(
-        Fields::new().with("block", triple(&thread, 1)?).with("thread", triple(&thread, 4)?),
-    );
+    event.add_unit(Fields::new().with("block", block).with("thread", thread));
     Some(event)
+}
+
+fn triple(text: &str) -> Option<([u32; 3], &str)> {
+    let (x, rest) = leading(text)?;
+    let (y, rest) = leading(rest.strip_prefix(',')?)?;
+    let (z, rest) = leading(rest.strip_prefix(',')?)?;
+    Some(([x, y, z], rest))
 }

@@ -30,6 +30,7 @@ pub enum Listed {
 struct Walk {
     listed: Vec<Listed>,
     seen: HashSet<PathBuf>,
+    budget: archive::Budget,
     trouble: Reading,
 }
 
@@ -58,11 +59,11 @@ impl Walk {
         if !self.seen.insert(files::identity(path)) {
             return;
         }
-        // Any other may be a data set.
-        let is_wanted = is_named || folder::is_named_like_a_log(path);
-        let file = (is_wanted && archive::is_named_like_one(path) && path.is_file())
-            .then(|| File::open(path).ok())
-            .flatten();
+        let is_archive = archive::is_named_like_one(path) && path.is_file();
+        if is_archive && !is_named && !self.budget.affords(path) {
+            return self.trouble.problem(&path.to_string_lossy(), archive::TOO_LARGE);
+        }
+        let file = is_archive.then(|| File::open(path).ok()).flatten();
         let stream = file.as_ref().and_then(|file| Stream::new(file).ok());
         let Some(stream) = stream.filter(|it| it.content() == Content::Archive) else {
             return self.listed.push(Listed::File { path: path.to_owned(), is_named });

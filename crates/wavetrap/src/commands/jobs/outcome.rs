@@ -142,8 +142,7 @@ impl Reading {
 
 fn written(paths: &[PathBuf], zone: &TimeZone) -> Option<DateTime> {
     let last = paths.iter().filter_map(|path| path.metadata().ok()?.modified().ok()).max()?;
-    let seconds = Timestamp::try_from(last).ok()?.as_second();
-    Some(zone.to_datetime(Timestamp::from_second(seconds).ok()?))
+    zone.to_datetime(Timestamp::try_from(last).ok()?).with().subsec_nanosecond(0).build().ok()
 }
 
 /// A bug of ours that one file sets off must not cost the report on the others.

@@ -20,6 +20,24 @@ const DEEPEST: usize = 3;
 const MEMORY: usize = 128 << 20;
 const SMALL: usize = 64 << 10;
 
+pub const TOO_LARGE: &str = "not read, since it is a large archive; name it to have it read";
+
+/// For the archives that were not named, which may be the shards of a data set.
+#[derive(Default)]
+pub struct Budget {
+    spent: u64,
+}
+
+impl Budget {
+    const BYTES: u64 = 256 << 20;
+
+    pub fn affords(&mut self, archive: &Path) -> bool {
+        let total = self.spent + files::size(archive);
+        self.spent = if total <= Self::BYTES { total } else { self.spent };
+        total <= Self::BYTES
+    }
+}
+
 /// Checkpoints, wheels and office documents are zip files too.
 pub fn is_named_like_one(path: &Path) -> bool {
     pattern!(r"(?i)\.(?:zip|tar|tgz|txz|tzst|tar\.(?:gz|xz|zst|bz2))$")

@@ -24,8 +24,6 @@ use crate::files;
 use crate::vendors::{VENDORS, log_reader};
 
 const DEEPEST_FOLDER: usize = 64;
-/// Of the archives that were not named, which may be the shards of a data set.
-const MOST_ARCHIVE_BYTES: u64 = 256 << 20;
 
 /// What is not to be read of the paths.
 #[derive(Clone, Default)]
@@ -47,7 +45,7 @@ pub fn read(paths: &[PathBuf], search_path: &[PathBuf], scope: Scope) -> Evidenc
         seen: HashSet::new(),
         scope,
         depth: 0,
-        archive_bytes: 0,
+        budget: archive::Budget::default(),
     };
     // A run's folder is passed over beside a later job's log, so it is read last.
     let (runs, others): (Vec<_>, Vec<_>) = paths.iter().partition(|it| of_run::named(it).is_some());
@@ -71,7 +69,7 @@ struct Gathering {
     scope: Scope,
     /// How many folders are being read, one inside the other.
     depth: usize,
-    archive_bytes: u64,
+    budget: archive::Budget,
 }
 
 impl Gathering {
@@ -193,7 +191,7 @@ impl Gathering {
             Content::Core | Content::Document => true,
             // Unpacking a folder's every archive of code would cost more than it could give.
             Content::Code => !stream.is_compressed,
-            Content::Archive => archive::is_named_like_one(path) && self.affords(path),
+            Content::Archive => archive::is_named_like_one(path) && self.budget.affords(path),
             Content::Empty | Content::Unknown => is_missed(path, content),
         };
         match content {
@@ -202,8 +200,7 @@ impl Gathering {
                     && archive::is_named_like_one(path)
                     && folder::is_named_like_a_log(path) =>
             {
-                let problem = "not read, since it is a large archive; name it to have it read";
-                self.add(path, UNKNOWN, Some(problem.to_owned()));
+                self.add(path, UNKNOWN, Some(archive::TOO_LARGE.to_owned()));
             }
             _ if !is_wanted => self.pass_over(path),
             Content::Archive => self.archive(path, stream, file),
@@ -235,12 +232,6 @@ impl Gathering {
             }
         }
         Ok(())
-    }
-
-    fn affords(&mut self, archive: &Path) -> bool {
-        let total = self.archive_bytes + files::size(archive);
-        self.archive_bytes = if total <= MOST_ARCHIVE_BYTES { total } else { self.archive_bytes };
-        total <= MOST_ARCHIVE_BYTES
     }
 
     fn archive(&mut self, path: &Path, stream: Stream<'_>, file: Option<&File>) {
