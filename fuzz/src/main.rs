@@ -25,9 +25,9 @@ enum Input {
     Edits(&'static str),
 }
 
-type Parser = (&'static str, Input, fn(&[u8]));
+type Parse = fn(&[u8]);
 
-const PARSERS: &[Parser] = &[
+const PARSERS: &[(&str, Input, Parse)] = &[
     ("logs", Input::Bytes("logs"), texts::log),
     ("sanitizers", Input::Bytes("sanitizers"), texts::log),
     ("documents", Input::Bytes("stacks"), texts::document),
@@ -48,7 +48,7 @@ const PARSERS: &[Parser] = &[
     ("mpi", Input::Bytes(""), binaries::mpi_record),
 ];
 
-static CHOSEN: OnceLock<(fn(&[u8]), Option<Originals>)> = OnceLock::new();
+static CHOSEN: OnceLock<(Parse, Option<Originals>)> = OnceLock::new();
 
 fn files(family: &str) -> Vec<Vec<u8>> {
     Family::named(family).map(|it| it.files().map(<[u8]>::to_vec).collect()).unwrap_or_default()

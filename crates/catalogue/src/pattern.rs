@@ -53,20 +53,29 @@ fn group_name(name: &str) -> &str {
     name.trim_end_matches(|it: char| it.is_ascii_digit())
 }
 
-/// The patterns of many entries, tried at once.
-pub struct Patterns(RegexSet);
+/// The patterns of many entries, tried a few at once. One automaton for all has so many states that
+/// it is rebuilt for nearly every line of a real log, and takes seventy times as long.
+pub struct Patterns(Vec<RegexSet>);
 
 impl Patterns {
+    const AT_ONCE: usize = 8;
+
     pub fn of<'a>(entries: impl Iterator<Item = &'a crate::Entry>) -> Self {
-        let texts = entries.map(|it| it.pattern.as_ref().map_or("", |pattern| &pattern.text));
-        let mut set = RegexSetBuilder::new(texts);
-        let set = set.unicode(false).size_limit(usize::MAX).dfa_size_limit(16 << 20).build();
-        Self(set.expect("each pattern has been compiled alone"))
+        let texts: Vec<&str> =
+            entries.map(|it| it.pattern.as_ref().map_or("", |it| &it.text)).collect();
+        let set = |texts: &[&str]| {
+            let set = RegexSetBuilder::new(texts).unicode(false).size_limit(usize::MAX).build();
+            set.expect("each pattern has been compiled alone")
+        };
+        Self(texts.chunks(Self::AT_ONCE).map(set).collect())
     }
 
     /// The indices of the entries, in order.
-    pub fn matching(&self, text: &str) -> impl Iterator<Item = usize> + use<> {
-        self.0.matches(text.as_bytes()).into_iter()
+    pub fn matching(&self, text: &str) -> impl Iterator<Item = usize> {
+        let sets = (0..).step_by(Self::AT_ONCE).zip(&self.0);
+        sets.flat_map(|(first, set)| {
+            set.matches(text.as_bytes()).into_iter().map(move |at| first + at)
+        })
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Triggers<T> {
 
 impl<T: Copy + Ord> Triggers<T> {
     pub fn new(triggers: &[(T, &'static str)]) -> Self {
-        let (long, short): (Vec<(T, &str)>, Vec<(T, &str)>) =
+        let (long, short): (Vec<(T, &str)>, Vec<_>) =
             triggers.iter().copied().partition(|it| it.1.len() >= LONG);
         let mut builder = AhoCorasick::builder();
         let any_short =

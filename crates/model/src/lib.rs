@@ -51,7 +51,7 @@ pub use survey::{
 pub use tally::{Nature, Sighting, Tally};
 pub use target::{Address, Argument, Fault, Missing, Register, Target, Thread, ThreadStack, Unit};
 pub use wait::{Awaited, CollectiveTrace, TracedCall, TracedGroup, Wait};
-pub use words::{byte_size, counted, shell_word, table, thousands};
+pub use words::{byte_size, counted, in_order, shell_word, table, thousands};
 
 /// The vendor name of everything that runs on a CPU.
 pub const HOST: &str = "host";

@@ -45,8 +45,9 @@ pub enum HostsFrom {
 /// A job's first cause, or without one, its first failure.
 #[derive(Clone, Debug)]
 pub struct JobFailure {
-    /// Equal for one bug. It is finer than the signature where that joins two, and free to change.
-    pub key: String,
+    /// Equal for one bug: its kind and place, and its words without their data. It is finer than the
+    /// signature where that joins two, and free to change.
+    pub key: (String, String),
     pub signature: String,
     pub summary: Note,
     pub kind: Kind,

@@ -30,6 +30,18 @@ pub fn shell_word(word: &str) -> String {
     shlex::try_quote(&word).map(String::from).unwrap_or_default()
 }
 
+/// Sorts `9` before `10`.
+pub fn in_order(text: &str) -> Vec<(usize, String)> {
+    let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    let key = |run: &[u8]| {
+        (
+            if run[0].is_ascii_digit() { run.len() } else { usize::MAX },
+            String::from_utf8_lossy(run).into(),
+        )
+    };
+    runs.map(key).collect()
+}
+
 /// Rows under their headings, each column as wide as its widest cell.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
     let mut table = comfy_table::Table::new();

@@ -1,10 +1,13 @@
 //! Says in a sentence which parts of a finding were reasoned to, and not read.
 
-use wavetrap_model::{Event, Kind};
+use wavetrap_model::{Event, Finding, Kind};
 
-pub fn sentence(event: &Event) -> Option<String> {
+pub fn sentence(finding: &Finding) -> Option<String> {
+    let event = &finding.event;
+    // A remark on one look at a job does not say that it is stuck.
+    let is_claimed = |field: &&&str| **field != "kind" || finding.is_failure();
     let mut parts: Vec<&str> = Vec::new();
-    for part in event.inferred.iter().map(|field| in_words(field, event)) {
+    for part in event.inferred.iter().filter(is_claimed).map(|field| in_words(field, event)) {
         parts.extend((!parts.contains(&part)).then_some(part));
     }
     let last = parts.pop()?;

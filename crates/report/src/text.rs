@@ -138,7 +138,7 @@ impl Page<'_> {
             |it: &&RelatedStack| style.full || event.tally.is_none() || it.label == "launched_at";
         event.related.iter().filter(is_news).for_each(|related| self.related(related));
         event.notes.iter().take(style.most(5)).for_each(|note| self.indented(&note.to_string()));
-        let doubt = crate::inferred::sentence(event);
+        let doubt = crate::inferred::sentence(finding);
         self.lines.extend(doubt.map(|sentence| style.dim(&format!("  {sentence}"))));
         if self.lines.len() > start {
             self.lines.insert(start, String::new());

@@ -22,18 +22,27 @@ const TELLING_WORDS: usize = 10;
 const MOST_HOSTS_AT_FAULT: usize = 2;
 
 pub fn survey(jobs: Vec<Outcome>) -> Survey {
-    let mut by_key: FxHashMap<&str, Vec<usize>> = FxHashMap::default();
+    let mut by_place: FxHashMap<&str, FxHashMap<&str, Vec<usize>>> = FxHashMap::default();
     for (index, job) in jobs.iter().enumerate() {
-        job.failure.iter().for_each(|failure| by_key.entry(&failure.key).or_default().push(index));
+        if let Some(JobFailure { key: (place, words), .. }) = &job.failure {
+            by_place.entry(place).or_default().entry(words).or_default().push(index);
+        }
     }
-    let mut failures: Vec<Recurrence> =
-        by_key.into_values().map(|it| recurrence(it, &jobs)).collect();
+    let rows = by_place.into_values().flat_map(|by_words| {
+        // Ranks that print at once can cut an exception off from its words.
+        let is_one = by_words.len() == 2 && by_words.contains_key("");
+        let rows: Vec<Vec<usize>> = by_words.into_values().collect();
+        if is_one { vec![rows.concat()] } else { rows }
+    });
+    let mut failures: Vec<Recurrence> = rows.map(|it| recurrence(it, &jobs)).collect();
     failures.sort_by_key(|row| (Reverse(row.jobs.len()), row.jobs[0]));
     let (hosts, suspects) = suspects::find(&jobs);
     Survey { jobs, failures, suspects, hosts, ..Survey::default() }
 }
 
-fn recurrence(members: Vec<usize>, jobs: &[Outcome]) -> Recurrence {
+fn recurrence(mut members: Vec<usize>, jobs: &[Outcome]) -> Recurrence {
+    members.sort_unstable();
+    let has_words = |at: &usize| jobs[*at].failure.as_ref().is_some_and(|it| !it.key.1.is_empty());
     // A copied file has the date of its copying, so that counts only where no log has a time.
     let has_times =
         members.iter().any(|at| jobs[*at].time.is_some() && !jobs[*at].is_time_inferred);
@@ -41,7 +50,11 @@ fn recurrence(members: Vec<usize>, jobs: &[Outcome]) -> Recurrence {
     Recurrence {
         first: members.iter().filter_map(time).min(),
         last: members.iter().filter_map(time).max(),
-        example: members.iter().copied().max_by_key(time).unwrap_or_default(),
+        example: members
+            .iter()
+            .copied()
+            .max_by_key(|at| (has_words(at), time(at)))
+            .unwrap_or_default(),
         jobs: members,
     }
 }
@@ -66,46 +79,48 @@ pub fn failure(report: &Report) -> Option<JobFailure> {
 }
 
 /// A signature has the place or the words, and many a bug is told apart only by the other.
-fn key(finding: &Finding) -> String {
+fn key(finding: &Finding) -> (String, String) {
     let event = &finding.event;
-    let kind = (event.kind, event.vendor);
-    // These strike wherever the job happens to be.
-    if event.hardware || event.kind == Kind::OutOfMemory {
-        return format!(
-            "{kind:?} {:?}",
-            event.detail.as_ref().filter(|_| event.kind == Kind::Error)
-        );
-    }
-    if let Some(Ending::Stopped(stop)) = event.ending {
-        return format!("{stop:?}");
-    }
-    if event.collective.is_some()
-        || [Kind::Hang, Kind::Deadlock, Kind::CollectiveMismatch].contains(&event.kind)
-    {
-        // Who is on which side is chance, but the calls and lines of all sides are the bug.
-        let mut places = BTreeSet::new();
-        finding.summary.clone().visit(&mut |origin, text| {
-            places.extend(matches!(origin, Origin::Name | Origin::Path).then(|| text.clone()));
-        });
-        places.extend(finding.source.as_ref().and_then(Frame::short_place));
-        let operation = event.collective.as_ref().and_then(|it| it.operation.as_ref());
-        return format!(
-            "{kind:?} {} {places:?} {:?}",
-            finding.summary.id(),
-            operation.filter(|_| places.is_empty())
-        );
-    }
-    let place = finding.source.as_ref().and_then(Frame::short_place);
+    let (kind, place) =
+        ((event.kind, event.vendor), finding.source.as_ref().and_then(Frame::short_place));
+    let is_hang = [Kind::Hang, Kind::Deadlock, Kind::CollectiveMismatch].contains(&event.kind);
+    let whole = match event.ending {
+        // These strike wherever the job happens to be.
+        _ if event.hardware || event.kind == Kind::OutOfMemory => {
+            format!("{kind:?} {:?}", event.detail.as_ref().filter(|_| event.kind == Kind::Error))
+        }
+        // In Slurm, a step that is cancelled and one that is torn down look alike.
+        Some(Ending::Stopped(Stop::TornDown)) => format!("{:?}", Stop::Cancelled),
+        Some(Ending::Stopped(stop)) => format!("{stop:?}"),
+        _ if is_hang || event.collective.is_some() => {
+            // Who is on which side is chance, but the calls and lines of all sides are the bug.
+            let mut places = BTreeSet::from_iter(place);
+            finding.summary.clone().visit(&mut |origin, text| {
+                places.extend(matches!(origin, Origin::Name | Origin::Path).then(|| text.clone()));
+            });
+            let operation = event.collective.as_ref().and_then(|it| it.operation.as_ref());
+            format!(
+                "{kind:?} {} {places:?} {:?}",
+                finding.summary.id(),
+                operation.filter(|_| places.is_empty())
+            )
+        }
+        _ => return by_place_and_words(finding, place),
+    };
+    (whole, String::new())
+}
+
+fn by_place_and_words(finding: &Finding, place: Option<String>) -> (String, String) {
+    let event = &finding.event;
     let words = words(event, place.is_some());
-    // Without a place, the signature has the words with their paths and hosts.
-    let is_by_words = event.frames.is_empty() && event.kernel.is_none() && !words.is_empty();
-    let signature = (!is_by_words || event.tally.is_some()).then_some(&finding.signature);
     let class = event.detail.as_ref().filter(|_| event.kind == Kind::Exception);
-    // Which of its ranks' statuses a launcher passes on is chance, once there is a reason.
-    let ending = event.ending.filter(|_| words.is_empty());
-    let kind =
-        if is_by_words && event.inferred.contains(&"message") { (Kind::Error, None) } else { kind };
-    format!("{kind:?} {signature:?} {class:?} {place:?} {ending:?} {words}")
+    let is_placed = !event.frames.is_empty() || event.kernel.is_some() || event.tally.is_some();
+    match (is_placed, words.is_empty()) {
+        (true, _) => (format!("{} {class:?} {place:?}", finding.signature), words),
+        (false, true) => (format!("{} {:?}", finding.signature, event.ending), words),
+        // The signature has paths and hosts, and how a launcher tells of a reason's sequel is chance.
+        (false, false) => (format!("{class:?} {words}"), words),
+    }
 }
 
 /// Without what differs from run to run. At one line of the source, what is quoted is data too.

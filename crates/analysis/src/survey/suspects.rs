@@ -51,7 +51,9 @@ pub fn find(jobs: &[Outcome]) -> (Vec<HostCount>, Vec<Suspect>) {
             excess.jobs.iter().for_each(|at| open[*at] = false);
         }
     }
-    (placed.keys().map(|host| count(host)).collect(), suspects)
+    let mut hosts: Vec<HostCount> = placed.keys().map(|host| count(host)).collect();
+    hosts.sort_by_cached_key(|count| wavetrap_model::in_order(&count.host));
+    (hosts, suspects)
 }
 
 /// A person or the scheduler ended the job.
@@ -67,9 +69,9 @@ fn may_be_of_a_node(job: &Outcome) -> bool {
     job.failure.as_ref().is_some_and(|it| {
         let is_programs =
             [Kind::Exception, Kind::Sanitizer, Kind::Deadlock, Kind::CollectiveMismatch];
-        !is_stop(it)
-            && !(it.action == Action::FixCode && is_programs.contains(&it.kind))
-            && !(it.is_of_rank_zero && job.hosts_from == HostsFrom::Failure)
+        let is_bug = it.action == Action::FixCode && is_programs.contains(&it.kind);
+        let names_only_first_host = it.is_of_rank_zero && job.hosts_from == HostsFrom::Failure;
+        !(is_stop(it) || is_bug || names_only_first_host)
     })
 }
 

@@ -1,9 +1,9 @@
 //! Sorts any program's lines by their shape, with the entries that have no trigger.
 
-use std::hash::Hasher;
-use std::sync::OnceLock;
+use std::hash::{BuildHasher, Hasher};
+use std::sync::{OnceLock, PoisonError, RwLock};
 
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use wavetrap_catalogue::{Entry, Found, Patterns, Role};
 
 use crate::Level;
@@ -36,6 +36,8 @@ pub enum Shape {
 pub struct Shapes {
     shapes: Set,
     hints: Set,
+    /// By the hash of a whole line. The jobs of one program print many of the same.
+    seen: RwLock<FxHashMap<u64, Shape>>,
 }
 
 struct Set {
@@ -55,7 +57,7 @@ impl Shapes {
     pub fn new(entries: Vec<Entry>) -> Self {
         let (hints, shapes) = entries.into_iter().partition(|it| it.role() == Role::Hint);
         let set = |entries| Set { entries, patterns: OnceLock::new() };
-        Self { shapes: set(shapes), hints: set(hints) }
+        Self { shapes: set(shapes), hints: set(hints), seen: RwLock::default() }
     }
 
     /// Whether a line is no reason and no message, whatever its prefixes say.
@@ -69,8 +71,21 @@ impl Shapes {
         is_calm
     }
 
-    /// Of the reasons that match, the heaviest counts, less every one of negative weight.
     fn shape(&self, text: &str) -> Shape {
+        let key = FxBuildHasher.hash_one(text);
+        let known = self.seen.read().unwrap_or_else(PoisonError::into_inner).get(&key).copied();
+        known.unwrap_or_else(|| {
+            let shape = self.match_shape(text);
+            let mut seen = self.seen.write().unwrap_or_else(PoisonError::into_inner);
+            if seen.len() >= MOST_REMEMBERED {
+                seen.clear();
+            }
+            *seen.entry(key).or_insert(shape)
+        })
+    }
+
+    /// Of the reasons that match, the heaviest counts, less every one of negative weight.
+    fn match_shape(&self, text: &str) -> Shape {
         if is_mention(text, |_| false) {
             return Shape::Noise;
         }

@@ -51,7 +51,8 @@ fn body(finding: &Finding, citations: &Citations, around: &dyn Surroundings) -> 
         super::waits::picture(finding),
         code::frames(&event.frames, finding.source.as_ref(), around),
         finding.source.as_ref().and_then(|frame| code::source(frame, around)),
-        crate::inferred::sentence(event).map(|it| markup!(r#"<p class="dim inferred">{}</p>"#, it)),
+        crate::inferred::sentence(finding)
+            .map(|it| markup!(r#"<p class="dim inferred">{}</p>"#, it)),
         facts(finding, citations),
         related.collect::<Markup>()
     )

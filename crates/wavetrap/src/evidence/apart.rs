@@ -172,8 +172,11 @@ impl Evidence {
         jobs.sort_by_cached_key(|job| {
             let written =
                 job.paths.iter().filter_map(|it| Path::new(it).metadata().ok()?.modified().ok());
-            let number =
-                names::in_order(if are_numbered { &job.id } else { base_name(&job.paths[0]) });
+            let number = wavetrap_model::in_order(if are_numbered {
+                &job.id
+            } else {
+                base_name(&job.paths[0])
+            });
             (written.max().filter(|_| !are_numbered), number)
         });
         if jobs.len() as u64 + self.unread_jobs < 2 {

@@ -47,18 +47,6 @@ pub fn folder_id(folder: &Path) -> Option<String> {
     Some(bare.or(found.get(2))?.as_str().to_owned())
 }
 
-/// Sorts `9` before `10`.
-pub fn in_order(text: &str) -> Vec<(usize, String)> {
-    let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    let key = |run: &[u8]| {
-        (
-            if run[0].is_ascii_digit() { run.len() } else { usize::MAX },
-            String::from_utf8_lossy(run).into(),
-        )
-    };
-    runs.map(key).collect()
-}
-
 /// Whether it is the output of only one of a job's processes.
 pub fn is_of_a_process(path: &Path) -> bool {
     wavetrap_logs::speaker_of_file(&path.to_string_lossy()).is_known()

@@ -107,6 +107,7 @@ const steps = {
   },
 
   async 'a click beside the ranks does nothing'() {
+    await open('crash');
     await open('hang');
     const before = await text('#ranks .readout');
     await click('#ranks canvas', 900, 30);

@@ -181,8 +181,9 @@ fn a_host_is_suspect_only_with_evidence() {
     );
     assert!(text(&bad, "jobs .").contains("\n  --exclude=n7\n"));
     // Large jobs fail more, and have nodes of their own.
-    let by_size =
-        |job: u32| if job % 10 == 0 { "big[1-16]".to_owned() } else { format!("n{}", job % 19) };
+    let by_size = |job: u32| {
+        if job.is_multiple_of(10) { "big[1-16]".to_owned() } else { format!("n{}", job % 19) }
+    };
     assert_eq!(suspects(&week(by_size, crashes(|job| job % 10 == 0))), json!([]));
     // A bug in the program is no fault of the node on which it is being debugged.
     let bug =

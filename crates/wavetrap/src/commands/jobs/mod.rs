@@ -17,7 +17,6 @@ use wavetrap_logs::threads;
 use wavetrap_model::{Survey, counted};
 use wavetrap_report::{Style, survey as view};
 
-use crate::evidence::names;
 use crate::sources::Sources;
 use outcome::{Explained, Reading};
 use sorting::Candidate;
@@ -106,7 +105,7 @@ fn survey(paths: &[PathBuf]) -> Result<Survey, Failure> {
     for job in jobs.iter_mut().filter(|job| counts[&job.id] > 1 && !job.paths.is_empty()) {
         job.id = job.paths[0].clone();
     }
-    jobs.sort_by_cached_key(|job| names::in_order(&job.id));
+    jobs.sort_by_cached_key(|job| wavetrap_model::in_order(&job.id));
     Ok(Survey { problems, passed_over, ..wavetrap_analysis::survey::survey(jobs) })
 }
 

@@ -16,7 +16,8 @@ impl Gathering {
         for path in entries.iter().filter_map(Entry::file).filter(|_| !self.scope.has_earlier_jobs)
         {
             let id = names::batch_id(path);
-            id.into_iter().for_each(|id| jobs.entry(names::in_order(&id)).or_default().push(path));
+            id.into_iter()
+                .for_each(|id| jobs.entry(wavetrap_model::in_order(&id)).or_default().push(path));
         }
         while jobs.len() > 1
             && let Some((_, files)) = jobs.pop_last()
