@@ -90,6 +90,8 @@ pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
         };
         let Some(id) = cell("JobID").or(cell("JobIDRaw")) else { continue };
         let (state, is_step) = (cell("State").unwrap_or_default(), id.contains('.'));
+        // `7+1` is a component of a heterogeneous job, and `7.0` a step.
+        let whole_job = id.split(['.', '+']).next().unwrap_or(id);
         let is_cut = |text: &str| text.ends_with('+');
         if !is_step && (is_cut(id) || cell("NodeList").is_some_and(is_cut)) {
             accounting.problem = Some(CUT);
@@ -99,8 +101,7 @@ pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
         let failure = failure(state, cell("ExitCode"), &line);
         if is_step {
             // A script that outlives its step's end is only told to have failed.
-            let job =
-                accounting.jobs.last_mut().filter(|job| id.split('.').next() == Some(&job.id));
+            let job = accounting.jobs.last_mut().filter(|job| job.id == whole_job);
             let job =
                 job.filter(|it| it.failure.as_ref().is_some_and(|it| it.witness == Witness::Exit));
             if let Some(job) = job.filter(|_| state.starts_with("OUT_OF_ME")) {
@@ -116,7 +117,16 @@ pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
                 event.process.host = cell("FailedNode").and_then(|it| host_list::expand(it)?.pop());
             }
             let time = ["End", "Start"].into_iter().find_map(|name| time::iso(cell(name)?));
-            accounting.jobs.push(Record { id: id.to_owned(), hosts, time, failure });
+            let is_later_component = id != whole_job && !id.ends_with("+0");
+            match accounting.jobs.last_mut().filter(|it| is_later_component && it.id == whole_job) {
+                Some(job) => {
+                    job.hosts.extend(hosts);
+                    job.failure = job.failure.take().or(failure);
+                }
+                None => {
+                    accounting.jobs.push(Record { id: whole_job.to_owned(), hosts, time, failure });
+                }
+            }
         }
     }
     Some(accounting)

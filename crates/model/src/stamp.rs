@@ -36,10 +36,12 @@ impl Stamp {
         Self { zone, ..self }
     }
 
-    /// As the clocks of `zone` showed it. A missing year is the one that brings it closest to `near`.
-    pub fn local(self, zone: &jiff::tz::TimeZone, near: DateTime) -> Option<DateTime> {
+    /// As the clocks of `zone` showed it. Without a year, it is in the year before `written`.
+    pub fn local(self, zone: &jiff::tz::TimeZone, written: DateTime) -> Option<DateTime> {
+        // The middle of that year, with two days to spare for other zones and wrong clocks.
+        let middle = written.checked_sub(jiff::SignedDuration::from_hours(180 * 24)).ok()?;
         let near = Self {
-            clock: near.with().subsec_nanosecond(0).build().ok()?,
+            clock: middle.with().subsec_nanosecond(0).build().ok()?,
             has_year: true,
             zone: None,
         };
@@ -86,5 +88,15 @@ mod tests {
         assert_eq!(in_tokyo.order(noon.in_zone(Some(0))), Some(Ordering::Less));
         assert_eq!(in_tokyo.order(noon), None);
         assert_eq!(Stamp::new(Some(2027), [2, 29, 0, 0, 0]), None);
+    }
+
+    #[test]
+    fn a_line_is_not_from_after_its_file() {
+        let written = jiff::civil::date(2030, 12, 30).at(9, 0, 0, 0);
+        let year = |month, day| {
+            let stamp = Stamp::new(None, [month, day, 12, 0, 0]).unwrap();
+            stamp.local(&jiff::tz::TimeZone::UTC, written).unwrap().year()
+        };
+        assert_eq!([year(1, 5), year(5, 21), year(12, 30), year(12, 31)], [2030; 4]);
     }
 }

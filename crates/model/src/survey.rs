@@ -60,6 +60,8 @@ pub struct JobFailure {
     /// It tells that the job ended, and not why.
     pub is_bare: bool,
     pub evidence: Option<Evidence>,
+    /// The name of its source file, and the line.
+    pub source: Option<String>,
 }
 
 #[derive(Clone, Debug)]

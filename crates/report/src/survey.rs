@@ -39,7 +39,12 @@ pub(crate) fn span(row: &Recurrence, example: &Outcome) -> Option<String> {
 }
 
 pub(crate) fn example(job: &Outcome, failure: &JobFailure) -> String {
-    failure.evidence.as_ref().map_or_else(|| format!("job {}", job.id), ToString::to_string)
+    let place =
+        failure.evidence.as_ref().map_or_else(|| format!("job {}", job.id), ToString::to_string);
+    match &failure.source {
+        Some(source) => format!("{place}, at {source}"),
+        None => place,
+    }
 }
 
 pub(crate) fn counts(suspect: &Suspect) -> String {
@@ -159,6 +164,7 @@ pub fn json(survey: &Survey) -> Json {
             "first": time(row.first),
             "last": time(row.last),
             "example": job.id,
+            "source": failure.source,
             "evidence": failure.evidence.as_ref().map(|it| json!({"path": &*it.path, "line": it.line})),
         })
     };

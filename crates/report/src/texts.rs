@@ -122,6 +122,7 @@ pub fn of_survey(survey: &mut Survey, visit: Visit<'_>) {
                 summary,
                 hosts,
                 evidence,
+                source,
                 key: _,
                 signature: _,
                 kind: _,
@@ -132,6 +133,7 @@ pub fn of_survey(survey: &mut Survey, visit: Visit<'_>) {
             } = failure;
             walk.notes([summary]);
             walk.hosts(hosts);
+            source.iter_mut().for_each(|it| (walk.visit)(Text::Code(it)));
             for place in evidence.iter_mut() {
                 let mut path = place.path.to_string();
                 (walk.visit)(Text::Path(&mut path));

@@ -75,6 +75,7 @@ pub fn failure(report: &Report) -> Option<JobFailure> {
         is_of_rank_zero: finding.ranks.len() == 1 && finding.ranks.contains(0),
         is_bare: is_stop || (is_ending && event.words.is_none()),
         evidence: event.evidence.first().cloned(),
+        source: finding.source.as_ref().and_then(Frame::short_place),
     })
 }
 

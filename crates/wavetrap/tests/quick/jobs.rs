@@ -247,6 +247,40 @@ JobID           JobName      State ExitCode                 End        NodeList
 }
 
 #[test]
+fn steps_arrays_and_components_are_read_as_slurm_22_lists_them() {
+    let table = "\
+JobID|State|ExitCode|End|NodeList
+2|COMPLETED|0:0|2031-03-04T10:29:59|n[1-3]
+2.batch|COMPLETED|0:0|2031-03-04T10:29:59|n1
+2.0|COMPLETED|0:0|2031-03-04T10:29:59|n[1-3]
+5|FAILED|0:11|2031-03-04T10:29:59|n3
+5.batch|CANCELLED|0:11|2031-03-04T10:29:59|n3
+6|CANCELLED by 0|0:0|2031-03-04T10:30:06|n1
+6.batch|FAILED|15:0|2031-03-04T10:30:06|n1
+7|NODE_FAIL|0:0|2031-03-04T10:30:06|n4
+7.batch|CANCELLED||2031-03-04T10:30:06|n4
+10+0|COMPLETED|0:0|2031-03-04T10:30:17|n1
+10+0.batch|COMPLETED|0:0|2031-03-04T10:30:17|n1
+10+1|COMPLETED|0:0|2031-03-04T10:30:17|n2
+12|TIMEOUT|0:0|2031-03-04T10:31:17|n3
+12.batch|CANCELLED|0:15|2031-03-04T10:31:17|n3
+8_1|FAILED|1:0|2031-03-04T10:29:59|n1
+8_1.batch|FAILED|1:0|2031-03-04T10:29:59|n1
+8_2|COMPLETED|0:0|2031-03-04T10:29:59|n1
+8_2.batch|COMPLETED|0:0|2031-03-04T10:29:59|n1
+";
+    let survey = survey(&Job::with(&[("sacct.txt", table)]));
+    let jobs = survey["jobs"].as_array().unwrap().iter();
+    let jobs: Vec<String> =
+        jobs.map(|it| format!("{} {}", it["id"], it["action"]).replace('"', "")).collect();
+    assert_eq!(
+        jobs.join(", "),
+        "2 null, 5 fix_code, 6 investigate, 7 exclude_node, 8_1 investigate, 8_2 null, 10 null, 12 more_time"
+    );
+    assert_eq!(survey["jobs"][6]["hosts"], json!(["n1", "n2"]));
+}
+
+#[test]
 fn a_bad_file_is_listed_and_the_rest_reported() {
     let folder = Job::with(&[("slurm-1.out", &raised(1, 40, ECC)), ("slurm-2.out", WORK)]);
     folder.write("slurm-3.out.gz", b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xff\xff\xff");
