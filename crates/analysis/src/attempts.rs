@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use wavetrap_model::{Attempt, Event, Facts, Finding, Role, Stream, Witness, counted, note};
 
-/// A job that is requeued for ever fails alike each time.
+/// The most distinct failures of earlier attempts that get a note.
 const MOST_MENTIONED: usize = 8;
 
 /// What the logs show of the job's course.
@@ -72,7 +72,7 @@ impl<'a> Course<'a> {
         }
     }
 
-    /// The last attempt in each log that is of the last restart, in the order of their paths.
+    /// Each log's last attempt, ordered by path. The logs of earlier restarts are left out.
     pub fn last_attempts(&self) -> Vec<(&'a Stream, &'a Attempt)> {
         let is_last = |it: &&Stream| it.restart.is_none() || it.restart == self.last_restart;
         let streams = self.streams.values().copied().filter(is_last);

@@ -7,9 +7,9 @@ use wavetrap_model::{
 };
 
 pub const PAGE: u64 = 4096;
-/// As far as an index that is slightly wrong leads.
+/// An address within this many bytes of a buffer suggests an index that is slightly wrong.
 const NEAR: u64 = 64 << 10;
-/// Further than any index leads.
+/// No wrong index puts an address this many bytes from its buffer.
 const FAR: u64 = 1 << 44;
 /// No page table has more bits.
 const ADDRESS_BITS: u32 = 57;
@@ -43,7 +43,7 @@ fn bases(argument: &Argument) -> Vec<Base<'_>> {
 }
 
 impl Base<'_> {
-    /// `argument 2, `x`,`, which ends as a clause does.
+    /// Names the argument, as in "argument 2, `x`,". The last comma lets the sentence go on.
     fn describe(&self) -> Note {
         let part = self.member.map_or(String::new(), |at| format!("the pointer at byte {at} of "));
         let name =
@@ -160,8 +160,8 @@ fn no_buffer(arguments: &[Argument], address: u64) -> Option<(&'static str, Note
     ))
 }
 
-/// The nearest buffer below a wild address need not be the one that was indexed. The lanes that
-/// did not fault show which was. Returns the pointer that it names first.
+/// Says which argument `address` was computed from, and returns the pointer that it names first.
+/// The nearest one below need not be it, so the lanes that did not fault (`neighbours`) decide.
 fn relate_to_argument(
     event: &mut Event,
     bases: &[Base<'_>],

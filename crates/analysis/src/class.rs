@@ -9,14 +9,14 @@ use crate::incident::{Incident, add_evidence};
 use crate::why::Reason;
 use crate::{Knowledge, same, signature, wording};
 
-/// Classes are matched pairwise, so only this many of the most direct ones take in others.
+/// Classes are compared pairwise, so only this many, the best witnessed, may absorb others.
 const MOST_OWNERS: usize = 64;
 const CUT_SHORT: Reason =
     Reason::new("cut-short", "a report that lost its stack has the same signal and address");
 
 #[derive(Debug)]
 pub struct Class {
-    /// Never empty. The first speaks for all.
+    /// Never empty. The first represents the class.
     pub members: Vec<Incident>,
     /// Processes that other evidence ties to the class, but to no one member.
     named: Vec<ProcessId>,
@@ -65,8 +65,8 @@ fn key(event: &Event, vendors: &dyn Knowledge) -> impl std::hash::Hash + Eq + us
     (event.witness, is_echo, status, place, signature::recipe(event, vendors))
 }
 
-/// The class that `class` is another telling of. Two reports of a fault must match each other
-/// alone; for a launcher's word, the likeliest failure has to do.
+/// The class in `kept` that is the same failure as `class`. A device's fault must match exactly
+/// one; mere context goes to the nearest, and anything else to the likeliest.
 fn owner_for(class: &Class, kept: &[Class]) -> Option<(usize, Reason)> {
     let witness = class.first();
     let mut owners = kept.iter().take(MOST_OWNERS).enumerate().filter_map(|(index, owner)| {
@@ -201,7 +201,8 @@ impl Class {
         }
     }
 
-    /// One nameless report accounts for one exit, the first. Exits told in one line have no order.
+    /// Removes and returns the exits that outnumber this class's reports. Each report accounts for
+    /// one exit, earliest first; exits from one line stay together.
     fn surplus_exits(&self, exits: &mut Vec<Incident>) -> Vec<Incident> {
         let reports: u64 = self.members.iter().map(|member| member.event.repeats).sum();
         exits.sort_by_key(|exit| (exit.event.process.rank.is_none(), exit.position));
@@ -238,7 +239,7 @@ impl Class {
                 || !member.event.device.is_empty()
                 || member.dumped.is_some()
         };
-        // The end of a whole job is in no log's line or names nobody, and only repeats a process's.
+        // The exit of the whole job, from `run` or a launcher, only repeats that of a process.
         let is_fault = self.event().witness <= Witness::Noticed;
         let is_end_of_job = |event: &Event| {
             let is_launchers =
@@ -305,7 +306,7 @@ impl Class {
             hosts,
             event,
         };
-        // The rest have no rank, so these are only the ones that some launcher happened to name.
+        // Some members have no rank, so the ranks that are known may not be all that failed.
         if (1..finding.occurrence_count).contains(&finding.ranks.len())
             && finding.event.witness == Witness::Fault
             && finding.pids.len() != 1

@@ -57,7 +57,7 @@ pub fn incidents(
             if let (true, Some((unit, _))) = (event.arguments.is_empty(), fault.units.first()) {
                 event.arguments = dump.target.arguments(*unit);
             }
-            // After every log, whose number is not known here.
+            // Dumps are ordered after every log.
             let position = (
                 usize::MAX / 2 + paths.partition_point(|it| *it < dump.paths.first()),
                 number as u64,

@@ -57,7 +57,7 @@ pub fn earlier_samples(dumps: &[Dump], processes: &[ProcessId]) -> Vec<Sample> {
     earlier.flat_map(samples).collect()
 }
 
-/// For each dump, how many later ones there are of its process's devices. Their names count them.
+/// For each dump, how many later device dumps its process wrote. File names give the order.
 fn ages(dumps: &[Dump], processes: &[ProcessId]) -> Vec<u32> {
     let mut order: Vec<usize> = (0..dumps.len()).collect();
     order.sort_by_key(|index| dumps[*index].paths.first().map(|path| (path.len(), path)));
@@ -109,7 +109,7 @@ fn new_group(sample: &Sample, vendors: &dyn Knowledge) -> Group {
     let frames: &Frames = &sample.frames;
     let wait = vendors.wait(frames);
     let is_users = |frame: &Frame| frame.is_known() && !vendors.is_runtime_frame(frame);
-    // A thread that is blocked in the kernel or holds the GIL is news, whoever started it.
+    // A thread that is blocked in the kernel or holds the GIL is never idle, even a library's.
     let is_idle = sample.vendor == Some(HOST)
         && !sample.is_main
         && sample.state.is_none()

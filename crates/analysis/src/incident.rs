@@ -23,9 +23,9 @@ pub struct Incident {
     pub position: (usize, u64),
     /// Its process had already given up waiting, so this is part of the teardown.
     pub aftermath: bool,
-    /// It was caught, and its process lived on to die of another exception.
+    /// The exception was caught, and its process later died of another.
     pub was_got_over: bool,
-    /// It is an ending that a known message has joined.
+    /// It is an exit or abort to which a known message has been joined as the reason.
     pub has_reason: bool,
     pub sequel: Sequel,
     /// How many of its frames are the user's.
@@ -283,8 +283,8 @@ fn complete_failure(event: &mut Event, theirs: &Event) {
     }
 }
 
-/// A host's stack is the place of a wait or of a failed allocation, but only where a device's
-/// fault was noticed.
+/// Takes another witness's stack. A host's stack locates a wait or a failed allocation; for a
+/// device's fault it shows only where the fault was noticed.
 fn take_frames(event: &mut Event, theirs: &Event) {
     let is_asynchronous = event.on_device() && event.kind != Kind::OutOfMemory;
     let same_side = theirs.witness == Witness::Fault && event.on_device() == theirs.on_device();

@@ -57,7 +57,7 @@ pub fn join(mut incidents: Vec<Incident>) -> Vec<Incident> {
     joined
 }
 
-/// A task that is no rank holds several processes.
+/// What identifies a process. A task's number does not: a task that is no rank has several.
 fn process_key(process: &ProcessId) -> Option<Key> {
     keys(process).next().filter(|key| !matches!(key, Key::Task(_)))
 }
@@ -81,7 +81,7 @@ fn join_same_lines(incidents: Vec<Incident>) -> Vec<Incident> {
     }
     for exception in exceptions {
         match exception.event.evidence.iter().find_map(|evidence| by_line.get(evidence)) {
-            // An unknown message's reader knows less of it than the traceback's.
+            // The traceback says more than the generic error read from its line, so it replaces it.
             Some(index) if others[*index].event.kind == Kind::Error => {
                 let said = std::mem::replace(&mut others[*index], exception).event;
                 let event = &mut others[*index].event;
@@ -144,7 +144,7 @@ fn trace_aborts_to_exceptions(incidents: &mut [Incident]) {
     }
 }
 
-/// A device that waits in a collective runs into its own time limit too. That is the wait again.
+/// A device's timeout inside a collective is the same wait, not a failure of its own.
 fn trace_timeouts_to_waits(incidents: &mut [Incident]) {
     const NEAR: u64 = 12;
     for index in 1..incidents.len() {

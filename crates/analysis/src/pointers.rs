@@ -42,7 +42,7 @@ impl Suspect {
         });
         suspects
             .filter(|suspect| !suspect.inside.is_empty())
-            // A scalar register has one value for all lanes, and may be only what they add to.
+            // Prefer a register that differs by lane: a uniform one may be only the buffer's base.
             .min_by_key(|suspect| {
                 let is_uniform = suspect.inside.iter().all(|it| it.1 == suspect.inside[0].1);
                 (Reverse(suspect.inside.len()), is_uniform)

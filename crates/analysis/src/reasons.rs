@@ -10,7 +10,7 @@ use crate::wording;
 
 const OWN_REASON: Reason =
     Reason::new("own-reason", "the ending gives no reason, and this message stands out near it");
-/// A message must be this heavy, and this few lines before an ending, to replace words that it has.
+/// To replace an ending's own words, a message needs this weight, within this many lines of it.
 const SURE: (u8, u64) = (50, 40);
 const MOST_LINES: usize = 3;
 const MOST_LOGS: usize = 2;
@@ -38,7 +38,7 @@ fn is_bare(event: &Event) -> bool {
     is_teardown || (is_ending && !event.on_device() && (event.is_echo || !has_words))
 }
 
-/// Whether its words are a layer's above the one that failed, as MPI's are above its transport's.
+/// Whether its words come from a layer above the one that failed: a launcher, or `MPI_Abort`.
 fn is_vague(event: &Event) -> bool {
     event.witness == Witness::Exit || event.kind == Kind::MpiAbort
 }
@@ -86,7 +86,7 @@ pub fn explain(failure: &mut Class, said: &[Incident]) {
             .filter(|_| it.position.0 == first.position.0);
         it.event.weight >= SURE.0 && lines.is_some_and(|lines| lines <= SURE.1)
     };
-    // What comes after an answer to another's end is only more of that answer.
+    // What a process prints after an echo or a lost peer is fallout too, not a reason.
     let is_answer = first.event.is_echo && first.event.witness == Witness::Fault
         || first.event.witness == Witness::PeerLost;
     let is_open = |it: &Incident| is_bare(&first.event) && !(is_answer && it.is_after(first));
@@ -160,7 +160,7 @@ pub fn show_last_lines(finding: &mut Finding, course: &Course<'_>) {
             false if process.is_known() => "From any rank, the last {stream}: {lines}",
             false => "The last {stream}: {lines}",
         };
-        // A line of ordinary work is no news for a first line, nor is what came before it.
+        // The summary quotes only what was printed after the last line of progress.
         let news = last.iter().filter(|it| Some(it.0) > attempt.last_progress());
         let news = news.map(|it| it.2.trim()).collect::<Vec<_>>().join(" | ");
         let lines = last.iter().map(|it| Part::quote(it.2.trim()));

@@ -6,25 +6,25 @@ use crate::incident::Incident;
 use crate::reasons::is_guess;
 use crate::why::Reason;
 
-/// Fewer lines of work may be the last that other ranks printed.
+/// This many lines of work show that a job went on. Fewer may be other ranks' last output.
 const MUCH_WORK: usize = 4;
 /// Python holds back 8 KiB of redirected output, and prints it after the traceback.
 const BUFFERED_LINES: u64 = 200;
-/// A process that is dying takes no longer to finish.
+/// The longest that a dying process is taken to go on printing.
 const DYING_SECONDS: i64 = 300;
-/// A job's script prints no more after its program has died.
+/// The most lines that a job's script is taken to print after its program has died.
 const GOODBYE_LINES: u64 = 16;
 const DYING_LINES: u64 = 1000;
 const MOST_COMPARED: usize = 1024;
 
-/// The failures after one, as far as they matter to it.
+/// What the rules need to know of the failures that come after the one being judged.
 #[derive(Default)]
 struct Later {
     /// The processes that ended with a status, which no later failure accounts for.
     exited: Vec<ProcessId>,
-    /// The stream and the work done before it, of the last failure that is not an answer to another.
+    /// For the last failure that is no echo: its stream, and the lines of work before it.
     failure: Option<(usize, usize)>,
-    /// The nearest exception that ended its process, and is no answer to another.
+    /// The nearest exception that ended its process and is no echo.
     uncaught: Option<((usize, u64), ProcessId)>,
     /// The stream of an exception whose lines are labelled with a rank or a task.
     labelled: Option<usize>,
@@ -304,7 +304,7 @@ fn script(event: &Event) -> Option<&str> {
     event.frames.last()?.file.as_deref().map(base_name)
 }
 
-/// How a process answers another's end, or is ended by it.
+/// Whether it only follows from another process's end.
 fn is_answer(event: &Event) -> bool {
     event.is_echo
         || matches!(event.witness, Witness::PeerLost | Witness::Waited)

@@ -119,8 +119,8 @@ fn classify(
     (classes, units)
 }
 
-/// The classes that these units use, faulted first and then by size, with the smallest as one.
-/// The units are renumbered to match.
+/// The classes that these units use, faulted first and then by size. Those past `MOST_CLASSES` are
+/// merged as "elsewhere". The units are renumbered to match.
 fn ranked(classes: &[LaneClass], units: &mut [MappedUnit]) -> Vec<LaneClass> {
     let mut sizes = vec![0_u64; classes.len()];
     for (class, mask) in units.iter().flat_map(|unit| &unit.lanes) {

@@ -23,7 +23,7 @@ pub enum Role {
     /// How processes usually answer another's end.
     Echo,
     Context,
-    /// It may be why a program gave up. Its position decides.
+    /// It may be why a program gave up, if it stands near the ending.
     Reason,
     /// It says what a reason means, and makes one likelier.
     Hint,
@@ -129,7 +129,7 @@ impl Entry {
         all(&self.trigger).map(|name| name.0)
     }
 
-    /// A site's entry that words nothing still says why, with the line itself.
+    /// Makes a site's entry quote its whole line, if it gives no wording of its own.
     #[must_use]
     pub fn quoting_its_line(mut self) -> Self {
         let has_words = self.patterns().flat_map(Pattern::groups).any(|it| it == "words");

@@ -53,7 +53,7 @@ impl Entry {
         let words = all(&self.words).find_map(|it| found.fill(it));
         event.words = words.or(found.get("words").map(str::to_owned)).or(event.words.take());
         if let Some(template) = &self.headline {
-            // A sanitizer's silence is signed by the sentence that explains it.
+            // For a sanitizer that checked nothing, the signature hashes the headline's template.
             let by_sentence = self.tool.map(|_| template.as_str());
             let id = self.signed_as.as_deref().or(by_sentence).unwrap_or(self.id.0);
             event.headline = sentence(id, template, found);

@@ -12,10 +12,10 @@ use crate::reply::Record;
 /// A rank that has been in one call of MPI's for this long is not just passing through it.
 const SETTLED: Duration = Duration::from_millis(50);
 
-/// One process's, in one sample.
+/// What one process is blocked on, in one sample.
 #[derive(Default)]
 pub struct Waits {
-    /// With how many calls it had begun, and when that was read.
+    /// Its MPI state, how many MPI calls it had begun, and when those were read.
     pub mpi: Option<(MpiState, u64, Instant)>,
     pub locks: Vec<Contention>,
 }
@@ -26,7 +26,7 @@ pub struct History {
     pub first: Option<Work>,
     pub last: Option<Work>,
     pub waits: Waits,
-    /// Where its count of MPI's calls is.
+    /// The address of its count of MPI calls.
     pub counter: Option<u64>,
 }
 

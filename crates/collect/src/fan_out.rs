@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 /// A longer line is no reply, and is cut.
 const LONGEST_LINE: u64 = 1 << 16;
 const MOST_COMPLAINTS: usize = 4;
-/// For a launcher to end what it started.
+/// How long a launcher gets to end what it started.
 const GRACE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(5);
 
@@ -60,7 +60,7 @@ pub fn fan_out(
             }
             Ok((index, None)) => running[index].open_streams -= 1,
             Err(_) => {
-                // What a command leaves behind, as ssh does a shared connection, keeps its pipes.
+                // A leftover process, such as ssh's shared connection, may hold the pipes open.
                 let is_over = quiet_since.elapsed() > GRACE;
                 if running.iter_mut().all(|it| it.has_exited() && (is_over || it.open_streams == 0))
                 {
@@ -95,7 +95,7 @@ fn end_with_this_thread(command: &mut Command) {
     // SAFETY: both calls are safe between `fork` and `exec`, and all zeros is an empty set.
     unsafe {
         command.pre_exec(|| {
-            // A helper of `run` has them all blocked.
+            // A helper of `run` has all signals blocked, which the command would inherit.
             libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM as libc::c_ulong);
             Ok(())

@@ -212,7 +212,7 @@ fn assign(
     let place = |pid: u32| {
         let own = lineage(pid, parent).take_while(|above| !launchers.contains(above));
         let place = own.filter_map(|above| candidates[&above].place).next()?;
-        // Such as the `tee` after a launcher, which has only what the launcher was given.
+        // A launcher's own helper, such as a `tee`, inherits the launcher's place and is no rank.
         let is_launchers =
             |above: u32| launchers.contains(&above) && candidates[&above].place == Some(place);
         (!lineage(pid, parent).any(is_launchers)).then_some(place)

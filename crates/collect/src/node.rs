@@ -14,7 +14,7 @@ use crate::reply::{Record, SentFrame};
 use crate::work::Seen;
 use crate::{Member, Options, Purpose, Selection, Work, bounded, framing, members, procfs};
 
-/// For copying one process's stacks.
+/// The time allowed for copying one process's stacks.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Samples this node's part of a job, and writes the reply that [`crate::snapshot`] reads.

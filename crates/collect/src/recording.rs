@@ -18,7 +18,7 @@ pub struct Recording {
     /// Those that should have answered.
     nodes: Vec<String>,
     problems: Vec<String>,
-    /// One process had itself read, and another part may have it too.
+    /// It holds one process that asked to be read, which another recording may hold too.
     #[serde(default)]
     pub is_of_one: bool,
     #[serde(skip)]

@@ -12,18 +12,19 @@ use crate::procfs::{self, Stat};
 const MOST_FILES: usize = 256;
 /// Of a process's threads, those that have run longest are told of.
 const MOST_WORKERS: usize = 256;
-/// One thread wakes another by writing a word, or less.
+/// A write of up to this many bytes may only be one thread waking another.
 const WAKE_UP: u64 = 8;
-/// Data is read in larger pieces than a lock file is, or by another thread, a monitor's figures.
+/// Reads of these sizes count as work, on the main thread and on any. Smaller ones may only poll a
+/// lock file or feed a monitor.
 const BULK_READ: u64 = 1024;
 const BULK_READ_BY_ANY: u64 = 32 << 10;
-/// More pages than a wait first touches between two looks, in memory or in a file that it maps.
+/// This many page faults between two looks count as work. A waiting process takes fewer.
 const FRESH_PAGES: u64 = 16;
 /// More CPU time than the ticks' rounding accounts for.
 const TICK_SLACK: u64 = 4;
-/// A loop that sleeps between its questions uses less than this part of a core.
+/// A thread that uses this share of a core is busy. A loop that polls and sleeps uses less.
 const BUSY_SHARE: f64 = 0.1;
-/// Nor is it running or ready to run for this part of the time.
+/// A thread that is running or runnable for this share of the time is busy too.
 const READY_SHARE: f64 = 0.8;
 
 /// A process that has just been sampled.
@@ -191,7 +192,7 @@ impl Work {
         self.workers.iter().filter(move |now| {
             let then = before.workers.iter().find(|it| it.id == now.id);
             let ran = now.nanoseconds.saturating_sub(then.map_or(0, |it| it.nanoseconds));
-            // On a crowded node, its share says little.
+            // On a crowded node a busy thread gets little CPU time, but it never sleeps.
             let has_not_slept = then.is_some_and(|then| then.sleeps == now.sleeps);
             let ready = ran + now.queued.saturating_sub(then.map_or(0, |it| it.queued));
             let share = |nanoseconds: u64| nanoseconds as f64 / time.as_nanos() as f64;
@@ -214,7 +215,7 @@ fn positions(folder: &str) -> u64 {
     positions.finish()
 }
 
-/// It, or a launcher or script above it, which its work may be waiting for.
+/// Whether the process is stopped, or a launcher or script above it that it may be waiting for.
 fn is_stopped(process: Stat) -> bool {
     let parent = |stat: &Stat| Stat::read(&format!("/proc/{}", stat.parent));
     let mut lineage = std::iter::successors(Some(process), parent).take(256);

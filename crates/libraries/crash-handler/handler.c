@@ -34,7 +34,7 @@
 
 /* Each page that a process touches as it starts costs a fault, so large variables come last. */
 #define SELDOM_USED __attribute__((section(".bss.seldom")))
-/* The other models call into the loader. */
+/* The other TLS models call into the loader, which a signal handler must not do. */
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
 // clang-format off: each part uses those before it.
@@ -58,7 +58,7 @@ static const int CRASHES[] = {SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV,
 enum { CRASH_COUNT = sizeof CRASHES / sizeof *CRASHES };
 
 static bool is_watched[NSIG];
-/* The last is SIGTERM's. */
+/* What the program asked for, for each of CRASHES and then for SIGTERM. */
 static struct sigaction wanted_actions[CRASH_COUNT + 1];
 /* The signal that comes next is the one that this thread has just had. */
 static THREAD_LOCAL bool is_repeat;
@@ -127,7 +127,7 @@ static struct sigaction ours_for(const struct sigaction *action) {
     return ours;
 }
 
-/* Whether only our own flag has brought this signal to a second stack. */
+/* Whether the signal is on the alternate stack only because we added SA_ONSTACK. */
 static bool is_on_wrong_stack(int number, const struct sigaction *action, const ucontext_t *context) {
     const stack_t *second = &context->uc_stack;
     return number == SIGSEGV && !(action->sa_flags & SA_ONSTACK) &&
@@ -205,7 +205,7 @@ static int install(int number, const struct sigaction *action) {
     return real_sigaction(number, &ours, NULL);
 }
 
-/* Only in a process that communicates. The first of a container ignores a signal that it does not handle. */
+/* Only in a rank, and not in a container's pid 1, which ignores unhandled signals. */
 static void watch_termination(void) {
     struct sigaction current;
     if (is_watched[SIGTERM] || !has_rank || started_as == 1 || this_process() != started_as) return;

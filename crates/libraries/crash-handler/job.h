@@ -3,7 +3,7 @@
  * A part of handler.c. */
 
 enum {
-    /* Beyond these sizes, a node's list takes no more processes without a rank, and none at all. */
+    /* Past CROWDED_LIST bytes a node's list takes only ranks, and past FULL_LIST nothing. */
     CROWDED_LIST = 256 << 10,
     FULL_LIST = 4 << 20,
     LONGEST_PATH = PATH_MAX + 256,

@@ -69,7 +69,7 @@ static __attribute__((noinline)) struct call *first_call(void) {
     for (int waited = 0; is_starting && !__atomic_load_n(&record.abi, __ATOMIC_ACQUIRE) && waited < 100; waited++) nap();
     if (record.abi != OPEN_MPI && record.abi != MPICH) return NULL;
     word row = record.thread_count < MOST_THREADS ? __atomic_fetch_add(&record.thread_count, 1, __ATOMIC_RELAXED) : MOST_THREADS;
-    /* Its calls cannot be seen, but its collectives must still be numbered. */
+    /* A thread with no row of its own uses this: its collectives must still be numbered. */
     static THREAD_LOCAL struct call spare;
     if (row >= MOST_THREADS) return record.is_partial = true, own_call = &spare;
     record.threads[row].thread = this_thread();
@@ -101,7 +101,7 @@ static inline void note_transfer(struct operation *into, word kind, word peer, w
     if (group && kind != PROBE) count_transfer(group, into);
 }
 
-/* The receiver waits for whatever comes before a send, so the counting comes after it. */
+/* Work before a send delays the receiver, so the send is counted later, in `note_sent`. */
 static inline void note_sending(struct call *call, word peer, word tag, word handle, word site) {
     call->operations[0] = (struct operation){UNCOUNTED_SEND, handle & abi.handle_bits, (int)peer, (int)tag, site};
 }
@@ -321,7 +321,7 @@ WRAP(Waitall, 3, note_wait(call, ALL_OF_THEM, a, b), NO_MORE)
 WRAP(Waitany, 4, note_wait(call, ANY_OF_THEM, a, b), NO_MORE)
 WRAP(Waitsome, 5, note_wait(call, ANY_OF_THEM, a, b), NO_MORE)
 
-/* After these, messages pass that are not counted. A loop of the last is no progress. */
+/* These make the counts of messages incomplete. Polling with Improbe is not counted as progress. */
 WRAP(Cancel, 1, record.is_partial = true, NO_MORE)
 WRAP(Improbe, 6, (record.is_partial = true, record.calls--), NO_MORE)
 

@@ -12,7 +12,7 @@ enum { RECORD_VERSION = 1 };
 enum { MOST_THREADS = 16, MOST_GROUPS = 128, RECENT_COLLECTIVES = 4, RECENT_TRANSFERS = 256 };
 enum { CHANNELS = 1024, REQUESTS = 1024, MOST_PROBES = 16 };
 enum { UNKNOWN_ABI, OPEN_MPI, MPICH, OTHER_ABI };
-/* The last has a handle in place of its group, and is in no channel yet. */
+/* UNCOUNTED_SEND has a handle in place of its group, and is in no channel yet. */
 enum { NOTHING, SEND, RECEIVE, PROBE, COLLECTIVE, UNCOUNTED_SEND };
 enum { ALL_OF_THEM = 1, ANY_OF_THEM };
 enum { ANY = -1 };

@@ -52,8 +52,8 @@ static int become_reader(void *reading) {
     return 127;
 }
 
-/* The end of a child that has started a program always sends SIGCHLD, and any `wait` would find it.
- * This one starts none, so the job's own handlers and waits know nothing of either. */
+/* Starts wavetrap as a grandchild. A child that calls exec always sends SIGCHLD as it ends, and any
+ * `wait` finds it. This one does not exec, so the job notices neither process. */
 static int go_between(void *given) {
     struct reading *reading = given;
     /* In the kernel's form, all zeros is the default action, which keeps a child's status. */

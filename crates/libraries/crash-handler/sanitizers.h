@@ -28,8 +28,8 @@ EXPORTED const char *__asan_default_options(void) { return "verify_asan_link_ord
 static void watch_sanitizer(void) {
     char path[LONGEST_PATH];
     if (function_in(_r_debug.r_map, "__sanitizer_set_report_path") == NULL) return;
-    /* It is a part of the program, as clang's are. Only ASan then hands its reports over, and `run`
-     * must look for the others' in the job's output. */
+    /* The sanitizer is linked into the program, as clang's are. Only ASan then hands its reports
+     * over, and `run` must look for the others' in the job's output. */
     if (__asan_set_error_report_callback) __asan_set_error_report_callback(copy_report);
     put_in_folder(path, "/.scratch/sanitized");
     append(path, "", 0, 1);

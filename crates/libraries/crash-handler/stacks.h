@@ -100,7 +100,7 @@ static void give_signal_stacks(void) {
     gives_stacks = true;
 }
 
-/* The main thread's is only large enough for us. Under a limit, it goes without. */
+/* Enlarges the main thread's signal stack for the program's handlers. Under a limit, removes it. */
 static void make_room_for_handlers(void) {
     stack_t now;
     if (own_stack != first_signal_stack || this_process() != owner || kernel(SYS_sigaltstack, NULL, &now) != 0 ||

@@ -1,9 +1,9 @@
-/* What a rank gives up as a hung job is ended: its stacks, and PyTorch's flight recorder.
+/* What a rank saves as a hung job is ended: its stacks, and PyTorch's flight recorder.
  *
  * A part of handler.c. */
 
 enum {
-    /* For `run` to have had the scheduler's signal too, and for the reading. */
+    /* How long to wait for `run` to get the scheduler's signal too, and then to be read. */
     SPREAD_MS = 100,
     LAST_LOOK_MS = 900,
     /* The value of a queued SIGSYS with which wavetrap asks for the recorder. */

@@ -49,7 +49,7 @@ EXPORTED int sigwait(const sigset_t *restrict signals, int *restrict number) {
     int error;
     do error = NEXT(sigwait)(signals, number);
     while (!error && is_shielded_srun && *number == SIGQUIT);
-    /* It would kill its ranks before they have been read. */
+    /* Delay srun, which would kill its ranks before their stacks have been read. */
     if (!error && is_shielded_srun && *number == SIGTERM && is_job_terminating())
         kernel(SYS_nanosleep, &(struct timespec){.tv_nsec = LAST_LOOK_MS * 1000000L}, NULL);
     return error;

@@ -100,7 +100,7 @@ pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
         let line = Line::plain(line, &nobody, &path, number);
         let failure = failure(state, cell("ExitCode"), &line);
         if is_step {
-            // A script that outlives its step's end is only told to have failed.
+            // The job's row has only its script's exit status. A step's row may show the OOM kill.
             let job = accounting.jobs.last_mut().filter(|job| job.id == whole_job);
             let job =
                 job.filter(|it| it.failure.as_ref().is_some_and(|it| it.witness == Witness::Exit));

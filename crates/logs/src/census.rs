@@ -20,7 +20,7 @@ pub struct Census {
 }
 
 impl Census {
-    /// It may also say so of a label that is no writer's, which costs only time.
+    /// Whether the label is seen for the first time. One that is no writer's costs only time.
     pub fn is_new(&mut self, label: u64) -> bool {
         let is_new = self.labels.len() < MOST_LABELS && self.labels.insert(label);
         self.unpublished.extend(is_new.then_some(label));

@@ -15,7 +15,7 @@ pub enum Level {
     #[default]
     Unmarked,
     Info,
-    /// Or debugging.
+    /// A warning, or a debugging message.
     Warning,
     Error,
     Fatal,

@@ -48,7 +48,7 @@ impl Layout {
         Unwrapper::detect(&text).map_or(Self::Plain, Self::Wrapped)
     }
 
-    /// Over the whole log it gives as many lines as it takes.
+    /// Restores a block's lines. The log keeps its number of lines, so that they can be cited.
     pub fn undo(&mut self, block: Vec<u8>, is_last: bool) -> Vec<u8> {
         let is_plain = match self {
             Self::Cri(begun) => {

@@ -16,10 +16,10 @@ pub struct Unwrapper {
 }
 
 impl Unwrapper {
-    /// A wrapped log has no line past some width, and unlike lines that end exactly there.
+    /// A wrapped log has no line past some width, and dissimilar lines that end exactly there.
     pub fn detect(head: &str) -> Option<Self> {
         const USUAL_WIDTHS: [usize; 4] = [80, 100, 120, 132];
-        // Not stamps: they are worth keeping, and no terminal comes between a job and its CI.
+        // Only quoting is stripped. Stamps are kept: a log that a CI stamped passed no terminal.
         let quoted = head.lines().all(|line| line.is_empty() || line.starts_with('>'));
         let pieces = head.lines().map(|line| if quoted { unquoted(line) } else { line });
         let lines: Vec<(&str, usize)> = pieces.map(|line| (line, width(line))).collect();

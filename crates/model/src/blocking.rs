@@ -17,8 +17,8 @@ pub struct Blocking {
     pub may_be_working: bool,
 }
 
-/// What a rank has asked of MPI. Peers count from its own place, so that the ranks of a regular
-/// exchange have equal states.
+/// What a rank has asked of MPI. Peers are numbered relative to the rank, so that the ranks of a
+/// regular exchange have equal states.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
 #[serde(default)]
 pub struct MpiState {
@@ -26,7 +26,7 @@ pub struct MpiState {
     pub is_partial: bool,
     /// Another thread may call MPI while one waits.
     pub is_threaded: bool,
-    /// Those that its threads are in.
+    /// The calls that its threads are in.
     pub calls: Vec<MpiCall>,
     pub groups: Vec<MpiGroup>,
     pub channels: Vec<Channel>,
@@ -121,7 +121,7 @@ impl Posted {
     }
 }
 
-/// The line that made a call.
+/// Where a call was made: the function, file and line.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
 pub struct Site(pub Option<String>, pub String, pub u32);
 
@@ -167,10 +167,10 @@ pub struct LockWait {
 pub enum Lock {
     /// With the name of its variable.
     Mutex(Option<String>),
-    /// It records no owner, so the holder is inferred from the source. With its expression there.
+    /// A Python lock, with its expression. Its holder is inferred from the source.
     Python(String),
     Interpreter,
-    /// The holder's end.
+    /// A wait for the holder to exit.
     Join,
 }
 

@@ -7,7 +7,7 @@ use crate::{
     Action, Argument, Ending, Fields, Frames, HOST, Kind, Note, ProcessId, RankSet, Stamp, Tally,
 };
 
-/// How the source of an event stood to the failure.
+/// How directly an event's source saw the failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Witness {
     /// It saw the failure itself: a dump, a driver, a signal handler, a traceback.
@@ -199,7 +199,7 @@ pub struct Event {
     pub device: Fields,
     /// The first few, in the vendor's axes.
     pub units: Vec<Fields>,
-    /// All of them. 0 if unknown.
+    /// The number of all its units, listed or not. 0 if unknown.
     pub unit_count: u64,
     pub kernel: Option<Kernel>,
     pub arguments: Vec<Argument>,
@@ -217,7 +217,8 @@ pub struct Event {
     pub detail: Option<String>,
     /// The failure's own words: an assertion, an exception's text.
     pub message: Option<String>,
-    /// The same where `message` lacks them or is only their first line. No signature holds these.
+    /// The failure's words, where `message` lacks them or has only their first line. They are never
+    /// part of a signature.
     pub words: Option<String>,
     /// What happened, where the kind's usual wording would mislead. `{who}` stands for the processes.
     pub headline: Option<Note>,

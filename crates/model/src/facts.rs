@@ -137,19 +137,19 @@ impl Facts {
         self.reading.as_ref().map_or(&[], |reading| &self.events[reading.first_event..])
     }
 
-    /// Those that were added since it was last asked.
+    /// The endings that were added since the last call.
     pub fn take_endings(&mut self) -> Vec<Ended> {
         self.reading.as_mut().map(|it| std::mem::take(&mut it.endings)).unwrap_or_default()
     }
 
-    /// Whether an attempt began at this line may show only later.
+    /// Records that an attempt may begin at this line. Only later lines show whether one did.
     pub fn may_cut_at(&mut self, line: u64) {
         if let Some(reading) = self.reading.as_mut().filter(|it| it.cuts.last() < Some(&line)) {
             reading.cuts.push(line);
         }
     }
 
-    /// A script that has died once dies again from this line on: in another run, or another rank.
+    /// Records that a script that has died dies again from this line on, in another run or rank.
     pub fn may_rerun_at(&mut self, line: u64) {
         if let Some(reading) = self.reading.as_mut().filter(|it| it.reruns.len() < 256) {
             reading.reruns.push(line);
@@ -176,8 +176,8 @@ impl Facts {
         self.reading.as_mut().map(|reading| &mut reading.placement)
     }
 
-    /// Records that the job runs on a host. One that only a failure names says nothing of the jobs
-    /// that do not fail.
+    /// Records that the job runs on a host, unless it has failed already: hosts that only failures
+    /// name would bias the survey against them.
     pub fn announce(&mut self, host: &str) {
         let is_early = self.stream_events().iter().take(64).all(|it| !it.witness.is_failure());
         let hosts = self.placement().map(|it| &mut it.announced).filter(|_| is_early);

@@ -35,7 +35,7 @@ pub struct Outcome {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum HostsFrom {
-    /// Had the job gone well, we would not know them.
+    /// Only the failure names the hosts, so a healthy job's would be unknown.
     #[default]
     Failure,
     Log,
@@ -55,7 +55,7 @@ pub struct JobFailure {
     pub action: Action,
     /// Where the cause was, if that is known.
     pub hosts: Vec<String>,
-    /// Rank 0 has work that the others have not, wherever it runs.
+    /// It failed in rank 0, which does work that the others do not, so its host proves little.
     pub is_of_rank_zero: bool,
     /// It tells that the job ended, and not why.
     pub is_bare: bool,

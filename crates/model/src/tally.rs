@@ -19,7 +19,7 @@ pub enum Nature {
     /// A runtime call that returned the error of an earlier kernel.
     Aftermath,
     Leak,
-    /// A leak or a failed call that is a library's own business.
+    /// A leak or a failed call inside a library, which the program cannot fix.
     Noise,
     /// No bug: the tool did not do its work.
     Unchecked,

@@ -306,7 +306,7 @@ impl Page<'_> {
     }
 }
 
-/// Nothing for what the next steps say better.
+/// The action for people. `None` where the next steps say it better.
 fn in_words(action: Action) -> Option<&'static str> {
     match action {
         Action::FixCode => Some("fix the code"),

@@ -178,7 +178,7 @@ pub fn of_listing(listing: &mut Listing, visit: Visit<'_>) {
 
 struct Walk<'a> {
     visit: Visit<'a>,
-    /// What each stack became, so that shared stacks stay shared. Without it, none is visited.
+    /// Each stack's rewritten copy, so that shared stacks stay shared. `None` skips the stacks.
     stacks: Option<HashMap<Frames, Frames>>,
 }
 
@@ -203,7 +203,7 @@ impl Walk<'_> {
         names.into_iter().for_each(|name| (self.visit)(Text::Name(name)));
     }
 
-    /// Each should be an identifier, but may be whatever stood in its place.
+    /// Visits what looks like an identifier as a name, and anything else as free text.
     fn terms<'a>(&mut self, terms: impl IntoIterator<Item = &'a mut String>) {
         for term in terms {
             let is_name = term.chars().all(|it| it.is_ascii_alphanumeric() || "_-.:".contains(it));
@@ -211,7 +211,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Of variables. A number stays, however long.
+    /// Visits variables' values, but for numbers, which stay however long they are.
     fn values<'a>(&mut self, values: impl IntoIterator<Item = &'a mut String>) {
         self.words(values.into_iter().filter(|value| value.parse::<f64>().is_err()));
     }

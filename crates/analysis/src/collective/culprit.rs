@@ -80,7 +80,7 @@ impl Waits {
         Some(Culprit { ranks, kind: Kind::CollectiveTimeout, summary, reason: reason.into() })
     }
 
-    /// The library compared the ranks itself.
+    /// Ranks that the collective library itself reports as absent.
     fn named_absent(&self) -> Option<Culprit> {
         let reports =
             self.timeouts.iter().filter_map(|timeout| Some((timeout, collective(timeout)?)));
@@ -106,7 +106,7 @@ impl Waits {
             let enqueued = collective(bystander).and_then(|counters| counters.last_enqueued);
             place(bystander).0 == group && enqueued.is_some() && enqueued < sequence
         };
-        // Without a group's name, the lead may be waiting in another group than the counters'.
+        // Without a group's name, `lead` and the counters may belong to different groups.
         collective(lead).filter(|lead| lead.whole_job || lead.group.is_some())?;
         let ranks = &ranks_of(self.bystanders.iter().filter(is_behind)) - &ranks_of(&self.timeouts);
         (!ranks.is_empty()).then(|| Culprit {

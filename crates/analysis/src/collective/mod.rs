@@ -1,4 +1,4 @@
-//! In a collective timeout, the loud ranks are the ones that waited. This finds the other one.
+//! In a collective timeout, the ranks that report it only waited. This finds whom they waited for.
 
 mod culprit;
 
@@ -38,7 +38,7 @@ pub fn identify_waiters(incidents: &mut [Incident]) {
         }
     }
 
-    // With one group, a group rank waits in one place.
+    // One group rank waiting at two sequence numbers shows that there are several groups.
     let mut places = BTreeMap::new();
     let mut is_one_group = !has_subgroups;
     for collective in incidents.iter().filter_map(|incident| incident.event.collective.as_deref()) {
@@ -153,7 +153,7 @@ impl Waits {
         Self { timeouts, lost_peer, bystanders: rest }
     }
 
-    /// The waits as consequences of `cause`, or without one, with the rank that they point at.
+    /// The waits as consequences of `cause`. Without a cause, also the rank that they waited for.
     pub fn findings(
         mut self,
         cause: Option<&mut Finding>,

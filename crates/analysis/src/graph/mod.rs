@@ -9,8 +9,8 @@ use crate::why::Reason;
 pub use node::{Node, Standing};
 use rules::{Edge, RULES, Rule};
 
-/// A rule looks at this many of the likeliest nodes that it starts from. That bounds the work in a
-/// log of endless distinct errors, and can only leave more of the last of them unexplained.
+/// Each rule tries only this many source nodes, the likeliest. That bounds the work in a log of
+/// endless distinct errors; at worst, some consequences are left unexplained.
 const MOST_SOURCES: usize = 64;
 
 /// For each node, the rule and the node that account for it.
@@ -85,7 +85,7 @@ fn break_cycles(parents: &mut Parents) {
     }
 }
 
-/// Goes down the ranking, in which a root gives way only to one that has itself stayed a root.
+/// Applies the `Outranks` rules in order of rank. Only a node that is still a root can outrank.
 fn outrank(nodes: &[Node], parents: &mut Parents) {
     let mut roots: Vec<usize> = Vec::new();
     for (index, node) in nodes.iter().enumerate() {

@@ -18,16 +18,16 @@ pub enum Standing {
     HostFault,
     /// An exception that was caught and printed, before the one that its process died of.
     Printed,
-    /// Words that look like a reason, from a program that no grammar knows.
+    /// A line that looks like a reason for failing, from a program whose messages we do not know.
     Unrecognised,
-    /// Only the kernel tells of it, and it tells of every program on the node.
+    /// Only the kernel's log reports it, and that covers other jobs on the node too.
     KernelOnly,
     /// A signal ended it from outside, so it had no chance to say why.
     Signalled,
     Timeout,
     Echo,
     NamedExit,
-    /// With status 0, while the other ranks stayed.
+    /// It exited with status 0 while the other ranks went on.
     LeftEarly,
     LostPeer,
     NamelessExit,

@@ -12,10 +12,10 @@ const ANOTHER_RUN: i64 = 2 * 24 * 3600;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Edge {
-    /// The second failure is no part of the job that the first is of.
+    /// The second failure does not belong to the first one's job.
     Excludes,
     Causes,
-    /// The second is a cause only for want of a better one, which the first is if it is a cause.
+    /// The second would be a cause if nothing better were found, and the first is better.
     Outranks,
 }
 
@@ -384,7 +384,8 @@ fn is_vague(event: &Event) -> bool {
         && matches!(event.kind, Kind::DeviceException | Kind::GpuHangReset)
 }
 
-/// Slurm reports an out-of-memory kill only as the step ends, so that is never provoked.
+/// Whether another process's failure can have led to this one. Out-of-memory kills are left out:
+/// they only seem to come later, because Slurm reports them as the step ends.
 fn can_be_provoked(node: &Node) -> bool {
     use Kind::{Abort, Error, Exception, MpiAbort, Segfault};
     let event = node.event();

@@ -1,4 +1,4 @@
-//! What keeps a rank that the others wait for: a process of its own, or only its slowness.
+//! Why the rank that others wait for is late: it waits for its own child, or is just slow.
 
 use wavetrap_model::{
     Awaited, Event, Finding, Frame, HOST, Note, RankSet, RelatedStack, Role, Sample, Witness, note,
@@ -8,7 +8,7 @@ use super::members::{IS, WAITS};
 use super::places::Place;
 use super::stacks::Job;
 
-/// Fewer samples than this give no share.
+/// Fewer samples than this cannot show what share of the time a rank waits.
 const FEWEST_ROUNDS: usize = 3;
 /// The calls in which a process waits for a child, or for what the child sends.
 const FOR_CHILD: [&str; 6] = ["wait4", "waitpid", "waitid", "read", "poll", "select"];

@@ -14,7 +14,7 @@ use super::mpi::{Mpi, Need};
 use super::stacks::Job;
 
 const MOST_KNOTS: usize = 4;
-/// A longer cycle is told by its first few.
+/// Of a longer cycle, at most this many waits are spelled out.
 const MOST_TOLD: usize = 4;
 const MOST_SEARCHED: usize = 1 << 16;
 
@@ -52,7 +52,7 @@ impl<'a> Job<'a> {
             let strictly = || self.mismatch(mpi, true).filter(|_| is_unexplained);
             causes.extend(self.after_finalize(mpi, &stuck).or_else(strictly));
         }
-        // The first shows who queues behind them all.
+        // The first cause also gets the waits of all the other ranks.
         if let Some(first) = causes.first_mut() {
             let behind = &self.places.everyone - &first.ranks;
             first.event.waits.extend(mpi.edges(behind.iter()));
@@ -77,7 +77,7 @@ impl<'a> Job<'a> {
         self.place_of(rank).map_or("in MPI".into(), |place| place.describe(self.members.vendors))
     }
 
-    /// It has the stack of `shown`, or the line of `site`.
+    /// A deadlock of `ranks`, shown with the stack of rank `shown` or the line of `site`.
     fn found(&self, ranks: &RankSet, shown: u32, site: Option<&Site>, summary: Note) -> Finding {
         self.found_as(Kind::Deadlock, ranks, shown, site, summary)
     }
@@ -193,7 +193,7 @@ impl<'a> Job<'a> {
         )
     }
 
-    /// The receiver never asks for such a message, so it has not merely come early.
+    /// A message that `sender` sent and `receiver` never asks for, as opposed to one that is early.
     fn stray(
         &self,
         mpi: &Mpi<'a>,

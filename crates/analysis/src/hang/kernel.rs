@@ -51,7 +51,7 @@ pub fn tell(
         alike.entry((rank, &first.kernel, line(first, vendors))).or_default().push(running);
     }
     let is_alone = is_one_process(samples) && roster.ranks.len() <= 1;
-    // Of many processes that are merely busy, the comparison of their stacks says more.
+    // Where several processes are merely busy, comparing their stacks explains more.
     alike.retain(|((is_busy, lacks_waiters), ..), _| is_alone || !is_busy || !lacks_waiters);
     let mut told: Vec<Finding> =
         alike.into_values().take(MOST_FINDINGS).map(|all| finding(&all, vendors)).collect();
@@ -111,7 +111,7 @@ fn running<'a>(
 ) -> Vec<Running<'a>> {
     let mut kernels: BTreeMap<_, BTreeMap<u32, Vec<&Sample>>> = BTreeMap::new();
     for sample in samples.filter(|it| it.kernel.is_some() && vendors.wait(&it.frames).is_none()) {
-        // Only its file tells a process from another of which as little is known.
+        // Without a host, only the file that a sample came from tells processes apart.
         let file = sample.evidence.as_ref().filter(|_| sample.process.host.is_none());
         let key = (&sample.process, file.map(|it| &it.path), &sample.kernel);
         kernels.entry(key).or_default().entry(sample.round).or_default().push(sample);

@@ -105,7 +105,7 @@ fn step(wait: &LockWait, is_first: bool, vendors: &dyn Knowledge) -> Note {
     note!("lock.step", template, waiter = name(edge.waiter()), what = note(what))
 }
 
-/// A cause for each distinct deadlock, with its members. `has_stood` says that there were several samples.
+/// A cause for each distinct deadlock, with its members. `has_stood` means several samples.
 pub fn deadlocks(
     locks: &[LockWait],
     members: &mut Members<'_>,

@@ -1,4 +1,4 @@
-//! Sets of processes. Those without a rank get numbers above all ranks, so one algebra serves.
+//! Sets of processes. One without a rank is numbered above all ranks, so a `RankSet` can hold it.
 
 use rustc_hash::FxHashMap;
 use wavetrap_model::{
@@ -72,7 +72,7 @@ impl<'a> Members<'a> {
         }
     }
 
-    /// A summary about `set`. In it, `{who}` is they, and `{verb}` is `one` or `several`.
+    /// Fills in `summary`: `{who}` names `set`, and `{verb}` is `one` or `several` to match.
     pub fn say(&self, set: &RankSet, [one, several]: [&str; 2], summary: Note) -> Note {
         let verb = if set.len() == 1 { one } else { several };
         summary.with("who", Part::own(self.who(set))).with("verb", Part::own(verb))
@@ -103,7 +103,7 @@ impl<'a> Members<'a> {
         finding.event.waits = event.waits;
         finding.event.inferred = event.inferred;
         if set.len() > Finding::MOST_OCCURRENCES as u64 {
-            // Those of the first few would pass for all.
+            // Only the first few are known, and would be mistaken for the whole list.
             (finding.pids, finding.hosts) = (Vec::new(), Vec::new());
         }
         Finding { summary, ranks: Self::ranks(set), occurrence_count: set.len(), ..finding }

@@ -45,7 +45,7 @@ impl Standstill {
                 if has_cause(&seen) { (seen, recorded) } else { (recorded, seen) };
             return Self(first.into_iter().chain(second).collect());
         }
-        // The records know best who is late, and the stacks what keeps it.
+        // The records of collectives show best which rank is late, and the stacks show why.
         for mut odd in seen.into_iter().filter(|finding| finding.role == Role::Cause) {
             let same = recorded
                 .iter_mut()
@@ -76,7 +76,7 @@ impl Standstill {
         self.0.extract_if(.., |finding| finding.role == Role::Cause).collect()
     }
 
-    /// The rest, given the job's findings so far. Ranks that are accounted for are not told again.
+    /// Adds the remaining findings to the job's, without repeating ranks that are accounted for.
     pub fn add_to(self, findings: &mut Vec<Finding>) {
         let is_explained = has_cause(findings);
         let mut told = RankSet::new();

@@ -11,7 +11,7 @@ use super::knots::{Graph, Needs};
 use super::messages::balance;
 
 const NONE: u32 = u32::MAX;
-/// Bounds the edges of collectives that ranks have queued up in numbers.
+/// Bounds the graph's size when ranks have many collectives outstanding.
 const MOST_CROWD_EDGES: usize = 1 << 23;
 
 type Balance = Option<Rc<[(i32, i64)]>>;
@@ -21,7 +21,7 @@ pub struct Stacks {
     pub finalizing: RankSet,
     /// The ranks with a thread that might yet send.
     pub unsettled: RankSet,
-    /// The job has been seen not to move, so a wait needs no count to prove it.
+    /// The job was seen to stand still, so a wait counts even if message counts do not prove it.
     pub has_stood: bool,
 }
 
@@ -31,7 +31,7 @@ pub struct Need<'a> {
     pub call: &'a MpiCall,
     pub operation: &'a Operation,
     pub target: u32,
-    /// The other side's counts show it.
+    /// The peer's message counts show that the operation has no match.
     pub is_proven: bool,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Mpi<'a> {
         let (mut state_of, mut members) = (vec![NONE; size as usize], FxHashMap::default());
         for (index, (ranks, state)) in (0..).zip(states) {
             for rank in ranks.iter() {
-                // The launcher's numbers are then not MPI's, or there are several worlds.
+                // A rank beyond the world's size means non-MPI numbering, or several worlds.
                 *state_of.get_mut(rank as usize)? = index;
                 for group in state.groups.iter().filter(|group| group.id != MpiState::WORLD) {
                     let known: &mut FxHashMap<_, _> = members.entry(group.id).or_default();
@@ -106,7 +106,7 @@ impl<'a> Mpi<'a> {
         Some(&self.states.get(*self.state_of.get(rank as usize)? as usize)?.1)
     }
 
-    /// Those that are known, and whether that is all of them.
+    /// The known members of a group, and whether that is all of them.
     pub fn members_of(&self, group: u64) -> Option<(Vec<u32>, bool)> {
         if group == MpiState::WORLD {
             return Some(((0..self.size).collect(), true));
@@ -147,7 +147,7 @@ impl<'a> Mpi<'a> {
         self.state(rank)?.channel(group, offset)
     }
 
-    /// Of the messages from `sender` to `receiver`, as [`balance`] gives it.
+    /// The unmatched messages from `sender` to `receiver`: see [`balance`].
     pub fn balance(&self, sender: u32, receiver: u32, group: u64) -> Balance {
         let (from, to) = (self.state(sender)?, self.state(receiver)?);
         let offset =
@@ -234,7 +234,7 @@ impl<'a> Mpi<'a> {
         }
     }
 
-    /// The needs of one call, and how many of them it has.
+    /// Adds what a call waits for to `into`, and returns whether it needs all of that or any.
     fn needs_of_call(&self, rank: u32, call: &'a MpiCall, into: &mut Vec<Need<'a>>) -> Needs {
         // These only post, or copy into a buffer.
         if ["MPI_I", "MPI_Bsend"].iter().any(|start| call.name.starts_with(start))

@@ -12,7 +12,7 @@ use super::members::Members;
 use super::polling::{is_pause_after, is_question};
 use crate::Knowledge;
 
-/// Each is compared with every other place.
+/// The most places of polling that are considered: each is compared with every other place.
 const MOST_QUESTIONS: usize = 16;
 
 pub struct Place<'a> {
@@ -90,7 +90,7 @@ impl<'a> Places<'a> {
             let placed = placed.entry(sample.round).or_default();
             let set: RankSet =
                 members.of(sample).iter().filter(|member| !placed.contains(*member)).collect();
-            // Its stack and state must not stand for other ranks at the same line.
+            // These ranks are placed already, so this sample must not represent others at its line.
             if set.is_empty() {
                 continue;
             }
@@ -146,7 +146,7 @@ impl<'a> Places<'a> {
     }
 }
 
-/// Moves the ranks that sleep between two questions to the place where they ask.
+/// Moves the ranks that sleep in a polling loop to the place where that loop polls.
 fn join_pauses(places: &mut [Place<'_>], vendors: &dyn Knowledge) {
     let asks = |index: &usize| places[*index].wait.as_ref().is_some_and(is_question);
     let questions: Vec<usize> = (0..places.len()).filter(asks).take(MOST_QUESTIONS).collect();
@@ -181,10 +181,10 @@ fn telling<'a>(samples: &'a [Sample], vendors: &dyn Knowledge) -> Vec<&'a Sample
     let (mains, helpers): (Vec<&Sample>, Vec<&Sample>) =
         hosts.into_iter().partition(|sample| sample.is_main);
     devices.sort_by_cached_key(|sample| (waits(sample), std::cmp::Reverse(sample.count)));
-    // A thread that serves requests sits in MPI for ever, so it counts only if no main thread does.
+    // A server thread is always in MPI, so other threads count only if no main thread waits.
     let mut chosen = Vec::new();
     if mains.iter().any(waits) {
-        // Or if its own main thread only waits for it, at the end of a parallel region.
+        // The exception: the main thread waits for that thread at the end of an OpenMP region.
         let mut joining = RankSet::new();
         mains.iter().filter(|it| is_in_openmp(it, vendors)).for_each(|it| joining |= &it.ranks);
         let is_joined = |it: &&Sample| !it.ranks.is_empty() && (&it.ranks - &joining).is_empty();
@@ -196,7 +196,7 @@ fn telling<'a>(samples: &'a [Sample], vendors: &dyn Knowledge) -> Vec<&'a Sample
         };
         let own = helpers.into_iter().filter(|sample| entry(sample).is_some());
         let (waiting, others): (Vec<&Sample>, Vec<&Sample>) = own.partition(waits);
-        // On a rank that does not wait, the thread with the same job says why.
+        // On a rank that does not wait, show the thread with the same entry function.
         let entries: FxHashSet<_> = waiting.iter().map(|sample| entry(sample)).collect();
         chosen = waiting;
         chosen.extend(others.into_iter().filter(|sample| entries.contains(&entry(sample))));

@@ -1,15 +1,16 @@
-//! A loop that asks MPI and then sleeps is one wait, whichever half of it a sample catches.
+//! A loop that polls MPI (the "question") and then sleeps (the "pause") is one wait, whichever half
+//! of it a sample catches.
 
 use wavetrap_model::{Frame, Granularity::Line, Wait};
 
 use crate::Knowledge;
 
-/// How far from the question the loop's sleep may be.
+/// The most source lines between a loop's poll and its sleep.
 const MOST_LINES: u32 = 3;
 const QUESTIONS: [&str; 5] = ["test", "iprobe", "improbe", "request_get_status", "win_test"];
 const PAUSES: [&str; 3] = ["sleep", "sched_yield", "select"];
 
-/// Whether the call only asks, and returns at once.
+/// Whether the call polls, and so returns at once.
 pub fn is_question(wait: &Wait) -> bool {
     let name = wait.call.rsplit('.').next().unwrap_or_default().to_lowercase();
     QUESTIONS.iter().any(|start| name.trim_start_matches("mpi_").starts_with(start))

@@ -9,7 +9,7 @@ use wavetrap_model::{
 
 use super::members::{Members, WAITS};
 
-/// A watchdog notes completions a little late. A rank further behind than this has stopped noting.
+/// A watchdog records completions late. A rank more collectives behind has stopped recording.
 const USUAL_LAG: u64 = 2;
 
 /// The earliest collective of a group that nobody has finished.
@@ -52,7 +52,7 @@ fn with_failures_unfinished(traces: &[CollectiveTrace]) -> Vec<CollectiveTrace> 
     }
     let corrected = |trace: &CollectiveTrace| {
         let mut trace = trace.clone();
-        // One with a root can finish on some ranks before the others have come.
+        // A collective with a root can finish on some ranks before the others enter it.
         let last = trace.calls.last_mut().filter(|call| {
             let needs_all = call.operation.contains("all") || call.operation == "barrier";
             needs_all

@@ -23,7 +23,7 @@ const MOST_COMPARED: usize = 256;
 /// One event for each bug, in the order in which they were first reported.
 pub struct Bugs {
     bugs: Vec<Event>,
-    /// All that is the runtimes' own business.
+    /// The leaks and failed calls inside runtimes, summed into one event.
     noise: Option<Event>,
 }
 
@@ -41,7 +41,7 @@ fn is_cut(event: &Event) -> bool {
 
 fn merge(bug: &mut Event, mut other: Event) {
     add_evidence(bug, std::mem::take(&mut other.evidence).iter());
-    // What only other leaked blocks point to is leaked directly where the first of them was.
+    // One place may leak both directly and indirectly, as with a list. That is one direct leak.
     if other.detail.as_deref() == Some("direct-leak") {
         bug.detail = other.detail.take();
     }
@@ -51,7 +51,7 @@ fn merge(bug: &mut Event, mut other: Event) {
     Facts::repeat(bug, other);
 }
 
-/// Of a recursion's stacks one gives the signature, which must not depend on the ranks' order.
+/// Keeps the shorter stack of a recursion, so the signature does not depend on the ranks' order.
 fn keep_shallowest(bug: &mut Event, other: &mut Event, vendors: &dyn Knowledge) {
     let order = |event: &Event| {
         let recipe = signature::recipe(event, vendors);
@@ -320,7 +320,7 @@ fn finding(mut event: Event, vendors: &dyn Knowledge) -> Finding {
         });
     let (occurrences, occurrence_count) = (occurrences.collect(), sightings.len() as u64);
     event.details = wording::details(&event);
-    // The finding has all that is kept of them.
+    // The finding already holds what is needed of the sightings.
     tally_mut(&mut event).sightings.clear();
     Finding {
         role: Role::Cause,

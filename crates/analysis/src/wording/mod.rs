@@ -10,7 +10,7 @@ use crate::Knowledge;
 pub use quote::brief;
 
 const LONGEST_LINE: usize = 200;
-/// The place gives way before the words are cut shorter than this.
+/// The source line is left out rather than cut the failure's words below this many characters.
 const LEAST_ROOM: usize = 110;
 /// Longer names are cut in a summary. The whole is in the kernel's own field.
 const LONGEST_NAME: usize = 100;
@@ -104,8 +104,8 @@ pub fn finish(deed: Note, words: Option<&str>, place: Option<Note>, end: Note) -
     let words = words.filter(|words| words.split_whitespace().any(is_news));
     let place =
         place.filter(|_| words.as_ref().is_none_or(|it| it.chars().count() <= beside_place));
-    // These names are none that a reader's own headline uses.
-    // A kernel says most, so it stands before the words, which may be long.
+    // These placeholders must differ from any in a reader's headline. A kernel's name goes before
+    // the words, which may be long.
     let tail = match (&words, &place) {
         (None, None) => "{end}",
         (None, Some(_)) => " {where}{end}",
@@ -127,7 +127,7 @@ pub fn with_last_output(summary: Note, lines: &str) -> Note {
     summary.followed_by(LEAD).with("last", Part::quote(brief(lines, room.max(LEAST_ROOM / 2))))
 }
 
-/// Some kinds are worded as exactly as their message is, so only chosen words add to them.
+/// The words to quote. For some kinds `message` only repeats our wording, so only `words` counts.
 pub fn own_words(event: &Event) -> Option<&str> {
     use Kind::*;
     let has_own_sentence = event.headline.as_ref().is_some_and(|it| it.takes("words"));

@@ -7,7 +7,7 @@ use wavetrap_model::{base_name, without_credentials};
 
 /// A first line this short may only announce the next.
 const SHORTEST_REASON: usize = 90;
-/// A line that starts again with so many of its first characters is two processes' at once.
+/// A line in which this many of its first bytes recur was printed by two processes at once.
 const DOUBLED: usize = 40;
 const LONGEST_PATH: usize = 48;
 

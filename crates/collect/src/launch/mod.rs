@@ -44,7 +44,7 @@ pub struct Job {
 }
 
 impl Route {
-    /// A name for people, and what runs `words` on the route's nodes with their output on its own.
+    /// The route's name for people, and a command that runs `words` on its nodes and relays output.
     pub fn command(&self, words: &[String]) -> (String, Command) {
         self.with_input("none", words)
     }

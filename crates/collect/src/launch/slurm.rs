@@ -91,7 +91,7 @@ pub fn job(id: &str, timeout: Duration) -> Result<Job, String> {
         return Err(failure(&format!("it is {}, not running", parts[0][1].to_lowercase())));
     }
 
-    // The batch script's step has a name for a number.
+    // The batch script's step has a name in place of a number, and is skipped.
     let ids: Vec<&str> = parts.iter().map(|row| row[0].as_str()).collect();
     let ids = if leader.is_some() { ids.join(",") } else { name.to_owned() };
     let mut tasks = BTreeMap::<u32, u32>::new();

@@ -11,7 +11,7 @@ use wavetrap_model::{Frame, base_name};
 use super::Process;
 use super::copy::ThreadCopy;
 
-/// How their names start. A loop around any other call may only be polling.
+/// How the names of MPI's blocking calls start. A loop around any other call may only be polling.
 const BLOCKING: &str = "allgather allreduce alltoall barrier bcast exscan gather neighbor_ recv \
     reduce scan scatter send ssend wait";
 /// Parts of the names of the vendors' calls that wait for a device.
@@ -25,7 +25,7 @@ const LAST_REGISTER: u16 = 79;
 /// Digests only, since this is stored with the stacks.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct CallersState {
-    /// By number. Fewer are known of a thread that sleeps.
+    /// Digests by register number. Fewer registers are known of a thread that sleeps.
     registers: Vec<(u16, u32)>,
     stack: Option<u64>,
     python: Option<u64>,
@@ -44,10 +44,10 @@ impl CallersState {
 
 pub struct Callers {
     registers: Vec<(u16, u32)>,
-    /// With the program's global variables.
+    /// A digest of the callers' stack and the program's global variables.
     stack: u64,
     python: Option<u64>,
-    /// Those of their code.
+    /// The modules that hold the callers' code.
     modules: Vec<String>,
 }
 
@@ -100,7 +100,7 @@ impl Callers {
     }
 }
 
-/// Of the executable, unless MPI or a device's runtime is linked into it and keeps its own there.
+/// A digest of the executable's globals, unless MPI or a device's runtime is linked into it.
 fn globals(process: &Process) -> Option<u64> {
     let module = process.executable()?;
     let binary = process.space.binary(module)?;

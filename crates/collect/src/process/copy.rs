@@ -41,7 +41,7 @@ const SPINNING: [&str; 14] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Running {
     Stop,
-    /// Unless it can only be at work. It is then given no stack.
+    /// Stop it only if it may be spinning in a wait. Otherwise it is given no stack.
     StopIfMayWait,
 }
 
@@ -155,7 +155,7 @@ impl<'a> Copier<'a> {
                 let (registers, thread_pointer) = stopped.registers()?;
                 let memory = &self.process.memory;
                 let copy = self.take(id, registers, (thread_pointer, id), move || {
-                    // Whoever stopped it before us has ended its call already.
+                    // If it was stopped already, it was not we who interrupted its system call.
                     if state != 'T' {
                         resume::mend(&mut stopped, folder, memory);
                     }

@@ -120,7 +120,7 @@ impl Process {
             let mut frames = other.frames.iter().filter(|it| it.file == frame.file);
             frames.any(|it| it.line.is_some_and(|line| held_at(&source, line).contains(&wanted)))
         };
-        // With two, the name stands for more than one lock.
+        // If two threads seem to hold it, the name stands for more than one lock.
         let [holder] = all.iter().filter(holds).collect::<Vec<_>>()[..] else { return None };
         // In a recursion, any name but a global's may stand for another object's lock.
         let is_global = source.lines().any(|line| line.starts_with(&format!("{wanted} = ")));

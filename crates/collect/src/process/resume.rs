@@ -40,7 +40,7 @@ const ERESTARTNOHAND: i64 = 514;
 const MOST_VECTORS: u64 = 1024;
 /// The most that one call moves.
 const LARGEST_TRANSFER: u64 = 0x7fff_f000;
-/// The other end of a transfer that was under way an instant ago is seldom silent for this long.
+/// How long to wait for the rest of a transfer that was under way an instant ago.
 const PATIENCE: Duration = Duration::from_secs(8);
 
 pub type Words = [u64; 27];
@@ -50,12 +50,12 @@ pub fn mend(stopped: &mut Stopped, folder: &str, memory: &dyn Memory) -> Option<
     let mut words = stopped.words()?;
     let result = words[RAX] as i64;
     if result == -i64::from(libc::EINTR) && FAILING.contains(&words[ORIG_RAX]) {
-        // It had only just begun, or it would have been seen asleep.
+        // Restart the call. It had only just begun, or the thread would have been seen asleep.
         words[RAX] = -ERESTARTNOHAND as u64;
         return stopped.set_words(&words);
     }
     let calls = remainder(&words, folder, memory).filter(|calls| !calls.is_empty())?;
-    // Our end in the midst of it would leave the thread with the count of the remainder alone.
+    // If we died in the midst of this, the program would be told only of the remainder's bytes.
     let _ignoring = Ignoring::ending();
     let deadline = Instant::now() + PATIENCE;
     for (number, arguments, size) in calls {

@@ -72,7 +72,7 @@ impl Sleep {
     pub fn registers(&self) -> Registers {
         let mut registers = Registers::unknown(ARCHITECTURE);
         if ARCHITECTURE == Architecture::X86_64 {
-            // `vfork` keeps its return address in the first.
+            // `vfork` keeps its return address in the first argument's register.
             let numbers = ARCHITECTURE.system_call_arguments().into_iter();
             numbers.zip(&self.arguments).for_each(|(at, value)| registers.set(at, Some(*value)));
         }

@@ -30,7 +30,7 @@ const LONGEST_WAIT_ASLEEP: Duration = Duration::from_millis(50);
 pub enum NotStopped {
     Gone,
     Refused,
-    /// It is still ours, and would stop when it woke. Only the end of the calling thread frees it.
+    /// It did not stop in time, and is still traced. Only the end of the calling thread frees it.
     Late,
 }
 

@@ -26,12 +26,12 @@ pub use kept::Keeping;
 pub use output::{Log, Output};
 pub use signals::{Notice, block_signals, queue_request};
 
-/// For a launcher to end its ranks, and for them to write what they hold.
+/// How long a launcher gets to end its ranks, and they get to flush their output.
 const GRACE: Duration = Duration::from_secs(10);
 
 pub struct Supervised {
     child: Child,
-    /// The child's pid for as long as it is the child's.
+    /// The child's pid, until the child is reaped and the pid could be reused.
     living: Arc<Mutex<Option<u32>>>,
     notices: Receiver<Notice>,
     release: mpsc::Sender<()>,

@@ -16,13 +16,13 @@ use super::terminal::Terminal;
 const CHUNK: usize = 64 << 10;
 /// No pipe holds more, so what comes after this is not the ended job's.
 const LARGEST_PIPE: usize = 1 << 20;
-/// Output of this size, at this many bytes a second, is data and not a log.
+/// Output beyond `FLOOD` bytes, at `FLOOD_RATE` bytes a second, is data and not a log.
 const FLOOD: u64 = 16 << 20;
 const FLOOD_RATE: f64 = 64e6;
 /// This much of a flood stays in the pipe, so that its last words are read.
 const FLOOD_END: usize = 128 << 10;
 const FLOOD_PACE: Duration = Duration::from_micros(150);
-/// A flood that pauses for this long is passed on to its end, and for this long is over.
+/// After a pause of `LULL` the rest of a flood is passed on. After one of `EBB` the flood is over.
 const LULL: Duration = Duration::from_millis(4);
 const EBB: Duration = Duration::from_secs(1);
 

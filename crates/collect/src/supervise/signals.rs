@@ -20,20 +20,20 @@ use super::send;
 use super::terminal::Terminal;
 use crate::procfs::{self, Stat};
 
-/// A launcher that signals processes one by one has reached the bystander by then.
+/// How long a launcher that signals processes one by one may take to reach the bystander.
 const SPREAD: Duration = Duration::from_millis(20);
-/// For the stacks to be taken before a `SIGTERM`.
+/// The longest that a `SIGTERM` is held back while the stacks are taken.
 const LONGEST_HOLD: Duration = Duration::from_millis(900);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// A child may have ended.
     Child,
-    /// `SIGQUIT`, which is ours.
+    /// `SIGQUIT`, which asks us for a snapshot.
     Quit,
     /// The job has been told to end.
     Ending,
-    /// So, by a `SIGTERM` that is held back for a moment.
+    /// The job is told to end by a `SIGTERM`, which we hold back for a moment.
     Terminating,
     /// The job may have been suspended until now.
     Continued,
@@ -124,7 +124,7 @@ pub(super) fn forward(
             let Some(pid) = *job else { continue };
             for info in &passed {
                 let has_it = shared >> (info.si_signo - 1) & 1 == 1 && is_in_our_group(pid);
-                // It may have asked for the size before we had set it.
+                // SIGWINCH is sent again: the job may have read the size before we had updated it.
                 if !has_it || (info.si_signo == SIGWINCH && !terminals.is_empty()) {
                     pass(pid, info);
                 }
@@ -143,7 +143,7 @@ fn notice(signal: c_int) -> Option<Notice> {
     match signal {
         SIGCHLD => Some(Notice::Child),
         SIGQUIT => Some(Notice::Quit),
-        // As under nohup.
+        // A signal that we inherited as ignored, as under nohup, ends nothing.
         SIGHUP | SIGINT if !is_ignored(signal) => Some(Notice::Ending),
         SIGTERM if !is_ignored(signal) => Some(Notice::Terminating),
         SIGCONT => Some(Notice::Continued),
@@ -156,7 +156,7 @@ fn is_in_our_group(pid: u32) -> bool {
     unsafe { getpgid(pid as pid_t) == getpgrp() }
 }
 
-/// A shell waits for us to stop. But some launchers only stop their ranks.
+/// Stops us once the job has stopped, as a shell expects. Some launchers stop only their ranks.
 fn stop_with(job: u32) {
     // SAFETY: all zeros is a valid set, the first call writes one, and the second reads it.
     let is_continued = || unsafe {

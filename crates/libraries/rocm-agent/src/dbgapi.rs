@@ -273,7 +273,7 @@ impl Process {
         #[repr(C)]
         struct State(u32, usize, *mut u8);
         let mut state = State(0, 0, null_mut());
-        // Its number moves as queries are added, and no other has an answer of this size.
+        // The query's number differs by version, so try each: only it has an answer of this size.
         let get = self.api.functions.process_get_info;
         let mut refusal = INVALID_ARGUMENT;
         for query in 6..16 {

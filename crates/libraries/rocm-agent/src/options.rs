@@ -21,7 +21,7 @@ wavetrap's ROCm agent takes these in ROCM_DEBUG_AGENT_OPTIONS:
 In FILE and DIR: %p pid, %h host, %t time, %e program, %u user id, %g group id, %% a percent sign.
 ";
 
-/// The letters in capitals stand for options that have none.
+/// Short and long names. A capital letter stands in for an option that has no short name.
 const OPTIONS: [(char, &str); 12] = [
     ('a', "all"),
     ('s', "save-code-objects"),

@@ -15,7 +15,7 @@ use crate::{process, reporter};
 
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
-/// The more pressing come later.
+/// What an event calls for, in rising order of urgency.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Nothing,

@@ -88,7 +88,7 @@ impl Contents<'_> {
         let packet = self.memory.bytes(address, PACKET_SIZE)?;
         let (descriptor, arguments) = (field::<8>(&packet, 32), field::<8>(&packet, 40));
         let size = match field::<4>(&self.memory.bytes(descriptor, 64)?, 8) {
-            // Older compilers leave it out.
+            // Older compilers leave out the size of the arguments.
             0 => 256,
             size => size.min(MOST_ARGUMENT_BYTES),
         };

@@ -14,7 +14,7 @@ use crate::options::{Level, Options};
 use crate::session::{Need, Session};
 use crate::{output, system};
 
-/// What is written to the pipe. `wavetrap run` writes the first too.
+/// The requests that are written to the pipe. `wavetrap run` writes `LOOK` too.
 const LOOK: u8 = b'p';
 const WAKE: u8 = b'w';
 /// The job waits no longer than this for the session, whatever has become of it.

@@ -33,11 +33,11 @@ pub struct Cutter {
 struct Cut {
     /// The first of the new attempt.
     line: u64,
-    /// Of the attempt before it.
+    /// The times of the attempt before the cut.
     times: (Option<Stamp>, Option<Stamp>),
-    /// Only torchrun's workers have failed here. The pid of the launcher, where it is known.
+    /// Set if only a failure of torchrun's workers marks the cut. Holds torchrun's pid, if known.
     by_torchrun: Option<Option<u32>>,
-    /// Only a line that a clean-up may print too shows it.
+    /// The only sign of it is a line that a clean-up may print too.
     is_doubtful: bool,
 }
 
@@ -143,8 +143,8 @@ impl Cutter {
         false
     }
 
-    /// torchrun says that it restarts only at a level that is off by default. That it did not
-    /// shows in the error with which it gives up.
+    /// By default torchrun does not log its restarts. So each failure of its workers is taken for
+    /// one, and the cut is undone if torchrun then gives up.
     fn follow_torchrun(&mut self, line: &Line<'_>, facts: &mut Facts) {
         if torchrun::is_failure_of_workers(line.text) {
             self.cut(line.number + 1, Some(line.logger), facts);
@@ -208,7 +208,8 @@ impl Cutter {
             && after.all(|row| matches!(row.shape, Shape::Plain | Shape::Blank | Shape::Start))
     }
 
-    /// On several nodes each launcher reports its own workers, and may be killed before it gives up.
+    /// Whether the job really restarted at a cut. torchrun's silence does not show that: on several
+    /// nodes, it may be killed before it says that it gives up.
     fn is_restart(&self, index: usize, rows: &[Row]) -> bool {
         let Cut { line, by_torchrun: Some(launcher), .. } = self.cuts[index] else { return true };
         if launcher.is_some() && self.fails_again(line, launcher, rows) {

@@ -105,7 +105,7 @@ impl<'a> Course<'a> {
         }
         self.last_line = numbers.end - u64::from(block.ends_with(b"\n"));
         let held = self.window.held_for();
-        // The job has gone on for blocks since that ending, so it was not the job's.
+        // Much work has followed that ending, so it did not end the job.
         if held.is_some_and(|line| self.progress.iter().rev().nth(64).is_some_and(|it| *it > line))
             && self.window.is_past_held()
         {

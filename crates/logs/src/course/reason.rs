@@ -18,12 +18,12 @@ use crate::{Level, Line};
 const WENT_ON: usize = 3;
 /// A line that scores less is not quoted.
 const LEAST_SCORE: i16 = 12;
-/// From this weight on a line has a severity, and from the next that of a fatal error.
+/// The weights from which a line counts as an error, and as a fatal one.
 pub const SEVERE: i16 = 56;
 const FATAL: i16 = 80;
 /// An error within so many lines after the run has finished is of its clean-up.
 const JUST_BEFORE: usize = 24;
-/// Of a line that has only its place to go by.
+/// The weight of a line that only its position suggests as the reason.
 const PLAIN: i16 = 25;
 /// The entry for the words with which programs announce that they give up.
 const STOPPING: &str = "shape.stopping";
@@ -83,7 +83,7 @@ pub fn find(
             event.entry = Some(entry.id.0);
         }
         event.message = event.words.take().or(Some(quote.clone()));
-        // The first hint to have a say keeps it.
+        // Where hints disagree, the first wins.
         for (hint, found) in &hints {
             let (kind, vendor, steps) = (event.kind, event.vendor, event.next_steps.len());
             hint.describe(&mut event, &quote, found);
@@ -249,7 +249,7 @@ fn candidates(
             60.. => (3, 0),
             _ => (0, 0),
         };
-        // Many writers that say the same are little to read, but they are a job that has started.
+        // Many plain lines after it show that the job went on, even if all ranks print the same.
         let after = || rows[(last + 1).min(edge)..edge].iter().filter(|row| row.is_own());
         let is_followed =
             after().filter(|it| it.shape == Shape::Plain).nth(8 * most_lines).is_some()

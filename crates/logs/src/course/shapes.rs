@@ -9,9 +9,9 @@ use wavetrap_catalogue::{Entry, Found, Patterns, Role};
 use crate::Level;
 use crate::mention::is_mention;
 
-/// What a line is shows in its start.
+/// Only this much of a line's start is matched.
 const LONGEST: usize = 400;
-/// A line that shows work and has words of failure too is work, below this weight.
+/// From this weight on, a line's words of failure count for more than its signs of progress.
 const OVER_PROGRESS: i16 = 50;
 const MOST_REMEMBERED: usize = 1 << 16;
 
@@ -84,7 +84,7 @@ impl Shapes {
         })
     }
 
-    /// Of the reasons that match, the heaviest counts, less every one of negative weight.
+    /// A reason's weight is that of the heaviest matching entry, lowered by each negative one.
     fn match_shape(&self, text: &str) -> Shape {
         if is_mention(text, |_| false) {
             return Shape::Noise;

@@ -96,7 +96,7 @@ impl<'a> Lines<'a, '_> {
 
     fn container(&mut self, spec: &Value) {
         let list = |name: &str| spec[name].as_array().into_iter().flatten();
-        // Only the grammar's question is answered, since a command may hold secrets.
+        // A command may hold secrets, so only the name of its launcher is kept.
         let mut words = list("command").chain(list("args")).filter_map(Value::as_str);
         let launcher = words.find_map(crate::launchers::kubernetes::launcher_in);
         self.line("    Command", launcher);

@@ -67,7 +67,7 @@ impl Mix {
                     }
                 };
                 self.close_all(is_over, false, facts);
-                // Its frames are written one by one, and have no address.
+                // ThreadSanitizer writes frames one by one without addresses, so reports get mixed.
                 if report.is_of(THREAD_TOOL) && report.event.pc.is_none() {
                     for other in self.open.iter_mut().filter(|other| other.is_of(THREAD_TOOL)) {
                         (other.is_scrambled, report.is_scrambled) = (true, true);
@@ -153,7 +153,7 @@ impl Mix {
                 self.touch(owner).add_frame(frame);
                 return Some(());
             }
-            // Then it is a stack of none of them.
+            // A stack that fits none of the open reports is dropped.
             let is_anothers = self.open.iter().any(|report| report.fit(&frame) > 0);
             if best.1 < 0 && (is_anothers || self.open[index].awaited == Some(MAIN)) {
                 self.open.iter_mut().for_each(|report| report.next_frame = None);

@@ -9,7 +9,7 @@ use super::frame::Numbered;
 use super::{header, is_from_start_up};
 use crate::{MOST_FRAMES, hex, number, pattern, text_of};
 
-/// The names of a report's stacks. All but the first and the last are names in JSON.
+/// The labels of a report's stacks. All but `MAIN` and `UNUSED` appear in JSON.
 pub const MAIN: &str = "";
 pub const FREED: &str = "freed_at";
 pub const ALLOCATED: &str = "allocated_at";

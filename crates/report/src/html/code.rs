@@ -7,7 +7,7 @@ use wavetrap_model::{Frame, base_name, counted};
 use super::markup::{Markup, markup};
 use crate::{Excerpt, Style, Surroundings, stack};
 
-/// Runaway recursion has a hundred thousand.
+/// The most frames shown: runaway recursion has a hundred thousand.
 const MOST_FRAMES: usize = 200;
 /// A longer stack is folded after this many rows.
 const OPEN_ROWS: usize = 12;

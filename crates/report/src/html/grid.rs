@@ -28,8 +28,8 @@ pub struct Class {
     pub source: Option<String>,
 }
 
-/// Past the chosen ones, each hue falls into the widest gap between those before it. All are light
-/// enough for black letters.
+/// The colour of class `index`: one of `chosen`, and after those, hues spread by the golden ratio.
+/// All are light enough for black letters.
 fn colour(chosen: &[&str], hues: Range<f64>, index: usize) -> String {
     const GOLDEN_RATIO: f64 = 0.618_034;
     let hue = hues.start + (hues.end - hues.start) * (index as f64 * GOLDEN_RATIO).fract();

@@ -16,7 +16,7 @@ use crate::texts::{self, Text, Visit};
 use crate::{Listing, Surroundings};
 use mask::{Keep, Masker, last_part};
 
-/// They pick out nobody, and are words of our own sentences.
+/// Names that get no alias: they identify nobody, and our own sentences use them.
 const COMMON: [&str; 9] =
     ["root", "user", "host", "node", "rank", "localhost", "127.0.0.1", "0.0.0.0", "unknown"];
 
@@ -65,7 +65,7 @@ pub struct Names {
     pub hosts: BTreeSet<String>,
 }
 
-/// For a redacted report: it reads no file, and remembers whose the frames were.
+/// The surroundings of a redacted report. They read no file, and remember the runtime's frames.
 pub struct Redacted {
     runtime_frames: HashSet<Frame>,
 }

@@ -31,7 +31,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     let paths = [arguments.snapshot.clone()];
     let (mut report, dumps) = Evidence::gather(&paths, &[])?.open();
-    // Those of the prompt name a work-group too.
+    // The prompt's listing of stacks is used instead, since it names a work-group too.
     report.groups.clear();
     let sources = Sources::new(&[], &paths, &[]);
     let verdict = wavetrap_report::text(&report, Style::default(), &sources);

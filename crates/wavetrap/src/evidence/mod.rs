@@ -102,7 +102,7 @@ impl Evidence {
 
     /// `maps` are those of devices and fabrics, which only a page shows.
     pub fn explain_with(mut self, maps: bool) -> Report {
-        // What these printed as they died needs no binaries: their stacks were saved.
+        // `run` saved these processes' stacks, so their printed ones need no symbolising.
         let saved: HashSet<u32> =
             self.crashes.iter().filter_map(|it| it.target.process().pid).collect();
         self.dumps.append(&mut self.crashes);

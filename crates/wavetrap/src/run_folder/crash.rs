@@ -163,7 +163,7 @@ impl Target for Crash {
             time: self.time.and_then(Stamp::from_unix),
             ..Event::new(kind, if self.was_sent { Witness::Killed } else { Witness::Fault })
         };
-        // Open MPI's mpirun is apt to, after a job has been aborted.
+        // Open MPI's mpirun often crashes as it cleans up after an aborted job, which is no cause.
         let is_finalizing =
             |frame: &Frame| frame.function.as_deref() == Some("PMIx_server_finalize");
         if event.frames.iter().any(is_finalizing) {

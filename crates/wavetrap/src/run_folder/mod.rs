@@ -22,7 +22,7 @@ pub use presence::{FAILED, Presence};
 pub use processes::{Processes, recorded_variables};
 pub use site::Site;
 
-/// Of each file that `run` itself wrote.
+/// The size limit for reading a file that `run` itself wrote.
 const MOST_MEBIBYTES: u64 = 256;
 
 pub const VERSION: u32 = 1;
@@ -37,7 +37,7 @@ pub const SANITIZER_SPOKE: &str = "sanitizer-spoke";
 const TERMINATING: &str = "terminating";
 /// A link to how the paths of loose dumps start.
 const DUMP_START: &str = "dump-start";
-/// For a folder that is being published to be whole again.
+/// How long to wait for a folder that another task is publishing.
 const LONGEST_GAP: Duration = Duration::from_secs(2);
 pub const PROCESSES: &str = "processes";
 pub const CRASHES: &str = "crashes";
@@ -180,7 +180,7 @@ impl Folder {
         self.path(SNAPSHOTS).join(number.to_string())
     }
 
-    /// Returns whether this task is the first to.
+    /// Marks the job as told to end. Returns whether this task was the first to do so.
     pub fn mark_terminating(&self, snapshot: u32) -> bool {
         // A link appears with its content.
         std::os::unix::fs::symlink(snapshot.to_string(), self.scratch(TERMINATING)).is_ok()

@@ -17,7 +17,7 @@ const RUNNING: &str = ".running";
 pub const FAILED: &str = ".failed";
 /// A link to how many folders we made for `--out`.
 const MADE_OUT: &str = "made-out";
-/// For another task to finish making or removing the folder.
+/// How long to wait for another task to finish making or removing the folder.
 const PATIENCE: Duration = Duration::from_secs(5);
 const MOST_NAMESAKES: u32 = 10_000;
 
@@ -71,7 +71,7 @@ impl Presence {
         Err(format!("{}: too many folders have this name", hidden.display()))
     }
 
-    /// The job may count on `--out` to be there.
+    /// Makes the folder of `--out`, which the job may count on.
     fn with_out(self, missing: usize) -> Result<Self, String> {
         if missing > 0 || !self.site.base.is_dir() {
             if let Err(error) = fs::create_dir_all(&self.site.base) {

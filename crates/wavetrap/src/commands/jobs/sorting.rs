@@ -56,7 +56,7 @@ fn folder_of(path: &Path) -> PathBuf {
     names::stem(&path.with_file_name("out"))
 }
 
-/// `node3` and `worker-3` as if they were the first.
+/// Turns `node3` into `node0` and `worker-3` into `worker-0`.
 pub fn without_worker(stem: &Path) -> PathBuf {
     let worker = pattern!(r"(node|worker|host|proc|task)([-_]?)[0-9]{1,4}\b");
     worker.replace_all(&stem.to_string_lossy(), "${1}${2}0").into_owned().into()
@@ -128,7 +128,7 @@ fn by_name(files: Vec<(PathBuf, PathBuf, bool)>) -> Vec<Candidate> {
     let stems: HashSet<PathBuf> = files.iter().map(|it| it.0.clone()).collect();
     let mut jobs: BTreeMap<(PathBuf, Option<String>), Candidate> = BTreeMap::new();
     for (stem, path, is_named) in files {
-        // Nobody measures on no node, so a series that starts at 0 counts the parts of one job.
+        // `node0`, `node1`, ... are parts of one job. Without a 0, the numbers may be job sizes.
         let first = Some(without_worker(&stem)).filter(|first| stems.contains(first));
         let (stem, id) = (first.unwrap_or(stem), names::batch_id(&path));
         let key = if id.is_some() { (folder_of(&path), id.clone()) } else { (stem.clone(), None) };
@@ -145,7 +145,8 @@ fn by_name(files: Vec<(PathBuf, PathBuf, bool)>) -> Vec<Candidate> {
     jobs.into_values().collect()
 }
 
-/// The logs of ranks go with the one log in their folder or the nearest above, unless others do.
+/// Adds ranks' logs to the job of the only main log in or above their folder, unless another set of
+/// ranks' logs claims it too.
 fn with_their_processes(candidates: Vec<Candidate>) -> Vec<Candidate> {
     let (parts, mut jobs): (Vec<_>, Vec<_>) =
         candidates.into_iter().partition(|it| it.is_of_processes && !it.is_main);

@@ -16,7 +16,7 @@ pub const VERDICT_GIVEN: &str = "verdict-given";
 const TOGETHER: Duration = Duration::from_secs(1);
 /// mpirun sends `SIGKILL` one second after `SIGTERM`.
 const TOGETHER_IN_HASTE: Duration = Duration::from_millis(200);
-/// For what has been written to get through a pipe.
+/// How long the job's last output may take to get through a pipe.
 const LAST_OUTPUT: Duration = Duration::from_millis(300);
 const SIGPIPE: u32 = 13;
 const LONGEST_GATHERING: Duration = Duration::from_secs(10);

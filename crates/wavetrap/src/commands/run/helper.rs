@@ -1,4 +1,4 @@
-//! What `run` has done by other processes: on a job's own nodes, or for its own safety.
+//! The work that `run` hands to other processes: on the job's nodes, or for its own safety.
 
 use std::fs;
 use std::io::Write;

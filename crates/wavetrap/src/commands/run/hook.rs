@@ -11,7 +11,7 @@ use std::time::Duration;
 use wavetrap_collect::supervise::as_we_were_started;
 use wavetrap_report::printable;
 
-/// The job's other tasks wait twice as long.
+/// How long the command may take. The job's other tasks wait twice as long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct News<'a> {

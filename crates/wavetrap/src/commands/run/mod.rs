@@ -38,10 +38,10 @@ use watch::Watch;
 /// Set for the job, and read by the crash handler.
 const FOLDER_VARIABLE: &str = "WAVETRAP_RUN_FOLDER";
 const WATCHER_VARIABLE: &str = "WAVETRAP_RUN_WATCHER";
-/// How our own lines start, and the last line of a verdict goes on.
+/// `SAID` starts each of our own lines, and `AGAIN` follows it in the last line of a verdict.
 const SAID: &str = "wavetrap: ";
 const AGAIN: &str = "to see this again: ";
-/// As `timeout` exits.
+/// The exit status for a job that was ended as hung: the same as `timeout`'s.
 const ENDED_AS_HUNG: u8 = 124;
 const MIB: usize = 1 << 20;
 
@@ -78,7 +78,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Failure> {
     plan.set_environment(command.args(&plan.command[1..]));
     command.env(WATCHER_VARIABLE, watcher(std::process::id())).envs(nesting::marks(&plan));
     command.envs(place.task.map(|task| ("WAVETRAP_RUN_TASK", task.to_string())));
-    // One `run` may hear thousands of ranks, but a node may have hundreds of them.
+    // A whole job's `run` keeps much output. A task's keeps little, as a node may have hundreds.
     let keeping = match place.task {
         None => Keeping { head: 4 * MIB, tail: 28 * MIB, is_sole_writer: true },
         Some(_) => Keeping { head: MIB / 4, tail: MIB, is_sole_writer: false },

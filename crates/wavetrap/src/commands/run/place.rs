@@ -39,7 +39,7 @@ impl Place {
         Self { task, tasks, job, folder: format!("wavetrap-{name}"), host }
     }
 
-    /// For what every task would say alike.
+    /// Prints a warning once for the job: only task 0 does.
     pub fn warn(&self, sentence: &str) {
         if self.task.is_none_or(|task| task == 0) {
             super::say(sentence);
@@ -47,7 +47,7 @@ impl Place {
     }
 }
 
-/// An identity, and a short name. The innermost launcher's count.
+/// The job's identity and its folder's name, by the innermost launcher.
 fn shared_names<'a>(variable: impl Fn(&str) -> Option<&'a str>, host: &str) -> (String, String) {
     let joined = |names: &[&str]| {
         Some(names.iter().map(|name| variable(name)).collect::<Option<Vec<_>>>()?.join("."))

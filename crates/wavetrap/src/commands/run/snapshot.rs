@@ -10,7 +10,7 @@ use crate::run_folder::*;
 
 /// Enough to tell stuck from moving.
 const SAMPLES: u32 = 3;
-/// For the other tasks. NFS may hide a new file from them for half of it.
+/// How long to wait for the other tasks. NFS may hide a new file from them for half of that.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn request(number: u32) -> String {

@@ -132,7 +132,7 @@ impl Stillness {
         (at.elapsed() < self.limit + self.interval() || looks <= LOOKS / 2).then_some(doubt)
     }
 
-    /// The limit, when the job has first stood still for that long, and again if that becomes proof.
+    /// Returns the limit when the job first stands still that long, and again once proven stuck.
     pub fn newly_hung(&mut self) -> Option<Duration> {
         self.listen();
         let is_proven = self.doubt().is_none();

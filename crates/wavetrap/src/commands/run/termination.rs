@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use super::watch::Watch;
 use crate::run_folder::*;
 
-/// A job that is younger and printed more lately than these was interrupted, and leaves no stacks.
+/// Stacks are kept only if the job has run or been silent this long. Else it was just interrupted.
 const SHORTEST_LIFE: Duration = Duration::from_secs(5);
 const SHORTEST_SILENCE: Duration = Duration::from_millis(1500);
 /// One sample tells a hang from slow work only after this, or after half of the job's time.

@@ -174,7 +174,7 @@ impl<'a> Watch<'a> {
         self.notice_output();
     }
 
-    /// What a helper prints of `task`, which it does to this `run`'s processes.
+    /// Runs `wavetrap run-helper TASK` on this `run`'s processes, and returns its output.
     fn reach(&self, task: &str, option: Option<String>) -> Result<String, String> {
         let mut words: Vec<OsString> = vec!["run-helper".into(), task.into()];
         words.extend([self.folder.0.clone().into(), self.job.pid().to_string().into()]);

@@ -13,7 +13,7 @@ use crate::vendors::{VENDORS, log_reader};
 
 /// So many entries are looked at by one thread in a row.
 const BATCH: usize = 256;
-/// A file that is not shorter than this is never known to be unrelated without reading it.
+/// How many bytes of a file are sniffed. Only a shorter text can be ruled out from those alone.
 const SHORT: usize = 8192;
 
 pub enum Entry {

@@ -310,7 +310,7 @@ impl Gathering {
                 let paths = opened.paths.iter().map(|path| shown(path)).collect();
                 if let Ok(target) = opened.target.map(Rc::<dyn Inspect>::from) {
                     self.evidence.inspected.push(target.clone());
-                    // One dump alone would only have to be mapped again.
+                    // A dump's memory is released between passes only if there are several dumps.
                     let is_its = |path| cores.len() > 1 && opened.paths.contains(path);
                     let own = cores.iter().filter(|(path, _)| is_its(path));
                     let files: Vec<Bytes> = own.map(|(_, elf)| elf.bytes().clone()).collect();

@@ -298,7 +298,7 @@ impl Gathering {
         printed_at
     }
 
-    /// The last, unless the job went on after it.
+    /// Reads the last snapshot, unless the job went on after it.
     fn snapshot(&mut self, run: &Folder) {
         let number = |path: &PathBuf| path.file_name()?.to_str()?.parse::<u32>().ok();
         let last = listed(&run.path(SNAPSHOTS)).into_iter().max_by_key(number);
