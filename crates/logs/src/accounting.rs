@@ -83,7 +83,12 @@ pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
     let (names, path) = (columns.cells(names), Arc::from(path));
     let mut accounting = Accounting::default();
     for (number, line) in lines {
-        let cells = columns.cells(line);
+        let mut cells = columns.cells(line);
+        // Slurm does not quote a name that holds the separator.
+        if let Some(name) = names.iter().position(|it| it == "JobName") {
+            let extra = cells.len().saturating_sub(names.len());
+            cells.drain(name.min(cells.len())..(name + extra).min(cells.len()));
+        }
         let cell = |name: &str| {
             let cell = cells.get(names.iter().position(|it| it == name)?)?;
             Some(cell.as_str()).filter(|it| !it.is_empty())

@@ -16,13 +16,17 @@ pub fn speaker(path: &str) -> Speaker {
     let rank = numbered(pattern!(
         r"(?:^|[/._-])(?:rank|RANK|Rank)[._-]?([0-9]+)(?:/std[a-z.]+|(?:[._][^/]*)?)$"
     ));
+    let rank = rank.filter(|_| !pattern!(r"(?i)lora[._-]?rank[^/]*$").is_match(path));
+    // WRF's and ESMF's.
+    let rank = rank.or_else(|| numbered(pattern!(r"(?:^|/)rsl\.(?:out|error)\.([0-9]+)$")));
+    let rank = rank.or_else(|| numbered(pattern!(r"(?:^|/)PET([0-9]+)\.ESMF_LogFile$")));
     Speaker {
         local_rank,
         task: rank.filter(|_| local_rank.is_none()),
-        // As `wavetrap run` names them.
-        pid: pattern!(r"(?:^|/)sanitizers/[a-z-]*sanitizer(?:\.rank[0-9]+)?\.([0-9]+)$")
+        // As `wavetrap run` names sanitizers' logs, and Ray its workers'.
+        pid: pattern!(r"(?:^|/)sanitizers/[a-z-]*sanitizer(?:\.rank[0-9]+)?\.([0-9]+)$|(?:^|/)worker-[0-9a-f]+-[0-9a-f]{8}-([0-9]+)\.(?:out|err)$")
             .captures(path)
-            .and_then(|found| number(&found, 1)),
+            .and_then(|found| number(&found, 1).or(number(&found, 2))),
         // The kubelet's `NAMESPACE_POD_UID/CONTAINER/0.log` and `POD_NAMESPACE_CONTAINER-ID.log`.
         host: pattern!(r"_([a-z0-9.-]+)_[0-9a-f-]{32,36}/[a-z0-9-]+/[0-9]+\.log|(?:^|/)([a-z0-9.-]+)_[a-z0-9-]+_[a-z0-9-]+-[0-9a-f]{64}\.log$")
             .captures(path)
@@ -46,8 +50,10 @@ mod tests {
             ("logs/rank3.log", Some(3)),
             ("job-rank_012.err.gz", Some(12)),
             ("out/1/rank.7/stderr", Some(7)),
+            ("run/rsl.error.0012", Some(12)),
             ("slurm-9041.out", None),
             ("lora_rank8/train.log", None),
+            ("lora_rank8.log", None),
             ("frank2.log", None),
         ] {
             assert_eq!(speaker(path).task, rank, "{path}");

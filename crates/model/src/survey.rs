@@ -57,7 +57,7 @@ pub struct JobFailure {
     pub hosts: Vec<String>,
     /// It failed in rank 0, which does work that the others do not, so its host proves little.
     pub is_of_rank_zero: bool,
-    /// It tells that the job ended, and not why.
+    /// It tells only that the job ended, or it may have been outlived.
     pub is_bare: bool,
     pub evidence: Option<Evidence>,
     /// The name of its source file, and the line.

@@ -18,6 +18,9 @@ use crate::wording;
 
 /// Of a failure's words, so many tell it from another. Later ones are mostly advice and data.
 const TELLING_WORDS: usize = 10;
+/// What these exceptions quote is a name in the code, and no data.
+const QUOTING_CODE: [&str; 5] =
+    ["AttributeError", "ImportError", "ModuleNotFoundError", "NameError", "TypeError"];
 /// An error that more hosts report is of the fabric between them, or of one that they all talk to.
 const MOST_HOSTS_AT_FAULT: usize = 2;
 
@@ -73,7 +76,9 @@ pub fn failure(report: &Report) -> Option<JobFailure> {
         action: event.action.unwrap_or_default(),
         hosts: if finding.role == Role::Cause { finding.hosts.clone() } else { Vec::new() },
         is_of_rank_zero: finding.ranks.len() == 1 && finding.ranks.contains(0),
-        is_bare: is_stop || (is_ending && event.words.is_none()),
+        is_bare: is_stop
+            || (is_ending && event.words.is_none())
+            || event.inferred.contains(&"role"),
         evidence: event.evidence.first().cloned(),
         source: finding.source.as_ref().and_then(Frame::short_place),
     })
@@ -118,25 +123,32 @@ fn by_place_and_words(finding: &Finding, place: Option<String>) -> (String, Stri
     let is_placed = !event.frames.is_empty() || event.kernel.is_some() || event.tally.is_some();
     match (is_placed, words.is_empty()) {
         (true, _) => (format!("{} {class:?} {place:?}", finding.signature), words),
-        (false, true) => (format!("{} {:?}", finding.signature, event.ending), words),
+        (false, true) => {
+            let program = event.details.get("program").map(ToString::to_string);
+            (format!("{} {:?}", finding.signature, event.ending), program.unwrap_or_default())
+        }
         // The signature has paths and hosts, and how a launcher tells of a reason's sequel is chance.
         (false, false) => (format!("{class:?} {words}"), words),
     }
 }
 
-/// Without what differs from run to run. At one line of the source, what is quoted is data too.
+/// Without what differs from run to run. At one line of the source, quotes and files are data too.
 fn words(event: &Event, has_place: bool) -> String {
-    static DATA: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        let varying = r#"\S*[/0-9]\S*|\b(?i:nan|-?inf|[a-f]{8,})\b"#;
-        let quoted = r#"\B'[^']*'|"[^"]*""#;
-        [varying, quoted].map(|it| Regex::new(it).expect("a valid pattern"))
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        let varying = r#"\S*[/0-9\[]\S*|\b(?i:nan|-?inf|[a-f]{8,})\b"#;
+        let data = r#"\B'[^']*'|"[^"]*"|\b[\w-]+\.[a-z]{2,4}\b"#;
+        let program_or_library = r"^[a-z][\w.+-]*: command not found|\blib[\w+-]+\.so\b";
+        [varying, data, program_or_library].map(|it| Regex::new(it).expect("a valid pattern"))
     });
+    let [varying, data, program_or_library] = &*PATTERNS;
     let text = wording::own_words(event).unwrap_or_default();
     let text = text.lines().next().unwrap_or_default();
-    let text = if has_place { DATA[1].replace_all(text, "") } else { text.into() };
-    let text = DATA[0].replace_all(&text, "");
-    let words = text.split(|it: char| !it.is_alphanumeric()).filter(|it| !it.is_empty());
-    words.take(TELLING_WORDS).collect::<Vec<_>>().join(" ")
+    let missing = program_or_library.find(text).map(|it| it.as_str());
+    let quotes_code = event.detail.as_deref().is_some_and(|it| QUOTING_CODE.contains(&it));
+    let rest = if has_place && !quotes_code { data.replace_all(text, "") } else { text.into() };
+    let rest = varying.replace_all(&rest, "");
+    let words = rest.split(|it: char| !it.is_alphanumeric()).filter(|it| !it.is_empty());
+    missing.into_iter().chain(words).take(TELLING_WORDS).collect::<Vec<_>>().join(" ")
 }
 
 pub fn hardware_errors(report: &Report) -> Vec<HardwareError> {

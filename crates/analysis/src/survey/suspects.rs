@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use wavetrap_model::{
     Action, Ending, Fields, HostCount, HostsFrom, JobFailure, Kind, Note, Outcome, Part, Stop,
     Suspect, counted, note,
@@ -17,6 +17,8 @@ const FALSE_ALARMS: f64 = 0.01;
 const FEWEST_FAILURES: u64 = 3;
 /// A rate that is less than so many times that of other hosts is not worth a node.
 const LEAST_EXCESS: f64 = 2.0;
+/// A person stops submitting one mistake after so many tries.
+const MOST_SUBMISSIONS: usize = 5;
 const MOST_BY_RATE: usize = 64;
 
 /// The indexes of the jobs on each host.
@@ -67,26 +69,34 @@ fn is_stop(failure: &JobFailure) -> bool {
 /// Whether a bad node could be behind it.
 fn may_be_of_a_node(job: &Outcome) -> bool {
     job.failure.as_ref().is_some_and(|it| {
-        let is_programs =
+        let of_programs =
             [Kind::Exception, Kind::Sanitizer, Kind::Deadlock, Kind::CollectiveMismatch];
-        let is_bug = it.action == Action::FixCode && is_programs.contains(&it.kind);
+        let is_assertion = it.kind == Kind::Abort && it.source.is_some();
+        let is_programs = of_programs.contains(&it.kind) || is_assertion;
+        let is_bug =
+            it.action == Action::MoreMemory || (it.action == Action::FixCode && is_programs);
         let names_only_first_host = it.is_of_rank_zero && job.hosts_from == HostsFrom::Failure;
         !(is_stop(it) || is_bug || names_only_first_host)
     })
 }
 
-/// The tasks of an array that fail alike on one host have one reason, so only the first counts.
+/// Which jobs count. The tasks of an array that fail alike on one host have one reason. So has a
+/// wrong setup that is submitted a few times, while a node with a broken one fails job after job.
 fn independent(jobs: &[Outcome]) -> Vec<bool> {
-    let mut seen = FxHashSet::default();
-    let is_first = |job: &'_ Outcome| {
-        let array = job.id.split_once('_').filter(|(array, _)| array.parse::<u64>().is_ok());
-        let alike =
-            array.zip(job.failure.as_ref()).filter(|(_, it)| it.action != Action::Investigate);
-        alike.is_none_or(|((array, _), it)| {
-            seen.insert((array.to_owned(), it.key.clone(), job.hosts.clone()))
-        })
+    let mut seen: FxHashMap<_, usize> = FxHashMap::default();
+    let counts = |job: &Outcome| {
+        let Some(failure) = &job.failure else { return true };
+        let array = job.id.split_once('_').and_then(|(array, _)| array.parse::<u64>().ok());
+        let earlier = seen.entry((array, failure.key.clone(), job.hosts.clone())).or_default();
+        let earlier = std::mem::replace(earlier, *earlier + 1);
+        match (array, failure.action) {
+            (_, Action::Investigate) => true,
+            (Some(_), _) => earlier == 0,
+            (None, Action::FixSetup) => earlier == 0 || earlier >= MOST_SUBMISSIONS,
+            (None, _) => true,
+        }
     };
-    jobs.iter().map(is_first).collect()
+    jobs.iter().map(counts).collect()
 }
 
 fn by_hardware(
@@ -130,7 +140,9 @@ fn by_hardware(
             jobs = own(counted(total, "job")),
             more = note(more)
         );
-        Suspect { count: count(host), hardware_errors: total, devices, reason }
+        // A job that was requeued is listed on the hosts of its last attempt.
+        let count = HostCount { ran: count(host).ran.max(total), ..count(host) };
+        Suspect { count, hardware_errors: total, devices, reason }
     };
     let mut suspects: Vec<Suspect> = errors.into_iter().map(suspect).collect();
     suspects.sort_by_key(|it| Reverse((it.hardware_errors, it.count.failed)));
@@ -160,7 +172,7 @@ impl Excess {
         });
         note!(
             "suspect.rate",
-            "{failed} failed there in ways that a node can cause, where other hosts' rate gives {expected}{with}",
+            "{failed} count against it, where other hosts' rate gives {expected}{with}",
             failed = own(counted(self.failed, "job")),
             expected = own(format!("{:.1}", self.expected)),
             with = note(with)

@@ -35,6 +35,8 @@ struct Group {
     /// Slurm calls an array's task by another number than its file has.
     stated_id: Option<String>,
     likely_id: Option<String>,
+    /// So its likely id is none.
+    is_named_by_pid: bool,
     is_run: bool,
     ranks: RankSet,
     /// As a launcher reports its ranks.
@@ -48,7 +50,9 @@ impl Group {
         let path = Path::new(&*stream.path);
         self.paths.push(stream.path.to_string());
         self.named_id = self.named_id.take().or_else(|| names::batch_id(path));
-        self.likely_id = self.likely_id.take().or_else(|| names::likely_id(path));
+        let of_folder = || names::folder_id(path.parent()?).filter(|id| id.len() > 3);
+        self.likely_id =
+            self.likely_id.take().or_else(|| names::likely_id(path)).or_else(of_folder);
         self.stated_id = self.stated_id.take().or(stream.placement.job.clone());
         self.ranks |= &stream.placement.ranks;
         for time in stream.attempts.iter().flat_map(|it| [it.started, it.ended]).flatten() {
@@ -62,6 +66,9 @@ impl Group {
         self.may_have_failed |= event.witness.is_failure() && !event.went_on;
         let is_launchers =
             matches!(event.witness, Witness::Exit | Witness::Killed) && event.headline.is_none();
+        if event.process.pid.is_some_and(|pid| self.likely_id == Some(pid.to_string())) {
+            self.is_named_by_pid = true;
+        }
         self.pids.extend(event.process.rank.zip(event.process.pid).filter(|_| is_launchers));
     }
 
@@ -82,7 +89,6 @@ fn are_jobs(family: &[&Group]) -> bool {
     let earliest_end =
         spans().map(|it| it.1).reduce(|a, b| if a.seconds_after(b) < 0 { a } else { b });
     differ(family.iter().filter_map(|it| it.stated_id.as_ref()))
-        || (family.len() > 1 && family.iter().all(|it| it.likely_id.is_some()))
         || ranks.len() < family.iter().map(|it| it.ranks.len()).sum()
         || earliest_end.is_some_and(|end| spans().any(|(start, _)| start.seconds_after(end) > DAY))
 }
@@ -138,12 +144,22 @@ impl Evidence {
             groups.values().any(|it| it.named_id.as_ref().is_some_and(|id| id.contains('_')));
         let ids: BTreeSet<&String> = logs().filter_map(|(_, group)| group.id()).collect();
 
+        // The ids of one cluster and week are of one length. A port or a size seldom has it.
+        let digits = |id: &String| id.find('_').unwrap_or(id.len());
+        let mut by_length: HashMap<usize, BTreeSet<&String>> = HashMap::new();
+        for id in logs().filter_map(|(_, group)| group.likely_id.as_ref()) {
+            by_length.entry(digits(id)).or_default().insert(id);
+        }
+        let are_pids = logs().any(|(_, group)| group.is_named_by_pid);
+        let has_rival = |id: &String| !are_pids && by_length[&digits(id)].len() > 1;
+
         let (mut jobs, mut loose) = (BTreeMap::<String, Job>::new(), Vec::new());
         for (stem, group) in &groups {
             let is_apart = match group.is_run {
                 true => has_runs || group.likely_id.as_ref().is_some_and(|id| ids.contains(id)),
                 false => {
                     families.contains_key(&names::family(stem))
+                        || group.likely_id.as_ref().is_some_and(has_rival)
                         || (has_namesakes && !group.pids.is_empty())
                 }
             };

@@ -144,6 +144,87 @@ fn files_folders_and_ids_tell_the_jobs_apart() {
     assert_eq!(found(&self::survey(&packed)), expected);
 }
 
+#[test]
+fn jobs_and_explain_agree_on_what_a_name_says() {
+    let logs = [raised(0, 40, "KeyError: 'label'"), raised(1, 52, "OSError: Stale file handle")];
+    for (name, jobs) in [
+        ("job-471#/stdout", 2),
+        ("fit_471#.log", 2),
+        ("471#-fit.out", 2),
+        ("471#.pbs01.OU", 2),
+        ("fit.o4711.#", 2),
+        ("slurm-20310304-471#.out", 2),
+        ("array_4711_task_#.out", 2),
+        ("journal_clf-471#.out", 2),
+        ("fit-4711-gpu-100#.out", 1),
+        ("fit-4711.0-#.out", 1),
+        ("worker-ab4#cd-01000000-4100#.err", 1),
+        ("rsl.error.000#", 1),
+    ] {
+        let folder = folder((0..).map(|it| name.replace('#', &it.to_string())).zip(logs.clone()));
+        let counts = (survey(&folder)["jobs"].as_array().unwrap().len(), folder.explain());
+        assert_eq!(
+            (counts.0, counts.1["job_count"].as_u64().unwrap_or(1)),
+            (jobs, jobs as u64),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_missing_name_or_another_program_is_another_bug() {
+    let shell = |line: &str| format!("/var/spool/slurmd/job1/slurm_script: line 12: {line}\n");
+    let library = |name: &str| {
+        format!(
+            "./app: error while loading shared libraries: {name}: cannot open shared object file: No such file or directory\n"
+        )
+    };
+    let logs = [
+        raised(0, 7, "ValueError: corrupt sample cat.jpg"),
+        raised(0, 7, "ValueError: corrupt sample img_1.jpg"),
+        raised(0, 3, "ModuleNotFoundError: No module named 'mesh'"),
+        raised(0, 3, "ModuleNotFoundError: No module named 'grid'"),
+        shell("4242 Segmentation fault      (core dumped) ./eddy -in a"),
+        shell("4343 Segmentation fault      (core dumped) /opt/bin/tide"),
+        shell("python3: command not found"),
+        shell("h5dump: command not found"),
+        library("libcudart.so.12"),
+        library("libhdf5.so.103"),
+    ];
+    let survey = survey(&folder((100..).map(|job| format!("slurm-{job}.out")).zip(logs)));
+    assert_eq!(column(&survey["failures"], "count"), json!([2, 1, 1, 1, 1, 1, 1, 1, 1]));
+}
+
+#[test]
+fn accounting_corrects_what_names_and_logs_suggest() {
+    let table = "JobID|JobName|State|ExitCode|End|NodeList
+71|a|b|FAILED|1:0|2031-03-04T14:00:09|n9
+4711_0|fit|FAILED|1:0|2031-03-04T14:00:09|n1
+4712|fit|COMPLETED|0:0|2031-03-04T18:00:09|n1
+4713|fit|FAILED|1:0|2031-03-04T14:00:09|n9
+";
+    let bug = raised(1, 40, "KeyError: 'label'");
+    let xid = "Mar  4 14:00:00 n3 kernel: NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.\n";
+    let survey = survey(&Job::with(&[
+        ("sacct.txt", table),
+        ("fit-71.out", &bug),
+        ("copy/fit-71.out", &bug),
+        ("fit-4711-0.out", &bug),
+        ("slurm-4712.out", &stopped(4712, " DUE TO PREEMPTION")),
+        ("alone/slurm-4713.out", &bug),
+        ("alone/dmesg.txt", xid),
+    ]));
+    assert_eq!(
+        [column(&survey["jobs"], "id"), column(&survey["jobs"], "kind")],
+        [
+            json!(["71", "4711_0", "4712", "4713"]),
+            json!(["exception", "exception", null, "exception"])
+        ]
+    );
+    assert_eq!(survey["suspect_hosts"], json!([]));
+    assert_eq!(column(&survey["problems"], "path"), json!(["alone/dmesg.txt"]));
+}
+
 /// Jobs 1000 to 1199, with their logs and `sacct`'s rows. `hosts` gives a job's nodes.
 fn week(hosts: impl Fn(u32) -> String, log: impl Fn(u32) -> String) -> Job {
     let row = |job| {
@@ -189,6 +270,18 @@ fn a_host_is_suspect_only_with_evidence() {
     let bug =
         |job| if job % 20 == 6 { raised(1, 40, "KeyError: 'label'") } else { WORK.to_owned() };
     assert_eq!(suspects(&week(spread, bug)), json!([]));
+    // Nor is a mistake that is submitted a few times. A node without a mount fails every job.
+    let missing = |last: u32| {
+        move |job| match job % 20 == 6 && job < last {
+            true => raised(1, 3, "ModuleNotFoundError: No module named 'mesh'"),
+            false => WORK.to_owned(),
+        }
+    };
+    let alone = |job: u32| format!("n{}", job % 20);
+    assert_eq!(
+        [1080, 1200].map(|it| suspects(&week(alone, missing(it)))),
+        [json!([]), json!(["n6"])]
+    );
     let ecc = |job| {
         if job == 1003 {
             raised(1, 40, ECC) + &exited("n4", 1, "Exited with exit code 1")

@@ -1,5 +1,6 @@
 //! `wavetrap jobs`
 
+mod accounting;
 mod listing;
 mod outcome;
 mod sorting;
@@ -17,7 +18,9 @@ use wavetrap_logs::threads;
 use wavetrap_model::{Survey, counted};
 use wavetrap_report::{Style, survey as view};
 
+use crate::evidence::gather::shown;
 use crate::sources::Sources;
+use accounting::Records;
 use outcome::{Explained, Reading};
 use sorting::Candidate;
 
@@ -81,14 +84,17 @@ fn survey(paths: &[PathBuf]) -> Result<Survey, Failure> {
     let (candidates, strays) = sorting::sort(listed);
     whole.problems.extend(strays);
     explain_each(&candidates).into_iter().for_each(|reading| whole.add(reading));
-    join_by_stated_ids(&mut whole);
-    let Reading { jobs, quiet, records, mut problems, mut passed_over } = whole;
+    let records = std::mem::take(&mut whole.records);
+    let records = Records::new(&records);
+    join_by_sure_ids(&mut whole, &records);
+    drop_foreign_logs(&mut whole, &records);
+    let Reading { jobs, quiet, mut problems, mut passed_over, .. } = whole;
     // A file that tells nothing is a job that went well, if others that are named like it are jobs.
     let families: HashSet<String> = jobs.iter().map(|job| job.family.clone()).collect();
     let (healthy, others): (Vec<_>, Vec<_>) =
         quiet.into_iter().partition(|it| families.contains(&it.family));
     others.iter().for_each(|it| passed_over += it.size);
-    let mut jobs = outcome::with_accounting(jobs.into_iter().chain(healthy).collect(), records);
+    let mut jobs = records.complete(jobs.into_iter().chain(healthy).collect());
     problems.sort_by(|one, other| one.path.cmp(&other.path));
     if jobs.is_empty() {
         let reasons =
@@ -121,11 +127,16 @@ fn explain_each(candidates: &[Candidate]) -> Vec<Reading> {
     })
 }
 
-/// Logs whose names differ, but in which the scheduler calls the job by one id.
-fn join_by_stated_ids(whole: &mut Reading) {
+/// Logs whose names differ, but to which the scheduler gives one id, in them or in its accounting.
+fn join_by_sure_ids(whole: &mut Reading, records: &Records<'_>) {
     let mut by_id: BTreeMap<_, Vec<Explained>> = BTreeMap::new();
-    for job in whole.jobs.extract_if(.., |job| job.is_id_sure) {
-        by_id.entry((job.outcome.id.clone(), job.candidate.folder())).or_default().push(job);
+    for job in whole.jobs.extract_if(.., |job| job.is_id_sure || records.of(job).is_some()) {
+        // Two folders may be of two clusters, whose ids repeat. Accounting is of one.
+        let key = match records.of(&job) {
+            Some(record) => (record.id.clone(), None),
+            None => (job.outcome.id.clone(), Some(job.candidate.folder())),
+        };
+        by_id.entry(key).or_default().push(job);
     }
     let mut joined = Vec::new();
     for ((id, _), mut parts) in by_id {
@@ -135,4 +146,22 @@ fn join_by_stated_ids(whole: &mut Reading) {
         }
     }
     explain_each(&joined).into_iter().for_each(|reading| whole.jobs.extend(reading.jobs));
+}
+
+/// Explains again, without it, each job that was blamed for another node's or day's kernel log.
+fn drop_foreign_logs(whole: &mut Reading, records: &Records<'_>) {
+    for mut job in std::mem::take(&mut whole.jobs) {
+        while let Some(path) = records.foreign_log(&job).map(str::to_owned) {
+            let mut rest = job.candidate.clone();
+            rest.paths.retain(|it| shown(it) != path);
+            let is_shorter = rest.paths.len() < job.candidate.paths.len();
+            let Some(again) = is_shorter.then(|| outcome::read(&rest).jobs.pop()).flatten() else {
+                break;
+            };
+            let id = &job.outcome.id;
+            whole.problem(&path, &format!("not used, since its error is of another node or day than job {id}; give it to `wavetrap explain` alone"));
+            job = again;
+        }
+        whole.jobs.push(job);
+    }
 }

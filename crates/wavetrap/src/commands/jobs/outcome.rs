@@ -1,6 +1,6 @@
 //! Explains one job, and keeps of its report only what the survey needs.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use wavetrap_analysis::survey;
 use wavetrap_logs::accounting::{self, Record};
-use wavetrap_model::{HostsFrom, Input, Outcome, PassedOver, Report, Witness};
+use wavetrap_model::{Ending, HostsFrom, Input, Outcome, PassedOver, Stop};
 
 use super::sorting::Candidate;
 use crate::evidence::gather::{self, Scope, shown};
@@ -34,6 +34,8 @@ pub struct Explained {
     pub candidate: Candidate,
     /// The scheduler has given the id.
     pub is_id_sure: bool,
+    /// Its log tells of a stop after which Slurm may have run it again.
+    pub may_be_requeued: bool,
     pub family: String,
     pub size: PassedOver,
 }
@@ -130,8 +132,11 @@ impl Reading {
             hardware_errors: survey::hardware_errors(&report),
         };
         let family = names::family(&candidate.stem);
-        let explained =
-            Explained { outcome, candidate, is_id_sure, family, size: report.passed_over };
+        let may_be_requeued = report.findings.iter().any(|it| {
+            matches!(it.event.ending, Some(Ending::Stopped(Stop::Preempted | Stop::NodeFailure)))
+        });
+        let size = report.passed_over;
+        let explained = Explained { outcome, candidate, is_id_sure, may_be_requeued, family, size };
         if is_job {
             self.jobs.push(explained);
         } else if report.inputs.is_empty() {
@@ -193,59 +198,4 @@ fn read_unguarded(candidate: &Candidate) -> Reading {
         reading.explain(gather::read(&part.paths, &[], scope.clone()), part);
     }
     reading
-}
-
-/// Accounting knows every job's nodes and time, and why the scheduler ended it. A log knows more of
-/// any other failure. Of a job that was requeued, the last record counts.
-pub fn with_accounting(jobs: Vec<Explained>, records: Vec<Record>) -> Vec<Outcome> {
-    let mut jobs: Vec<Outcome> = jobs.into_iter().map(|job| job.outcome).collect();
-    let last: HashMap<&str, usize> =
-        records.iter().enumerate().map(|(at, it)| (&*it.id, at)).collect();
-    let mut by_id: HashMap<String, usize> = HashMap::new();
-    for (at, job) in jobs.iter().enumerate() {
-        // Such as `fit_4711.log`.
-        let mut numbers = job.id.split(|it: char| !it.is_ascii_digit());
-        let id = Some(&*job.id)
-            .filter(|id| last.contains_key(id))
-            .or_else(|| numbers.rfind(|it| it.len() > 3 && last.contains_key(it)));
-        by_id.extend(id.map(|id| (id.to_owned(), at)));
-    }
-    let zone = TimeZone::system();
-    for (index, record) in records.iter().enumerate() {
-        let at = *by_id.entry(record.id.clone()).or_insert_with(|| {
-            jobs.push(Outcome::default());
-            jobs.len() - 1
-        });
-        let (job, report) = (&mut jobs[at], verdict(record));
-        let mut errors = report.as_ref().map(survey::hardware_errors).unwrap_or_default();
-        if let [only] = &record.hosts[..] {
-            errors.iter_mut().for_each(|error| error.host = Some(only.clone()));
-        }
-        job.hardware_errors.extend(errors);
-        if last[&*record.id] != index {
-            continue;
-        }
-        job.id.clone_from(&record.id);
-        if !record.hosts.is_empty() {
-            (job.hosts, job.hosts_from) = (record.hosts.clone(), HostsFrom::Accounting);
-        }
-        if let Some(time) =
-            record.time.and_then(|it| it.local(&zone, zone.to_datetime(Timestamp::now())))
-        {
-            (job.time, job.is_time_inferred) = (Some(time), false);
-        }
-        let says_why = record.failure.as_ref().is_some_and(|it| it.witness != Witness::Exit);
-        if let Some(own) = report.as_ref().and_then(survey::failure)
-            && job.failure.as_ref().is_none_or(|logged| logged.is_bare && says_why && !own.is_bare)
-        {
-            job.failure = Some(own);
-        }
-    }
-    jobs
-}
-
-fn verdict(record: &Record) -> Option<Report> {
-    let mut evidence = Evidence::default();
-    evidence.facts.add(record.failure.clone()?);
-    Some(evidence.explain())
 }

@@ -56,10 +56,11 @@ fn folder_of(path: &Path) -> PathBuf {
     names::stem(&path.with_file_name("out"))
 }
 
-/// Turns `node3` into `node0` and `worker-3` into `worker-0`.
+/// Turns `node3` into `node0`, and `worker-3` and Kubeflow's `master-0` into `worker-0`.
 pub fn without_worker(stem: &Path) -> PathBuf {
-    let worker = pattern!(r"(node|worker|host|proc|task)([-_]?)[0-9]{1,4}\b");
-    worker.replace_all(&stem.to_string_lossy(), "${1}${2}0").into_owned().into()
+    let worker = pattern!(r"(node|worker|host|proc)([-_]?)[0-9]{1,4}\b");
+    let stem = stem.to_string_lossy().replace("-master-0", "-worker-0");
+    worker.replace_all(&stem, "${1}${2}0").into_owned().into()
 }
 
 /// With the dumps and kernel logs that could be any job's.
@@ -105,9 +106,7 @@ pub fn sort(listed: Vec<Listed>) -> (Vec<Candidate>, Vec<Input>) {
     }
     let mut strays = Vec::new();
     for (path, is_named) in aside {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let named =
-            name.split(|it: char| !it.is_ascii_digit()).filter(|it| it.len() > 3).find_map(only);
+        let named = names::possible_ids(&path).iter().find_map(|id| only(id));
         let neighbours = in_folder.entry(folder_of(&path)).or_insert_with(|| {
             jobs.push(Candidate { stem: folder_of(&path), is_named, ..Candidate::default() });
             vec![jobs.len() - 1]
@@ -130,11 +129,17 @@ fn by_name(files: Vec<(PathBuf, PathBuf, bool)>) -> Vec<Candidate> {
     for (stem, path, is_named) in files {
         // `node0`, `node1`, ... are parts of one job. Without a 0, the numbers may be job sizes.
         let first = Some(without_worker(&stem)).filter(|first| stems.contains(first));
+        let likely = names::likely_id(&path);
+        // Unless each has a job's id of its own.
+        let first = first.filter(|_| likely.is_none());
         let (stem, id) = (first.unwrap_or(stem), names::batch_id(&path));
-        let key = if id.is_some() { (folder_of(&path), id.clone()) } else { (stem.clone(), None) };
-        let job = jobs.entry(key).or_insert_with(|| {
-            let (is_id_guessed, id) = (id.is_none(), names::likely_id(&path));
-            Candidate { id, is_id_guessed, stem, ..Candidate::default() }
+        let shared = id.clone().or(likely.clone().filter(|_| names::is_of_a_part(&path)));
+        let key = if shared.is_some() { (folder_of(&path), shared) } else { (stem.clone(), None) };
+        let job = jobs.entry(key).or_insert_with(|| Candidate {
+            id: likely,
+            is_id_guessed: id.is_none(),
+            stem,
+            ..Candidate::default()
         });
         let is_of_a_process = names::is_of_a_process(&path);
         job.is_named |= is_named;

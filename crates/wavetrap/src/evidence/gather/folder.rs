@@ -153,24 +153,25 @@ pub fn is_other_text(path: &Path, head: &[u8]) -> bool {
 /// Whether a text file with no failure in it should still count as read.
 pub fn is_named_like_a_log(path: &Path) -> bool {
     let name = plain_name(path);
-    // PBS names them `job.o123` and `job.e123`.
+    // PBS names them `job.o123` and `job.e123`, or `123.server.OU` and `.ER`.
     let is_batch_output =
         |word: &str| word.strip_prefix(['o', 'e']).is_some_and(|id| id.parse::<u64>().is_ok());
-    name.split(['.', '-', '_']).any(|word| {
-        is_batch_output(word)
-            || [
-                "log",
-                "out",
-                "err",
-                "output",
-                "stdout",
-                "stderr",
-                "dmesg",
-                "journal",
-                "plog",
-                "slurm",
-                "workerlog",
-            ]
-            .contains(&word)
-    })
+    [".ou", ".er"].iter().any(|ending| name.ends_with(ending))
+        || name.split(['.', '-', '_']).any(|word| {
+            is_batch_output(word)
+                || [
+                    "log",
+                    "out",
+                    "err",
+                    "output",
+                    "stdout",
+                    "stderr",
+                    "dmesg",
+                    "journal",
+                    "plog",
+                    "slurm",
+                    "workerlog",
+                ]
+                .contains(&word)
+        })
 }
