@@ -11,6 +11,9 @@ use crate::{Line, Speaker, host_list, time};
 
 /// A prompt and its command may have been saved above the table.
 const MOST_LINES_ABOVE: usize = 4;
+/// The headings of `--format ALL` end within it.
+const LONGEST_HEAD: usize = 4096;
+const DATES: &str = "its times are not as sacct prints them by default; save it again without SLURM_TIME_FORMAT or a spreadsheet";
 const CUT: &str = "sacct has cut some ids or node lists short; save it again with --parsable2";
 
 #[derive(Debug, Default)]
@@ -30,51 +33,66 @@ pub struct Record {
 }
 
 enum Columns {
-    Parsable(char),
+    /// As `sacct` writes it, with no quoting.
+    Parsable,
+    /// As a spreadsheet has saved it.
+    Csv(u8),
     /// By the dashes under the headings.
     Fixed(Vec<Range<usize>>),
 }
 
 impl Columns {
     fn cells(&self, line: &str) -> Vec<String> {
+        let trimmed = |cell: &str| cell.trim().to_owned();
         match self {
-            Self::Parsable(between) => {
-                line.split(*between).map(|it| it.trim().to_owned()).collect()
+            Self::Parsable => line.split('|').map(trimmed).collect(),
+            Self::Csv(between) => {
+                let mut csv = csv::ReaderBuilder::new();
+                csv.delimiter(*between).has_headers(false).buffer_capacity(line.len() + 1);
+                let row = csv.from_reader(line.as_bytes()).into_records().flatten().next();
+                row.iter().flatten().map(trimmed).collect()
             }
             Self::Fixed(ranges) => {
                 let line = line.as_bytes();
                 let cell =
                     |it: &Range<usize>| &line[it.start.min(line.len())..it.end.min(line.len())];
-                ranges
-                    .iter()
-                    .map(|it| String::from_utf8_lossy(cell(it)).trim().to_owned())
-                    .collect()
+                ranges.iter().map(|it| trimmed(&String::from_utf8_lossy(cell(it)))).collect()
             }
         }
     }
 }
 
+/// Without the colours of a terminal, or the spaces of a web page that it was pasted from.
+fn plain(bytes: &[u8]) -> String {
+    let mut text = crate::unwrapped(bytes).replace('\u{a0}', " ").into_bytes();
+    let length = crate::text::strip_escapes(&mut text);
+    String::from_utf8_lossy(&text[..length]).into_owned()
+}
+
 /// The index of the line with the headings.
 fn headings(text: &str) -> Option<usize> {
     text.lines().take(MOST_LINES_ABOVE + 1).position(|line| {
-        let words = || line.split([' ', '|', ',', '\t']);
-        words().any(|it| it == "JobID" || it == "JobIDRaw")
-            && words().any(|it| it == "State" || it == "NodeList")
+        let has = |name: &str| {
+            line.split([' ', '|', ',', ';', '"', '\t']).any(|it| it.eq_ignore_ascii_case(name))
+        };
+        (has("JobID") || has("JobIDRaw"))
+            && (has("State") || has("NodeList"))
             && !line.contains("sacct")
     })
 }
 
 /// Whether a file that starts so is for [`read`].
 pub fn is_accounting(head: &[u8]) -> bool {
-    headings(&crate::unwrapped(head)).is_some()
+    headings(&plain(&head[..head.len().min(LONGEST_HEAD)])).is_some()
 }
 
 pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
-    let text = crate::unwrapped(bytes);
+    let text = plain(bytes);
     let mut lines = (1..).zip(text.lines()).skip(headings(&text)?).peekable();
     let (_, names) = lines.next()?;
-    let columns = match ['|', ',', '\t'].into_iter().find(|it| names.contains(*it)) {
-        Some(between) => Columns::Parsable(between),
+    let columns = match b"|,;\t".iter().find(|it| names.as_bytes().contains(it)) {
+        Some(b'|') if !names.contains('"') => Columns::Parsable,
+        Some(between) => Columns::Csv(*between),
         None => {
             let dashes = crate::pattern!("-+").find_iter(lines.next()?.1);
             Columns::Fixed(dashes.map(|it| it.range()).collect())
@@ -85,12 +103,12 @@ pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
     for (number, line) in lines {
         let mut cells = columns.cells(line);
         // Slurm does not quote a name that holds the separator.
-        if let Some(name) = names.iter().position(|it| it == "JobName") {
+        if let Some(name) = names.iter().position(|it| it.eq_ignore_ascii_case("JobName")) {
             let extra = cells.len().saturating_sub(names.len());
             cells.drain(name.min(cells.len())..(name + extra).min(cells.len()));
         }
         let cell = |name: &str| {
-            let cell = cells.get(names.iter().position(|it| it == name)?)?;
+            let cell = cells.get(names.iter().position(|it| it.eq_ignore_ascii_case(name))?)?;
             Some(cell.as_str()).filter(|it| !it.is_empty())
         };
         let Some(id) = cell("JobID").or(cell("JobIDRaw")) else { continue };
@@ -122,6 +140,9 @@ pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
                 event.process.host = cell("FailedNode").and_then(|it| host_list::expand(it)?.pop());
             }
             let time = ["End", "Start"].into_iter().find_map(|name| time::iso(cell(name)?));
+            if time.is_none() && cell("End").is_some_and(|it| it.contains(char::is_numeric)) {
+                accounting.problem = Some(DATES);
+            }
             let is_later_component = id != whole_job && !id.ends_with("+0");
             match accounting.jobs.last_mut().filter(|it| is_later_component && it.id == whole_job) {
                 Some(job) => {

@@ -371,6 +371,12 @@ JobID|State|ExitCode|End|NodeList
         "2 null, 5 fix_code, 6 investigate, 7 exclude_node, 8_1 investigate, 8_2 null, 10 null, 12 more_time"
     );
     assert_eq!(survey["jobs"][6]["hosts"], json!(["n1", "n2"]));
+    let quoted = table.lines().map(|row| format!("\"{}\"\r\n", row.replace('|', "\",\"")));
+    for saved in [table.replace('|', ";"), table.replacen("JobID", "jobid", 1), quoted.collect()] {
+        assert_eq!(self::survey(&Job::with(&[("sacct.txt", &saved)])), survey);
+    }
+    let other_dates = Job::with(&[("sacct.txt", &table.replace("2031-03-04T", "04/03/2031 "))]);
+    assert_eq!(column(&self::survey(&other_dates)["problems"], "path"), json!(["sacct.txt"]));
 }
 
 #[test]
