@@ -7,7 +7,7 @@ use wavetrap_binary::{Bytes, Elf};
 use wavetrap_model::Frame;
 
 use crate::demangle::{frame_of_symbol, is_fortran_program, qualified_name};
-use crate::dwarf::{self, DebugInfo, Query, Reader};
+use crate::dwarf::{self, DebugInfo, Query, Reader, SplitFiles};
 use crate::sections::{Relocate, Sections, is_code};
 use crate::symbols::{Symbol, Symbols};
 
@@ -26,6 +26,7 @@ pub struct CodeObject {
     debug_file: Option<Sections>,
     /// What `dwz` moved out of several debug files.
     supplement: Option<Sections>,
+    split_files: SplitFiles,
     prefer_statements: bool,
     symbols: OnceLock<Symbols>,
     info: OnceLock<DebugInfo>,
@@ -49,6 +50,7 @@ impl CodeObject {
             file,
             debug_file: None,
             supplement: None,
+            split_files: SplitFiles::default(),
             prefer_statements: false,
             symbols: OnceLock::new(),
             info: OnceLock::new(),
@@ -74,6 +76,11 @@ impl CodeObject {
     #[must_use]
     pub fn with_supplement(self, elf: Elf) -> Self {
         Self { supplement: Some(Sections::new(elf, None)), ..self }
+    }
+
+    #[must_use]
+    pub(crate) fn with_split_files(self, split_files: SplitFiles) -> Self {
+        Self { split_files, ..self }
     }
 
     /// Where an address has several lines, takes the last that starts a statement, as gdb does.
@@ -183,7 +190,8 @@ impl CodeObject {
         self.info.get_or_init(|| {
             let code = self.elf().sections().filter(is_code);
             let lowest_code = code.map(|section| self.file.address(&section)).min();
-            DebugInfo::new(self.dwarf_file(), self.supplement.as_ref(), lowest_code.unwrap_or(0))
+            let (supplement, split) = (self.supplement.as_ref(), self.split_files.clone());
+            DebugInfo::new(self.dwarf_file(), supplement, split, lowest_code.unwrap_or(0))
         })
     }
 

@@ -127,6 +127,15 @@ impl Sections {
         (!bytes.is_empty()).then(|| bytes.clone())
     }
 
+    /// Every section of a name, end to end: in a `.dwo` file each type unit may have its own.
+    pub fn load_joined(&self, name: &str) -> Bytes {
+        let named = self.elf.sections().filter(|section| self.elf.section_name(section) == name);
+        match &named.map(|section| self.inflated(&section)).collect::<Vec<_>>()[..] {
+            [only] => only.clone(),
+            all => all.iter().flat_map(|bytes| bytes.iter().copied()).collect::<Vec<_>>().into(),
+        }
+    }
+
     fn inflated(&self, section: &Section) -> Bytes {
         let stored = self.elf.section_bytes(section);
         let (format, size, start) = if section.flags & SHF_COMPRESSED != 0 {

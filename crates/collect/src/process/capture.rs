@@ -107,7 +107,7 @@ impl Capture {
                 callers = Callers::of(&stack.frames, &named, &copy, &process);
             }
             let python = python.as_ref().zip(copy.calls.as_ref());
-            let Woven { frames, gil } =
+            let Woven { frames, gil, .. } =
                 weave(space, &stack.frames, python, &with_stack(&copy, &process));
             let state = match (copy.state, gil) {
                 (Some(state), Some(gil)) => Some(format!("{state}, {gil}")),

@@ -6,6 +6,7 @@ use wavetrap_binary::{Elf, ReadAt};
 
 use super::search::{File, SYSTEM_DEBUG_FOLDER, open, under};
 use super::{Binary, hex};
+use crate::dwarf::SplitFiles;
 use crate::sections::Sections;
 use crate::{CodeObject, build_id};
 
@@ -18,6 +19,7 @@ pub(super) fn attach(binary: &Binary) -> (CodeObject, Vec<String>) {
         return (object.with_symbols_of(elf.clone()), finder.problems);
     }
     let (path, elf) = debug_file.as_ref().map_or((&binary.path, &binary.elf), |(p, e)| (p, e));
+    object = object.with_split_files(split_files(binary, path));
     if let Some((_, supplement)) = finder.supplement(path, elf) {
         object = object.with_supplement(supplement);
     }
@@ -25,6 +27,17 @@ pub(super) fn attach(binary: &Binary) -> (CodeObject, Vec<String>) {
         object = object.with_debug_file(elf);
     }
     (object, finder.problems)
+}
+
+fn split_files(binary: &Binary, debug_file: &Path) -> SplitFiles {
+    let homes =
+        [&binary.path, debug_file].into_iter().filter_map(|it| Some(it.parent()?.to_owned()));
+    let mut folders: Vec<PathBuf> =
+        homes.chain(binary.folders.iter().chain(&binary.search.folders).cloned()).collect();
+    folders.dedup();
+    let mut name = binary.path.file_name().unwrap_or_default().to_owned();
+    name.push(".dwp");
+    SplitFiles { packages: folders.iter().map(|folder| folder.join(&name)).collect(), folders }
 }
 
 fn is_skipped(binary: &Binary) -> bool {

@@ -5,12 +5,14 @@ mod calls;
 mod functions;
 mod lines;
 mod names;
+mod split;
 pub mod variables;
 
 use std::ops::{Deref, Range};
 use std::sync::OnceLock;
 
-use gimli::{DebugInfoOffset, LittleEndian, SectionId, UnitHeader, UnitOffset};
+use gimli::{DebugInfoOffset, DebugTypeSignature, LittleEndian, SectionId, UnitHeader, UnitOffset};
+use rustc_hash::FxHashMap;
 use wavetrap_binary::Bytes;
 use wavetrap_model::Frame;
 
@@ -22,6 +24,7 @@ use functions::Functions;
 use lines::LineTable;
 pub(crate) use lines::Query;
 pub use lines::line_file_path;
+pub(crate) use split::SplitFiles;
 
 /// Bytes that gimli may keep pointers into.
 #[derive(Clone, Debug)]
@@ -65,8 +68,8 @@ pub(crate) fn load(
 }
 
 fn is_needed_for_frames(id: SectionId) -> bool {
-    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
-    !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes)
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames};
+    !matches!(id, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames)
 }
 
 fn text(bytes: &Reader) -> String {
@@ -78,6 +81,15 @@ struct Unit {
     functions: OnceLock<Functions>,
     lines: OnceLock<LineTable>,
     globals: OnceLock<variables::Globals>,
+    /// Of a skeleton: the file with the rest, and which unit of that it is.
+    split: OnceLock<Option<(Box<DebugInfo>, usize)>>,
+}
+
+impl Unit {
+    fn new(raw: gimli::Unit<Reader>) -> Box<Self> {
+        let (functions, lines, globals, split) = Default::default();
+        Box::new(Self { raw, functions, lines, globals, split })
+    }
 }
 
 type LazyUnit = (UnitHeader<Reader>, OnceLock<Option<Box<Unit>>>);
@@ -89,8 +101,12 @@ pub(crate) struct DebugInfo {
     lowest_code: u64,
     /// Its `long double` has 80 bits.
     is_x86: bool,
-    /// By offset.
+    /// By offset, and after those the units of `.debug_types`.
     units: Vec<LazyUnit>,
+    signatures: OnceLock<FxHashMap<DebugTypeSignature, (usize, UnitOffset)>>,
+    split_files: SplitFiles,
+    is_split: OnceLock<bool>,
+    packages: OnceLock<Vec<split::Package>>,
     listed: OnceLock<(RangeMap<usize>, Vec<bool>)>,
     /// The units that `.debug_aranges` leaves out: with clang, all of them.
     unlisted: OnceLock<RangeMap<usize>>,
@@ -101,6 +117,8 @@ pub(crate) struct DebugInfo {
 /// A unit with what is needed to read it.
 #[derive(Clone, Copy)]
 struct UnitView<'a> {
+    /// The binary's own. `info` is another if the unit is in a `.dwo` or `.dwp` file.
+    root: &'a DebugInfo,
     info: &'a DebugInfo,
     unit: &'a Unit,
 }
@@ -125,6 +143,10 @@ impl<'a> UnitView<'a> {
         matches!(language, Some(gimli::AttributeValue::Language(it)) if it.static_string().is_some_and(|name| name.contains("Fortran")))
     }
 
+    fn entry_at(self, offset: DebugInfoOffset) -> Option<(Self, UnitOffset)> {
+        self.info.entry_at(self.root, offset)
+    }
+
     fn file(self, index: u64) -> Option<String> {
         let header = self.unit.raw.line_program.as_ref()?.header();
         line_file_path(&self.info.dwarf, Some(&self.unit.raw), header, index)
@@ -132,16 +154,34 @@ impl<'a> UnitView<'a> {
 }
 
 impl DebugInfo {
-    pub fn new(file: &Sections, supplement: Option<&Sections>, lowest_code: u64) -> Self {
+    pub fn new(
+        file: &Sections,
+        supplement: Option<&Sections>,
+        split_files: SplitFiles,
+        lowest_code: u64,
+    ) -> Self {
         let dwarf = load(file, supplement, is_needed_for_frames);
-        let mut headers = dwarf.units();
-        let headers = std::iter::from_fn(|| headers.next().ok().flatten());
+        let is_x86 =
+            Architecture::of_machine(file.elf.header.machine) == Some(Architecture::X86_64);
+        let supplement =
+            supplement.map(|file| Self::new(file, None, SplitFiles::default(), 0).into());
+        Self { supplement, split_files, ..Self::of(dwarf, lowest_code, is_x86) }
+    }
+
+    fn of(dwarf: gimli::Dwarf<Reader>, lowest_code: u64, is_x86: bool) -> Self {
+        let (mut headers, mut of_types) = (dwarf.units(), dwarf.type_units());
+        let headers = std::iter::from_fn(|| headers.next().ok().flatten())
+            .chain(std::iter::from_fn(|| of_types.next().ok().flatten()));
         Self {
             units: headers.map(|header| (header, OnceLock::new())).collect(),
             dwarf,
-            supplement: supplement.map(|file| Box::new(Self::new(file, None, 0))),
+            supplement: None,
             lowest_code,
-            is_x86: Architecture::of_machine(file.elf.header.machine) == Some(Architecture::X86_64),
+            is_x86,
+            signatures: OnceLock::new(),
+            split_files: SplitFiles::default(),
+            is_split: OnceLock::new(),
+            packages: OnceLock::new(),
             listed: OnceLock::new(),
             unlisted: OnceLock::new(),
             bare_lines: OnceLock::new(),
@@ -181,22 +221,28 @@ impl DebugInfo {
     }
 
     fn unit(&self, index: usize) -> Option<UnitView<'_>> {
+        let own = self.own_unit(self, index)?;
+        Some(own.split().unwrap_or(own))
+    }
+
+    /// As it is in this file, which may be as a skeleton.
+    fn own_unit<'a>(&'a self, root: &'a Self, index: usize) -> Option<UnitView<'a>> {
         let (header, unit) = self.units.get(index)?;
-        let unit = unit.get_or_init(|| {
-            let raw = self.dwarf.unit(header.clone()).ok()?;
-            let (functions, lines, globals) = Default::default();
-            Some(Box::new(Unit { raw, functions, lines, globals }))
-        });
-        Some(UnitView { info: self, unit: unit.as_deref()? })
+        let unit = unit.get_or_init(|| self.dwarf.unit(header.clone()).ok().map(Unit::new));
+        Some(UnitView { root, info: self, unit: unit.as_deref()? })
     }
 
     fn unit_index(&self, offset: DebugInfoOffset) -> Option<usize> {
-        let after = self.units.partition_point(|unit| unit.0.debug_info_offset() <= Some(offset));
-        after.checked_sub(1)
+        let is_before = |unit: &LazyUnit| unit.0.debug_info_offset().is_some_and(|it| it <= offset);
+        self.units.partition_point(is_before).checked_sub(1)
     }
 
-    fn entry_at(&self, offset: DebugInfoOffset) -> Option<(UnitView<'_>, UnitOffset)> {
-        let unit = self.unit(self.unit_index(offset)?)?;
+    fn entry_at<'a>(
+        &'a self,
+        root: &'a Self,
+        offset: DebugInfoOffset,
+    ) -> Option<(UnitView<'a>, UnitOffset)> {
+        let unit = self.own_unit(root, self.unit_index(offset)?)?;
         Some((unit, offset.to_unit_offset(&unit.unit.raw.header)?))
     }
 
@@ -236,8 +282,9 @@ impl DebugInfo {
 
     fn read_ranges(&self, is_listed: &[bool]) -> RangeMap<usize> {
         let mut ranges = Vec::new();
-        for index in (0..self.units.len()).filter(|index| !is_listed[*index]) {
-            let Some(unit) = self.unit(index) else { continue };
+        let has_code = |index: &usize| split::signature(&self.units[*index].0).is_none();
+        for index in (0..self.units.len()).filter(|index| !is_listed[*index]).filter(has_code) {
+            let Some(unit) = self.own_unit(self, index) else { continue };
             let before = ranges.len();
             if let Ok(mut list) = unit.raw().unit_ranges() {
                 while let Ok(Some(range)) = list.next() {

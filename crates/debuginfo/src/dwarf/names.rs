@@ -59,16 +59,20 @@ impl<'a> Entry<'a> {
     }
 
     pub fn follow(&self, name: DwAt) -> Option<Self> {
-        let info = self.unit.info;
         let (unit, offset) = match self.raw.attr_value(name)? {
             AttributeValue::UnitRef(offset) => (self.unit, offset),
-            AttributeValue::DebugInfoRef(offset) => info.entry_at(offset)?,
+            AttributeValue::DebugInfoRef(offset) => self.unit.entry_at(offset)?,
+            AttributeValue::DebugTypesRef(signature) => self.unit.type_signed(signature)?,
             AttributeValue::DebugInfoRefSup(offset) => {
-                info.supplement.as_ref()?.entry_at(offset)?
+                let supplement = self.unit.info.supplement.as_ref()?;
+                supplement.entry_at(supplement, offset)?
             }
             _ => return None,
         };
-        Self::at(unit, offset)
+        let found = Self::at(unit, offset)?;
+        // A unit may have a stub for a type that is in a unit of its own.
+        let is_stub = name == gimli::DW_AT_type && found.raw.has_attr(gimli::DW_AT_signature);
+        if is_stub { found.follow(gimli::DW_AT_signature) } else { Some(found) }
     }
 
     /// This entry, then those that it completes. The last is the declaration.
@@ -105,7 +109,8 @@ fn in_scopes(declaration: Option<&Entry<'_>>, mut name: String) -> String {
     let scopes =
         unit.functions().scopes(raw.offset()).filter(|it| *it != raw.offset()).take(MOST_LINKS);
     for scope in scopes.filter_map(|scope| Entry::at(*unit, scope)) {
-        let scope_name = match scope.string(gimli::DW_AT_name) {
+        let signed = || scope.follow(gimli::DW_AT_signature)?.string(gimli::DW_AT_name);
+        let scope_name = match scope.string(gimli::DW_AT_name).or_else(signed) {
             Some(scope_name) => scope_name,
             None if scope.raw.tag() == gimli::DW_TAG_namespace => "(anonymous namespace)".into(),
             None => break,

@@ -26,6 +26,7 @@ pub enum Entry {
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     pub minor: u8,
+    pub is_free_threaded: bool,
     pub first_interpreter: u64,
     pub gil: GilPlace,
     pub gil_holder: u64,
@@ -50,18 +51,11 @@ pub struct Layout {
     pub first_line: u64,
     pub line_table: u64,
     pub bytecode: u64,
-    pub bytes_size: u64,
-    pub bytes_data: u64,
-    pub text_length: u64,
-    pub text_state: u64,
-    /// The first bit of `kind` in a string's state.
-    pub text_kind_bit: u32,
-    pub ascii_data: u64,
-    pub compact_data: u64,
 }
 
 const V3_8: Layout = Layout {
     minor: 8,
+    is_free_threaded: false,
     first_interpreter: 32,
     gil: GilPlace::Runtime(1152),
     gil_holder: 8,
@@ -83,13 +77,6 @@ const V3_8: Layout = Layout {
     first_line: 40,
     line_table: 120,
     bytecode: 0,
-    bytes_size: 16,
-    bytes_data: 32,
-    text_length: 16,
-    text_state: 32,
-    text_kind_bit: 2,
-    ascii_data: 48,
-    compact_data: 72,
 };
 
 const V3_9: Layout = Layout { minor: 9, gil: GilPlace::Runtime(352), ..V3_8 };
@@ -129,8 +116,6 @@ const V3_12: Layout = Layout {
     entry: Entry::Shim(70),
     first_line: 68,
     bytecode: 192,
-    ascii_data: 40,
-    compact_data: 56,
     ..V3_11
 };
 
@@ -156,10 +141,11 @@ impl Layout {
             let place = if minor == 13 { in_3_13 } else { in_3_14 };
             memory.word(runtime.wrapping_add(place)).filter(|offset| *offset < LARGEST_OFFSET)
         };
-        let is_free_threaded_3_14 = minor == 14 && entry(16, 16)? != 0;
+        let is_free_threaded = entry(16, 16)? != 0;
         let gil = entry(120, 128)?;
         Some(Self {
             minor,
+            is_free_threaded,
             first_interpreter: entry(40, 40)?,
             gil: GilPlace::Interpreter(entry(112, 120)?),
             gil_holder: entry(144, 152)?.checked_sub(gil)?,
@@ -175,19 +161,14 @@ impl Layout {
             code: entry(240, 264)?,
             instruction: entry(248, 272)?,
             entry: Entry::Shim(entry(264, 288)?),
-            own_bytecode: entry(0, 304).zip(entry(0, 392)).filter(|_| is_free_threaded_3_14),
+            own_bytecode: entry(0, 304)
+                .zip(entry(0, 392))
+                .filter(|_| minor == 14 && is_free_threaded),
             file: entry(280, 320)?,
             name: entry(288, 328)?,
             first_line: entry(312, 352)?,
             line_table: entry(304, 344)?,
             bytecode: entry(344, 384)?,
-            bytes_size: entry(520, 600)?,
-            bytes_data: entry(528, 608)?,
-            text_length: entry(552, 632)?,
-            text_state: entry(544, 624)?,
-            text_kind_bit: if is_free_threaded_3_14 { 8 } else { 2 },
-            ascii_data: entry(560, 640)?,
-            compact_data: entry(560, 640)? + 16,
         })
     }
 }

@@ -3,22 +3,29 @@
 //! [`Interpreter::calls`] follows a few pointers, and is all that needs a live thread to stand
 //! still. Names and lines are read afterwards, from code objects, which do not change.
 
+mod arrays;
+mod attributes;
+mod collections;
 mod layout;
 mod lines;
+mod objects;
+mod variables;
 mod weave;
 
 use wavetrap_model::{Frame, base_name};
 
 use crate::process::{AddressSpace, Module};
 use crate::unwind::{Architecture, Memory};
+pub use arrays::{Array, Element};
 use layout::{Entry, GilPlace, Layout};
+pub use objects::{Class, Content, Heap, Release, Unreadable};
+pub use variables::{PythonFrame, Variable};
 pub use weave::{HOLDS_GIL, WAITS_FOR_GIL, Woven, weave};
 
 /// Bounds on lists and sizes that may be damaged, or changing as they are read.
 const MOST_THREADS: usize = 16_384;
 const MOST_INTERPRETERS: usize = 256;
 const MOST_CALLS: usize = 2048;
-const LONGEST_TEXT: u64 = 4096;
 const LONGEST_LINE_TABLE: u64 = 1 << 22;
 
 /// A function that each release was the first to export, for those without `Py_Version`.
@@ -219,7 +226,8 @@ impl Interpreter {
     }
 
     fn frame(&self, call: &Call, memory: &dyn Memory) -> Option<Frame> {
-        let text = |offset| self.text(pointer(memory, call.code, offset)?, memory);
+        let heap = Heap::new(memory, self.release());
+        let text = |offset| heap.name(pointer(memory, call.code, offset)?).ok();
         let (function, file) = (text(self.layout.name)?, text(self.layout.file)?);
         // 3.13 runs a stub of its own after each `__init__`.
         (file != "__init__")
@@ -236,9 +244,9 @@ impl Interpreter {
         };
         let Ok(offset) = u64::try_from(offset) else { return u32::try_from(first_line).ok() };
         let object = pointer(memory, call.code, layout.line_table)?;
-        let size = u64::from_le_bytes(bytes(memory, object, layout.bytes_size)?);
-        let mut table = vec![0; Some(size).filter(|size| *size <= LONGEST_LINE_TABLE)? as usize];
-        memory.read(object.checked_add(layout.bytes_data)?, &mut table).ok()?;
+        let heap = Heap::new(memory, self.release());
+        let (table, size) = heap.bytes_object(object, LONGEST_LINE_TABLE).ok()?;
+        (size <= LONGEST_LINE_TABLE).then_some(())?;
         lines::line(layout.minor, &table, first_line.into(), offset)
     }
 
@@ -252,25 +260,7 @@ impl Interpreter {
         }
     }
 
-    fn text(&self, object: u64, memory: &dyn Memory) -> Option<String> {
-        let layout = &self.layout;
-        let state = integer(memory, object, layout.text_state)? >> layout.text_kind_bit;
-        let (width, is_compact, is_ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
-        let length = pointer(memory, object, layout.text_length).unwrap_or(0);
-        if !matches!(width, 1 | 2 | 4) || length > LONGEST_TEXT {
-            return None;
-        }
-        let start = match (is_compact, is_ascii) {
-            (true, true) => object.checked_add(layout.ascii_data)?,
-            (true, false) => object.checked_add(layout.compact_data)?,
-            (false, _) => pointer(memory, object, layout.compact_data)?,
-        };
-        let mut data = vec![0; length as usize * width];
-        memory.read(start, &mut data).ok()?;
-        let character = |unit: &[u8]| {
-            let number = unit.iter().rev().fold(0, |number, byte| number << 8 | u32::from(*byte));
-            char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER)
-        };
-        Some(data.chunks_exact(width).map(character).collect())
+    fn release(&self) -> Release {
+        Release { minor: self.layout.minor, is_free_threaded: self.layout.is_free_threaded }
     }
 }

@@ -2,7 +2,7 @@
 
 use wavetrap_model::{Frame, base_name};
 
-use super::{Calls, Interpreter};
+use super::{Calls, Interpreter, PythonFrame};
 use crate::process::AddressSpace;
 use crate::unwind::{Memory, StackFrame};
 
@@ -42,6 +42,8 @@ pub struct Woven {
     pub frames: Vec<Frame>,
     /// Whether it holds the GIL or waits for it, in words.
     pub gil: Option<&'static str>,
+    /// The frames that are Python's, each with its index.
+    pub python: Vec<(usize, PythonFrame)>,
 }
 
 /// As [`AddressSpace::frames`], with the thread's Python frames if it has any.
@@ -52,7 +54,7 @@ pub fn weave(
     memory: &dyn Memory,
 ) -> Woven {
     let Some((interpreter, calls)) = python else {
-        return Woven { frames: space.frames(stack), gil: None };
+        return Woven { frames: space.frames(stack), gil: None, python: Vec::new() };
     };
     let native = space.frames_with_depth(stack);
     let gil = match calls.holds_gil {
@@ -61,13 +63,15 @@ pub fn weave(
             .then_some(WAITS_FOR_GIL),
     };
     let depths = evaluation_depths(interpreter, calls, stack, &native);
-    let named = calls.calls.iter().filter_map(|call| {
+    let named = calls.calls.iter().zip(&calls.frames).filter_map(|(call, &address)| {
         let depth = depths.get(call.evaluation).copied().unwrap_or(usize::MAX);
-        Some((interpreter.frame(call, memory)?, depth))
+        let own = PythonFrame { release: interpreter.release(), address, code: call.code };
+        Some(((interpreter.frame(call, memory)?, Some(own)), depth))
     });
     let mut python = named.peekable();
     if python.peek().is_none() {
-        return Woven { frames: native.into_iter().map(|(frame, _)| frame).collect(), gil };
+        let frames = native.into_iter().map(|(frame, _)| frame).collect();
+        return Woven { frames, gil, python: Vec::new() };
     }
     // A program that has the interpreter linked into it has the user's code in the same file.
     let is_only_python = base_name(&interpreter.module).contains("python");
@@ -88,11 +92,13 @@ pub fn weave(
                         || base_name(module).starts_with("python"))
             }
         };
-        frames.extend((!is_dropped).then_some(frame));
+        frames.extend((!is_dropped).then_some((frame, None)));
     }
     frames.extend(python.map(|(frame, _)| frame));
+    let (mut frames, own): (Vec<_>, Vec<_>) = frames.into_iter().unzip();
     drop_inherited(&mut frames);
-    Woven { frames, gil }
+    let python = (0..frames.len()).filter_map(|index| Some((index, own[index]?))).collect();
+    Woven { frames, gil, python }
 }
 
 /// A forked worker, such as a data loader's, still has the stack on which its parent started it.

@@ -19,7 +19,7 @@ use wavetrap_model::{Event, Facts, Frame, Input, Note, Wait};
 use wavetrap_vendor::check::{Check, Node, Purpose};
 use wavetrap_vendor::{Arming, Capture, Context, DeviceCode, InputFile, Opened, Vendor};
 
-pub use dump::{Held, read_crash};
+pub use dump::{Held, open_stopped, read_crash};
 
 const VENDOR: &str = wavetrap_model::HOST;
 

@@ -3,6 +3,7 @@
 use gimli::UnitOffset;
 use rustc_hash::FxHashMap;
 
+use super::classes::canonical;
 use crate::dwarf::names::Entry;
 use crate::dwarf::{DebugInfo, UnitView};
 
@@ -44,14 +45,17 @@ impl Globals {
                 | gimli::DW_TAG_structure_type
                 | gimli::DW_TAG_class_type
                 | gimli::DW_TAG_union_type
-                | gimli::DW_TAG_enumeration_type => {
-                    (!has(gimli::DW_AT_declaration)).then_some(Sort::Type)
-                }
+                | gimli::DW_TAG_enumeration_type => (!has(gimli::DW_AT_declaration)
+                    && !has(gimli::DW_AT_signature))
+                .then_some(Sort::Type),
                 _ => None,
             };
-            let own_name = child.string(gimli::DW_AT_name);
-            let inner =
-                own_name.as_ref().map_or(prefix.to_owned(), |name| format!("{prefix}{name}::"));
+            // A definition outside its namespace or class has its whole name in the declaration.
+            let name = match child.string(gimli::DW_AT_name) {
+                Some(name) if !has(gimli::DW_AT_specification) => Some(format!("{prefix}{name}")),
+                _ => sort.and_then(|_| child.qualified_name()),
+            };
+            let inner = name.as_ref().map_or(prefix.to_owned(), |name| format!("{name}::"));
             match tag {
                 gimli::DW_TAG_namespace
                 | gimli::DW_TAG_module
@@ -69,11 +73,7 @@ impl Globals {
                 }
                 _ => {}
             }
-            // A definition outside its namespace or class has its name in the declaration.
-            let name = || {
-                own_name.map(|name| format!("{prefix}{name}")).or_else(|| child.qualified_name())
-            };
-            if let Some((sort, name)) = sort.and_then(|sort| Some((sort, name()?))) {
+            if let Some((sort, name)) = sort.zip(name) {
                 self.add(name, sort, offset);
             }
         }
@@ -84,9 +84,10 @@ impl Globals {
     }
 }
 
+/// Without any template arguments, which have several spellings.
 fn last_part(name: &str) -> &str {
     let before_arguments = name.split('<').next().unwrap_or(name);
-    &name[before_arguments.rfind("::").map_or(0, |at| at + 2)..]
+    before_arguments.rsplit("::").next().unwrap_or(name)
 }
 
 impl<'a> UnitView<'a> {
@@ -101,7 +102,11 @@ impl<'a> UnitView<'a> {
         let suffix = format!("::{name}");
         let mut nested = rows.clone().filter(|row| row.0.ends_with(&suffix));
         let only = nested.next().filter(|first| nested.all(|other| other.0 == first.0));
-        let (_, sort, offset) = rows.clone().find(|row| row.0 == name).or(only)?;
+        let respelt = || {
+            let wanted = name.contains('<').then(|| canonical(name))?;
+            rows.clone().find(|row| canonical(&row.0) == wanted)
+        };
+        let (_, sort, offset) = rows.clone().find(|row| row.0 == name).or(only).or_else(respelt)?;
         Some((*sort, Entry::at(self, *offset)?))
     }
 
@@ -114,16 +119,22 @@ impl<'a> UnitView<'a> {
 
 impl DebugInfo {
     pub(super) fn global(&self, name: &str, sorts: &[Sort]) -> Option<(Sort, Entry<'_>)> {
-        // Indexing every unit of a large library takes seconds, and most names are not in it.
-        let wanted = [last_part(name).as_bytes(), b"\0"].concat();
+        let parts = std::iter::once(self).chain(self.parts()).filter(|part| part.may_have(name));
+        let mut units =
+            parts.flat_map(|part| (0..part.units.len()).filter_map(|it| part.own_unit(self, it)));
+        let own = units.find_map(|unit| unit.global(name, sorts));
+        own.or_else(|| self.supplement.as_ref()?.global(name, sorts))
+    }
+
+    /// Indexing every unit of a large library takes seconds, and most names are not in it.
+    fn may_have(&self, name: &str) -> bool {
+        let end = if name.contains('<') { b"<" } else { b"\0" };
+        let wanted = [last_part(name).as_bytes(), end].concat();
         let holds =
             |section: &crate::Reader| memchr::memmem::find(section.bytes(), &wanted).is_some();
-        let is_possible = holds(gimli::Section::reader(&self.dwarf.debug_str))
+        holds(gimli::Section::reader(&self.dwarf.debug_str))
             || holds(gimli::Section::reader(&self.dwarf.debug_info))
-            || self.supplement.is_some();
-        let units =
-            (0..self.units.len()).filter(|_| is_possible).filter_map(|index| self.unit(index));
-        let own = units.into_iter().find_map(|unit| unit.global(name, sorts));
-        own.or_else(|| self.supplement.as_ref()?.global(name, sorts))
+            || holds(gimli::Section::reader(&self.dwarf.debug_types))
+            || self.supplement.is_some()
     }
 }

@@ -4,6 +4,7 @@
 //! What differs between architectures is asked of a [`Machine`].
 
 mod arithmetic;
+mod classes;
 mod entry_values;
 mod globals;
 mod location;
@@ -16,6 +17,7 @@ mod value;
 use wavetrap_model::{Missing, Register};
 
 use crate::CodeObject;
+pub use classes::Whole;
 pub(super) use globals::Globals;
 pub use scalar::{Float, Number, Scalar};
 pub use scope::{Scope, Variable};
@@ -101,6 +103,11 @@ pub fn not_saved() -> Missing {
 
 fn little_endian(bytes: &[u8]) -> u128 {
     bytes.iter().take(16).rev().fold(0, |value, byte| value << 8 | u128::from(*byte))
+}
+
+/// What is said of a value whose type the compiler only declared.
+pub fn undescribed() -> Missing {
+    Missing::Unsupported("its type, which the compiler did not describe".into())
 }
 
 fn damaged() -> Missing {

@@ -122,6 +122,11 @@ impl<'a> Scope<'a> {
         self.unit().is_some_and(UnitView::is_fortran)
     }
 
+    /// The `.dwo` file that describes this frame, if it was not found.
+    pub fn missing_file(&self) -> Option<String> {
+        self.unit()?.split_name()
+    }
+
     /// Whether the compiler described more than this function's lines.
     pub fn has_variables(&self) -> bool {
         let has_types = |unit: UnitView<'_>| {
@@ -142,7 +147,9 @@ impl<'a> Scope<'a> {
             is_argument: entry.raw.tag() == gimli::DW_TAG_formal_parameter,
             value: self.value_of(entry),
         };
-        self.declarations().into_iter().map(variable).collect()
+        // No Fortran name starts as those do that gfortran gives to the lengths of strings.
+        let is_hidden = |name: &str| name.starts_with(['.', '_']) && self.is_fortran();
+        self.declarations().into_iter().filter(|it| !is_hidden(&it.0)).map(variable).collect()
     }
 
     /// The names that [`Self::look_up`] finds without searching other units.
@@ -159,6 +166,11 @@ impl<'a> Scope<'a> {
             declared_in(&function, address, 0, &mut found);
         }
         found
+    }
+
+    /// Whether the frame's function has a variable of that name.
+    pub fn declares(&self, name: &str) -> bool {
+        self.declarations().iter().any(|it| it.0 == name)
     }
 
     /// A local, a member of `this`, or a global of any code on the stack. `::x` is none of the first.
@@ -182,7 +194,25 @@ impl<'a> Scope<'a> {
                 .1;
             scope.computed(kind, Number::Integer(value))
         };
-        local(&folded).or_else(member).or_else(global)
+        local(&folded).or_else(member).or_else(|| self.of_host(&folded)).or_else(global)
+    }
+
+    /// A Fortran procedure sees the variables of the one that contains it, in its nearest call.
+    fn of_host(&self, name: &str) -> Option<Value<'a>> {
+        self.is_fortran().then_some(())?;
+        let declaration = |function: Entry<'a>| function.with_origins().pop();
+        let own = declaration(self.functions().into_iter().nth(self.depth)?)?;
+        let is_host = |function: Entry<'a>| {
+            declaration(function).is_some_and(|it| {
+                std::ptr::eq(it.unit.unit, own.unit.unit)
+                    && it.children().iter().any(|child| child.raw.offset() == own.raw.offset())
+            })
+        };
+        let host =
+            std::iter::successors(Some(*self), |scope| scope.caller()).find_map(|scope| {
+                Some(Self { depth: scope.functions().into_iter().position(is_host)?, ..scope })
+            })?;
+        Some(host.value_of(host.declarations().into_iter().find(|it| it.0 == name)?.1))
     }
 
     pub fn look_up_type(&self, name: &str) -> Option<Type<'a>> {

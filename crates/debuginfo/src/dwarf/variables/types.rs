@@ -5,6 +5,7 @@ use std::rc::Rc;
 use gimli::AttributeValue;
 use wavetrap_model::Missing;
 
+use super::classes::size_of_string;
 use super::globals::Sort;
 use super::location::{Evaluation, dynamic_integer};
 use super::{Float, Place, Scalar, Scope};
@@ -82,6 +83,10 @@ impl<'a> Type<'a> {
         Self::new(name, scalar.size() as u64, Kind::Scalar(scalar))
     }
 
+    pub(super) fn fortran_string(length: u64) -> Self {
+        Self::scalar("character", Scalar::Character { signed: false }).strided(Some(length), 1, 1)
+    }
+
     fn unknown(why: Missing) -> Self {
         Self::new("?", 0, Kind::Unknown(why))
     }
@@ -146,9 +151,7 @@ impl<'a> Type<'a> {
             return Self::unknown(super::damaged());
         }
         let inner = |object| match entry.follow(gimli::DW_AT_type) {
-            None if entry.raw.has_attr(gimli::DW_AT_type) => {
-                Self::unknown(Missing::Unsupported("types in type units".into()))
-            }
+            None if entry.raw.has_attr(gimli::DW_AT_type) => Self::unknown(super::damaged()),
             inner => Self::read(scope, inner, object, depth + 1),
         };
         let size = entry.number(gimli::DW_AT_byte_size);
@@ -192,7 +195,14 @@ impl<'a> Type<'a> {
             | gimli::DW_TAG_rvalue_reference_type) => {
                 let space =
                     entry.address_class().and_then(|it| scope.activation().machine.class_space(it));
-                inner(None).indirect(space, tag != gimli::DW_TAG_pointer_type, size.unwrap_or(8))
+                // Fortran has no `*`: an allocatable string or number stands for its value.
+                let is_implied = |target: Entry<'_>| {
+                    matches!(target.raw.tag(), gimli::DW_TAG_string_type | gimli::DW_TAG_base_type)
+                        && entry.unit.is_fortran()
+                };
+                let is_reference = tag != gimli::DW_TAG_pointer_type
+                    || entry.follow(gimli::DW_AT_type).is_some_and(is_implied);
+                inner(None).indirect(space, is_reference, size.unwrap_or(8))
             }
             gimli::DW_TAG_subroutine_type | gimli::DW_TAG_subprogram => {
                 let parameters = entry
@@ -217,7 +227,7 @@ impl<'a> Type<'a> {
                     Some((name, float)) => Self::scalar(name, Scalar::Float(*float)),
                     None => Self::new(
                         &name(),
-                        size.unwrap_or(0),
+                        size.or_else(|| size_of_string(&name())).unwrap_or(0),
                         Kind::Record(Description { scope, entry: entry.clone() }),
                     ),
                 }
@@ -225,7 +235,8 @@ impl<'a> Type<'a> {
             gimli::DW_TAG_array_type | gimli::DW_TAG_string_type
                 if object.is_none() && entry.raw.has_attr(gimli::DW_AT_data_location) =>
             {
-                let name = format!("{} [:]", inner(None).name);
+                let open = vec![":"; entry.children().len().clamp(1, DEEPEST)].join(",");
+                let name = format!("{} [{open}]", inner(None).name);
                 Self::new(&name, 0, Kind::Described(Description { scope, entry: entry.clone() }))
             }
             gimli::DW_TAG_array_type => {
@@ -233,8 +244,7 @@ impl<'a> Type<'a> {
             }
             gimli::DW_TAG_string_type => {
                 let count = size.map_or_else(|| string_length(scope, &entry, object), Ok);
-                let character = Self::scalar("character", Scalar::Character { signed: false });
-                count.map_or_else(Self::unknown, |count| character.strided(Some(count), 1, 1))
+                count.map_or_else(Self::unknown, Self::fortran_string)
             }
             tag => Self::unknown(Missing::Unsupported(format!("a type of kind {tag}"))),
         }
@@ -244,7 +254,8 @@ impl<'a> Type<'a> {
     #[must_use]
     pub fn completed(self) -> Self {
         let Kind::Record(Description { scope, entry }) = &*self.kind else { return self };
-        let name = entry.qualified_name().filter(|_| entry.raw.has_attr(gimli::DW_AT_declaration));
+        let name =
+            (self.size == 0 && self.is_incomplete()).then(|| entry.qualified_name()).flatten();
         let found = name.and_then(|name| scope.global(&name, &[Sort::Type]));
         match found.map(|(scope, _, entry)| Self::of(scope, Some(entry), None)) {
             Some(whole) => Self { name: self.name, ..whole },

@@ -104,6 +104,8 @@ pub struct Member<'a> {
     /// `None` for an anonymous structure or union. A base class has its type's name.
     pub name: Option<String>,
     pub is_base: bool,
+    /// A Fortran string whose length is in another component.
+    pub is_deferred: bool,
     pub value: Value<'a>,
 }
 
@@ -165,6 +167,9 @@ impl<'a> Value<'a> {
         let space = pointer.space.unwrap_or(self.scope.ordinary_space());
         let place = match (&self.place, self.number()) {
             (Place::Pointing(place), _) => Place::clone(place),
+            (_, Ok(Number::Integer(0))) if pointer.is_reference && self.scope.is_fortran() => {
+                Place::Missing(Missing::NotAllocated)
+            }
             (_, Ok(address)) => Place::Memory { space, address: address.integer() as u64 },
             (_, Err(why)) => Place::Missing(why),
         };
@@ -183,12 +188,16 @@ impl<'a> Value<'a> {
     pub fn members(&self) -> Vec<Member<'a>> {
         match &*self.kind.kind {
             Kind::Record(Description { scope, entry }) => {
-                entry.children().iter().filter_map(|child| self.member_of(*scope, child)).collect()
+                let children = entry.children();
+                let members = children.iter().filter_map(|child| self.member_of(*scope, child));
+                let members = members.collect();
+                if entry.unit.is_fortran() { with_deferred_lengths(members) } else { members }
             }
             Kind::Fields(fields) => (fields.iter())
                 .map(|(name, offset, kind)| Member {
                     name: Some((*name).to_owned()),
                     is_base: false,
+                    is_deferred: false,
                     value: self.part(kind.clone(), self.place.moved(offset.cast_signed())),
                 })
                 .collect(),
@@ -226,7 +235,7 @@ impl<'a> Value<'a> {
         if let Some(width) = entry.number(gimli::DW_AT_bit_size) {
             place = self.bit_field(entry, &kind, &place, width).unwrap_or_else(Place::Missing);
         }
-        Some(Member { name, is_base, value: self.part(kind, place) })
+        Some(Member { name, is_base, is_deferred: false, value: self.part(kind, place) })
     }
 
     fn member_place(&self, scope: Scope<'a>, entry: &Entry<'a>) -> Place {
@@ -269,4 +278,31 @@ impl<'a> Value<'a> {
         };
         Ok(Place::held(&value.to_le_bytes()))
     }
+}
+
+/// gfortran describes a component `character(:) name` as empty, and adds one called `_name_length`.
+fn with_deferred_lengths(mut members: Vec<Member<'_>>) -> Vec<Member<'_>> {
+    let mut next = 0;
+    while let Some(member) = members.get(next) {
+        let of = |name: &'_ str| Some(name.strip_prefix('_')?.strip_suffix("_length")?.to_owned());
+        let owner = member.name.as_deref().and_then(of);
+        let owner =
+            owner.and_then(|name| members.iter().position(|it| it.name.as_ref() == Some(&name)));
+        let Some(owner) = owner else {
+            next += 1;
+            continue;
+        };
+        let (length, value) = (member.value.number(), &mut members[owner].value);
+        *value = match (value.dereference(), length) {
+            (Some(text), Ok(length)) => {
+                text.part(Type::fortran_string(length.integer() as u64), text.place.clone())
+            }
+            (Some(text), Err(why)) => text.part(text.kind.clone(), Place::Missing(why)),
+            (None, _) if matches!(value.place, Place::Missing(_)) => value.clone(),
+            (None, _) => value.part(value.kind.clone(), Place::Missing(super::undescribed())),
+        };
+        members[owner].is_deferred = true;
+        members.remove(next);
+    }
+    members
 }

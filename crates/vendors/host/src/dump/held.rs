@@ -1,4 +1,4 @@
-//! A live process that the crash handler holds, read as its core would be.
+//! A live process that the crash handler or a debugger holds, read as its core would be.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -9,6 +9,7 @@ use wavetrap_debuginfo::binaries::Binaries;
 use wavetrap_debuginfo::process::{AddressSpace, Mapping, Module};
 use wavetrap_debuginfo::unwind::{Architecture, Memory, SignalFrame};
 use wavetrap_model::Event;
+use wavetrap_vendor::Inspect;
 
 use super::Core;
 use super::memory::{CoreMemory, PF_R, PF_W, PF_X};
@@ -25,11 +26,15 @@ pub struct Held {
     pub thread_pointer: u64,
 }
 
-/// The crash, with its process. The error is the cause.
-pub fn read_crash(held: Held, binaries: &Arc<Binaries>) -> Result<Event, String> {
+/// The process, with the one thread that `thread` makes.
+fn open(
+    (pid, id): (u32, u32),
+    binaries: &Arc<Binaries>,
+    thread: impl FnOnce(Architecture, &CoreMemory) -> Result<HostThread, String>,
+) -> Result<Core, String> {
     let machine = if cfg!(target_arch = "aarch64") { 183 } else { 62 };
     let architecture = Architecture::of_machine(machine).ok_or("this machine is not supported")?;
-    let folder = format!("/proc/{}/task/{}", held.pid, held.thread);
+    let folder = format!("/proc/{pid}/task/{id}");
     let unreadable = |error| format!("its memory cannot be read: {error}");
     let maps = fs::read(format!("{folder}/maps")).map_err(unreadable)?;
     let rows: Vec<_> = String::from_utf8_lossy(&maps).lines().filter_map(parse_row).collect();
@@ -41,16 +46,11 @@ pub fn read_crash(held: Held, binaries: &Arc<Binaries>) -> Result<Event, String>
     });
     let mappings: Vec<Mapping> = binaries_only.flatten().map(|(_, row)| row.clone()).collect();
 
-    let frame = SignalFrame::of_handler(architecture, held.info, held.context);
-    let registers = frame.interrupted(&memory);
-    let mut info = [0; 24];
-    memory.read(held.info, &mut info).map_err(|why| format!("its signal is {why}"))?;
-    let info = SignalInfo::parse(&info).ok_or("its signal was not understood")?;
     let command = fs::read(format!("{folder}/cmdline")).unwrap_or_default();
     let command = String::from_utf8_lossy(&command[..command.len().min(80)]).replace('\0', " ");
     let notes = Notes {
-        threads: vec![HostThread::interrupted(held.thread, info, &registers, held.thread_pointer)],
-        pid: Some(held.pid),
+        threads: vec![thread(architecture, &memory)?],
+        pid: Some(pid),
         command: Some(command.trim().to_owned()),
         auxiliary: fs::read(format!("{folder}/auxv")).unwrap_or_default(),
         mappings,
@@ -61,10 +61,35 @@ pub fn read_crash(held: Held, binaries: &Arc<Binaries>) -> Result<Event, String>
     let loader = super::Loader { notes: &notes, memory: &memory, binaries, machine, folder: &root };
     modules.extend(loader.vdso());
     let space = AddressSpace::new(binaries.clone(), machine, root, modules);
-    let core = Core::new(architecture, notes, memory, space, Vec::new());
+    Ok(Core::new(architecture, notes, memory, space, Vec::new()))
+}
+
+/// One thread of a process that a debugger has stopped, and has read the registers of.
+pub fn open_stopped(
+    pid: u32,
+    thread: u32,
+    registers: &[(String, u64)],
+    binaries: &Arc<Binaries>,
+) -> Result<Box<dyn Inspect>, String> {
+    let stopped = |architecture, _: &_| Ok(HostThread::stopped(thread, architecture, registers));
+    Ok(Box::new(open((pid, thread), binaries, stopped)?))
+}
+
+/// The crash, with its process. The error is the cause.
+pub fn read_crash(held: Held, binaries: &Arc<Binaries>) -> Result<Event, String> {
+    let frame = |architecture| SignalFrame::of_handler(architecture, held.info, held.context);
+    let core = open((held.pid, held.thread), binaries, |architecture, memory| {
+        let mut info = [0; 24];
+        memory.read(held.info, &mut info).map_err(|why| format!("its signal is {why}"))?;
+        let info = SignalInfo::parse(&info).ok_or("its signal was not understood")?;
+        let registers = frame(architecture).interrupted(memory);
+        Ok(HostThread::interrupted(held.thread, info, &registers, held.thread_pointer))
+    })?;
+    let frame = frame(core.architecture);
+    let registers = frame.interrupted(&core.memory);
     let mut event = core.fault().ok_or("its signal is not that of a crash")?.event;
     // A core does not record whether it was a read or a write, but the signal's frame does.
-    let trap = core.recorded(frame, &registers, Some(info.number));
+    let trap = core.recorded(frame, &registers, Some(core.notes.threads[0].signal));
     if let Some(trap) = trap.filter(|it| it.address.is_some() && it.address == event.address) {
         event.access = trap.access.or(event.access);
         event.inferred.retain(|field| *field != "access" || trap.access.is_none());

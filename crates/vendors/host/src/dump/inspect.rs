@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use wavetrap_debuginfo::process::Module;
+use wavetrap_debuginfo::python::{PythonFrame, Woven};
 use wavetrap_debuginfo::unwind::{Architecture, Found, Memory, StackFrame};
 use wavetrap_debuginfo::variables::{Activation, Machine, not_saved};
 use wavetrap_model::{Frame, Missing, Register, Thread};
@@ -11,6 +12,7 @@ use wavetrap_vendor::{FunctionCode, Inspect, Region};
 use super::memory::{PF_R, PF_W, PF_X};
 use super::notes::HostThread;
 use super::{Core, instructions};
+use crate::runtime::{is_library_frame, is_runtime_frame};
 
 struct FrameMachine<'a> {
     core: &'a Core,
@@ -105,6 +107,19 @@ impl Inspect for Core {
             Some(Activation { pc: 0, code: Some((binary.object(), 0)), machine })
         });
         activations.collect()
+    }
+
+    fn python_frames(&self, thread: Thread) -> Vec<(usize, PythonFrame)> {
+        let stack = self.calls(thread.unit).map(|_| &self.stack(thread.unit).frames);
+        stack.map(|stack| self.woven(thread.unit, stack).python).unwrap_or_default()
+    }
+
+    /// A thread that runs only installed packages has its innermost Python frame.
+    fn users_frame(&self, thread: Thread) -> usize {
+        let Woven { frames, python, .. } = self.woven(thread.unit, &self.stack(thread.unit).frames);
+        let is_own =
+            |it: &Frame| it.line.is_some() && !is_runtime_frame(it) && !is_library_frame(it);
+        frames.iter().position(is_own).or(python.first().map(|it| it.0)).unwrap_or(0)
     }
 
     fn register_part(&self, name: &str) -> Option<(String, Range<usize>)> {

@@ -27,7 +27,7 @@ use wavetrap_model::{
 };
 use wavetrap_vendor::{Context, Opened};
 
-pub use held::{Held, read_crash};
+pub use held::{Held, open_stopped, read_crash};
 use memory::CoreMemory;
 use modules::Loader;
 use notes::{AT_ENTRY, Notes};

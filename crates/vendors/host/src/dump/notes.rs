@@ -78,6 +78,15 @@ impl HostThread {
         Self { id, signal, info: Some(info), general, floating: Vec::new(), tls }
     }
 
+    /// A thread that a debugger has stopped, with those of its registers that are named.
+    pub fn stopped(id: u32, architecture: Architecture, registers: &[(String, u64)]) -> Self {
+        let named = |name: &str| registers.iter().find(|it| it.0 == name).map(|it| it.1);
+        let layout = architecture.status_layout().into_iter();
+        let general =
+            layout.flat_map(|(name, _)| named(&name).unwrap_or(0).to_le_bytes()).collect();
+        Self { id, signal: 0, info: None, general, floating: Vec::new(), tls: named("tpidr") }
+    }
+
     pub fn thread_pointer(&self, architecture: Architecture) -> Option<u64> {
         architecture.thread_pointer(&self.general).or(self.tls)
     }

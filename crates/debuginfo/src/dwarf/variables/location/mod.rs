@@ -52,7 +52,9 @@ impl<'a> Evaluation<'a> {
             return Some(expression.0);
         }
         let (object, address) = self.scope.activation().code?;
-        let mut list = object.dwarf().attr_locations(&entry.unit.unit.raw, value).ok()??;
+        let is_split = !std::ptr::eq(entry.unit.info, entry.unit.root);
+        let dwarf = if is_split { &entry.unit.info.dwarf } else { object.dwarf() };
+        let mut list = dwarf.attr_locations(&entry.unit.unit.raw, value).ok()??;
         let mut rows = std::iter::from_fn(|| list.next().ok().flatten());
         rows.find(|row| (row.range.begin..row.range.end).contains(&address)).map(|row| row.data.0)
     }

@@ -92,12 +92,21 @@ impl Evaluation<'_> {
             }
             Operation::ImplicitValue { ref data } => Item::Place(Place::held(data.bytes())),
             Operation::ImplicitPointer { value, byte_offset } => {
-                let (unit, offset) = unit.info.entry_at(value).ok_or_else(damaged)?;
+                let (unit, offset) = unit.entry_at(value).ok_or_else(damaged)?;
                 let pointee = scope.locate(Entry::at(unit, offset).ok_or_else(damaged)?).0;
                 Item::Place(Place::Pointing(pointee.moved(byte_offset).into()))
             }
+            Operation::Call { offset } => {
+                let (unit, offset) = match offset {
+                    gimli::DieReference::UnitRef(offset) => (unit, offset),
+                    gimli::DieReference::DebugInfoRef(at) => {
+                        unit.entry_at(at).ok_or_else(damaged)?
+                    }
+                };
+                Item::Place(scope.locate(Entry::at(unit, offset).ok_or_else(damaged)?).0)
+            }
             Operation::VariableValue { offset } => {
-                let (unit, offset) = unit.info.entry_at(offset).ok_or_else(damaged)?;
+                let (unit, offset) = unit.entry_at(offset).ok_or_else(damaged)?;
                 let variable = scope.value_of(Entry::at(unit, offset).ok_or_else(damaged)?);
                 Item::generic(variable.number()?.integer() as u64)
             }
