@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
+use emmy_dap_types::events::{BreakpointEventBody, Event};
+use emmy_dap_types::types::{Breakpoint, BreakpointEventReason};
 use rustc_hash::FxHashMap;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use wavetrap_debugger::live::Live;
 use wavetrap_debugger::{Console, Result};
 
 use crate::session::{Session, aloud};
-use crate::wire::{Editor, Request};
+use crate::wire::{Editor, Extended, Request, body};
 
 /// A `SourceBreakpoint` or a `FunctionBreakpoint`.
 #[derive(Clone, PartialEq, Deserialize)]
@@ -34,16 +36,22 @@ struct Placed {
 #[derive(Default)]
 pub struct Breakpoints(FxHashMap<Option<String>, Vec<(Wish, Placed)>>);
 
+#[derive(Serialize)]
+struct Answer {
+    breakpoints: Vec<Extended<Breakpoint>>,
+}
+
 impl Placed {
-    fn json(&self, editor: &Editor) -> Value {
+    fn described(&self, editor: &Editor) -> Extended<Breakpoint> {
         let waiting = self.is_pending.then_some("no code of this place has been loaded yet");
-        json!({
-            "id": self.number,
-            "verified": !self.is_pending,
-            "line": self.line.map(|line| editor.line(line)),
-            "reason": self.is_pending.then_some("pending"),
-            "message": self.remark.as_deref().or(waiting),
-        })
+        let known = Breakpoint {
+            id: Some(self.number.into()),
+            verified: !self.is_pending,
+            line: self.line.map(|line| editor.line(line).into()),
+            message: self.remark.as_deref().or(waiting).map(str::to_owned),
+            ..Default::default()
+        };
+        Extended { known, reason: self.is_pending.then_some("pending"), presentation_hint: None }
     }
 }
 
@@ -53,8 +61,9 @@ impl Breakpoints {
         for (_, placed) in self.0.values_mut().flatten() {
             if placed.is_pending && hits.contains(&placed.number) {
                 placed.is_pending = false;
-                let breakpoint = placed.json(editor);
-                editor.event("breakpoint", json!({"reason": "changed", "breakpoint": breakpoint}));
+                let (reason, breakpoint) =
+                    (BreakpointEventReason::Changed, placed.described(editor).known);
+                editor.event(Event::Breakpoint(BreakpointEventBody { reason, breakpoint }));
             }
         }
     }
@@ -149,10 +158,14 @@ impl Session {
             outcomes
         });
         let rows = outcomes.iter().map(|outcome| match outcome {
-            Ok(placed) => placed.json(editor),
-            Err(why) => json!({"verified": false, "reason": "failed", "message": why.to_string()}),
+            Ok(placed) => placed.described(editor),
+            Err(why) => Extended {
+                known: Breakpoint { message: Some(why.to_string()), ..Default::default() },
+                reason: Some("failed"),
+                presentation_hint: None,
+            },
         });
-        let answer = json!({"breakpoints": rows.collect::<Vec<_>>()});
+        let answer = body(Answer { breakpoints: rows.collect() });
         let kept = wishes.into_iter().zip(outcomes).filter_map(|(wish, it)| Some((wish, it.ok()?)));
         self.breakpoints.0.insert(file, kept.collect());
         Ok(answer)

@@ -3,27 +3,35 @@
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
-use serde_json::{Value, json};
+use emmy_dap_types::types::StackFramePresentationhint;
+use emmy_dap_types::{responses, types};
+use serde::Serialize;
+use serde_json::Value;
 use wavetrap_debugger::Result;
 use wavetrap_model::{Frame, base_name};
 
 use crate::session::Session;
 use crate::subject::{At, Code, Page, Pointer, Variable};
-use crate::wire::{Editor, Request};
+use crate::wire::{Editor, Extended, Request, body};
 
 const MOST_BYTES: u64 = 1 << 20;
 const MOST_INSTRUCTIONS: u32 = 1 << 14;
 
-/// The protocol calls the value `result` in one place.
-fn variable(variable: Variable, value_field: &str) -> Value {
-    json!({
-        "name": variable.name,
-        value_field: variable.value,
-        "type": variable.type_name,
-        "variablesReference": variable.children,
-        "indexedVariables": variable.length.map(|length| length.min(i32::MAX as u64)),
-        "memoryReference": variable.memory.map(Pointer::reference),
-    })
+#[derive(Serialize)]
+struct Disassembly {
+    instructions: Vec<Extended<types::DisassembledInstruction>>,
+}
+
+fn variable(variable: Variable) -> types::Variable {
+    types::Variable {
+        name: variable.name,
+        value: variable.value,
+        type_field: variable.type_name,
+        variables_reference: variable.children as i64,
+        indexed_variables: variable.length.map(|length| length.min(i32::MAX as u64) as i64),
+        memory_reference: variable.memory.map(Pointer::reference),
+        ..Default::default()
+    }
 }
 
 fn pointer(request: &Request) -> Result<Pointer> {
@@ -40,34 +48,43 @@ impl Session {
         Ok(match &*request.command {
             "threads" => {
                 let threads = subject.threads().into_iter();
-                let threads = threads.map(|(id, name)| json!({"id": id, "name": name}));
-                json!({"threads": threads.collect::<Vec<_>>()})
+                let threads = threads.map(|(id, name)| types::Thread { id: id as i64, name });
+                body(responses::ThreadsResponse { threads: threads.collect() })
             }
             "stackTrace" => self.stack_trace(request, editor)?,
             "exceptionInfo" => {
                 let (name, story) = subject.exception(debugger, request.get("threadId")?)?;
-                json!({"exceptionId": name, "description": story, "breakMode": "unhandled"})
+                body(responses::ExceptionInfoResponse {
+                    exception_id: name,
+                    description: story.into(),
+                    break_mode: types::ExceptionBreakMode::Unhandled,
+                    details: None,
+                })
             }
             "scopes" => {
                 let scopes = subject.scopes(debugger, at.ok_or("`scopes` needs a `frameId`")?)?;
-                let scopes = scopes.into_iter().map(|scope| {
-                    json!({
-                        "name": scope.name,
-                        "presentationHint": scope.hint,
-                        "variablesReference": scope.children,
-                        "expensive": scope.hint == "registers",
-                    })
+                let scopes = scopes.into_iter().map(|scope| types::Scope {
+                    name: scope.name,
+                    presentation_hint: Some(types::ScopePresentationhint::String(
+                        scope.hint.to_owned(),
+                    )),
+                    variables_reference: scope.children as i64,
+                    expensive: scope.hint == "registers",
+                    ..Default::default()
                 });
-                json!({"scopes": scopes.collect::<Vec<_>>()})
+                body(responses::ScopesResponse { scopes: scopes.collect() })
             }
             // Only arrays are paged, and they have no named parts.
-            "variables" if request.arguments["filter"] == "named" => json!({"variables": []}),
+            "variables" if request.arguments["filter"] == "named" => {
+                body(responses::VariablesResponse::default())
+            }
             "variables" => {
                 let page =
                     Page { start: request.get_or("start", 0)?, count: request.get_or("count", 0)? };
                 let rows = subject.variables(debugger, request.get("variablesReference")?, page)?;
-                let rows = rows.into_iter().map(|row| variable(row, "value"));
-                json!({"variables": rows.collect::<Vec<_>>()})
+                body(responses::VariablesResponse {
+                    variables: rows.into_iter().map(variable).collect(),
+                })
             }
             "evaluate" => {
                 let text = request.get("expression")?;
@@ -77,7 +94,15 @@ impl Session {
                 {
                     return Err("that could change the program; evaluate it in the console".into());
                 }
-                variable(subject.evaluate(debugger, at, text)?, "result")
+                let row = variable(subject.evaluate(debugger, at, text)?);
+                body(responses::EvaluateResponse {
+                    result: row.value,
+                    type_field: row.type_field,
+                    variables_reference: row.variables_reference,
+                    indexed_variables: row.indexed_variables,
+                    memory_reference: row.memory_reference,
+                    ..Default::default()
+                })
             }
             "readMemory" => self.read_memory(request)?,
             "disassemble" => self.disassemble(request, editor)?,
@@ -86,12 +111,16 @@ impl Session {
     }
 
     /// `None` for a file that is not on this machine.
-    fn source(&mut self, frame: &Frame) -> Option<Value> {
+    fn source(&mut self, frame: &Frame) -> Option<types::Source> {
         let file = frame.file.as_deref().filter(|_| frame.line.is_some())?;
         // We read only in the folders that the user named, but the editor may show any file.
         let in_place = Some(Path::new(file)).filter(|path| path.is_absolute() && path.is_file());
         let path = self.debugger.sources.path(file).or(in_place.map(PathBuf::from))?;
-        let source = json!({"name": base_name(file), "path": path.to_str()?});
+        let source = types::Source {
+            name: Some(base_name(file).to_owned()),
+            path: Some(path.to_str()?.to_owned()),
+            ..Default::default()
+        };
         self.recorded_names.insert(path, file.to_owned());
         Some(source)
     }
@@ -113,17 +142,26 @@ impl Session {
             let column = frame.column.unwrap_or(1).max(1) - 1 + editor.first_column;
             let place = source.as_ref().and(frame.line).map(|line| (editor.line(line), column));
             let pc = frame.pc.map(|address| Pointer { address, owner: Some(owner) });
-            json!({
-                "id": self.frames.add(At { thread, frame: index }),
-                "name": name,
-                "presentationHint": if source.is_some() { "normal" } else { "subtle" },
-                "source": source,
-                "line": place.unwrap_or_default().0,
-                "column": place.unwrap_or_default().1,
-                "instructionPointerReference": pc.map(Pointer::reference),
-            })
+            let hint = if source.is_some() {
+                StackFramePresentationhint::Normal
+            } else {
+                StackFramePresentationhint::Subtle
+            };
+            types::StackFrame {
+                id: self.frames.add(At { thread, frame: index }) as i64,
+                name,
+                presentation_hint: Some(hint),
+                source,
+                line: place.unwrap_or_default().0.into(),
+                column: place.unwrap_or_default().1.into(),
+                instruction_pointer_reference: pc.map(Pointer::reference),
+                ..Default::default()
+            }
         });
-        Ok(json!({"stackFrames": rows.collect::<Vec<_>>(), "totalFrames": frames.len()}))
+        Ok(body(responses::StackTraceResponse {
+            stack_frames: rows.collect(),
+            total_frames: Some(frames.len() as i64),
+        }))
     }
 
     fn read_memory(&mut self, request: &Request) -> Result<Value> {
@@ -143,10 +181,10 @@ impl Session {
             attempt = u64::midpoint(bytes.len() as u64, too_many);
         }
         let (read, end) = (bytes.len() as u64, start.address + bytes.len() as u64);
-        Ok(json!({
-            "address": format!("{:#x}", start.address),
-            "data": base64::prelude::BASE64_STANDARD.encode(bytes),
-            "unreadableBytes": (size - read).min(PAGE - end % PAGE),
+        Ok(body(responses::ReadMemoryResponse {
+            address: format!("{:#x}", start.address),
+            data: Some(base64::prelude::BASE64_STANDARD.encode(bytes)),
+            unreadable_bytes: Some((size - read).min(PAGE - end % PAGE) as i64),
         }))
     }
 
@@ -161,22 +199,24 @@ impl Session {
         let last = instructions.len().checked_sub(1).ok_or("there is no code at that address")?;
         let rows = window.map(|position| {
             let nearest = (position - first).clamp(0, last as i64);
-            let (instruction, beyond) = (&instructions[nearest as usize], position - first - nearest);
+            let (instruction, beyond) =
+                (&instructions[nearest as usize], position - first - nearest);
             let address = format!("{:#x}", instruction.address.saturating_add_signed(beyond));
-            if beyond != 0 {
-                return json!({"address": address, "instruction": "", "presentationHint": "invalid"});
+            let mut known = types::DisassembledInstruction { address, ..Default::default() };
+            if beyond == 0 {
+                known.location = self.source(&instruction.place);
+                known.line = known
+                    .location
+                    .as_ref()
+                    .and(instruction.place.line)
+                    .map(|line| editor.line(line).into());
+                known.instruction.clone_from(&instruction.text);
+                known.instruction_bytes = instruction.bytes.clone().into();
+                known.symbol.clone_from(&instruction.place.function);
             }
-            let source = self.source(&instruction.place);
-            json!({
-                "address": address,
-                "instruction": instruction.text,
-                "instructionBytes": instruction.bytes,
-                "symbol": instruction.place.function,
-                "line": source.as_ref().and(instruction.place.line).map(|line| editor.line(line)),
-                "location": source,
-            })
+            Extended { known, reason: None, presentation_hint: (beyond != 0).then_some("invalid") }
         });
-        Ok(json!({"instructions": rows.collect::<Vec<_>>()}))
+        Ok(body(Disassembly { instructions: rows.collect() }))
     }
 }
 

@@ -18,12 +18,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use emmy_dap_types::events::Event;
+use emmy_dap_types::responses::ThreadsResponse;
+use emmy_dap_types::types::Capabilities;
+use serde_json::Value;
 use wavetrap_debugger::{Debugger, Result};
 
 pub use configuration::Configuration;
 use session::Session;
-use wire::{Editor, Request};
+use wire::{Editor, Request, body, nothing};
 
 /// How often a job's news is looked for while the editor is silent.
 const GLANCE: Duration = Duration::from_millis(20);
@@ -106,15 +109,15 @@ impl Server<'_> {
                     Session::start(debugger, configuration, interrupted, &mut self.editor);
                 self.session = Some(session?);
                 // Only now is there something to put breakpoints in.
-                self.editor.event_after_response("initialized", json!({}));
-                Ok(json!({}))
+                self.editor.event_after_response(Event::Initialized);
+                Ok(nothing())
             }
             ("launch" | "attach", Some(_)) => {
                 Err("this session has begun; `launch` or `attach` in the console adds a job".into())
             }
             (_, Some(session)) => session.answer(request, &mut self.editor),
-            ("disconnect" | "terminate", None) => Ok(json!({})),
-            ("threads", None) => Ok(json!({"threads": []})),
+            ("disconnect" | "terminate", None) => Ok(nothing()),
+            ("threads", None) => Ok(body(ThreadsResponse::default())),
             (command, None) => Err(format!("`{command}` came before `launch` or `attach`").into()),
         }
     }
@@ -125,21 +128,21 @@ impl Server<'_> {
         }
         self.editor.first_line = u32::from(arguments["linesStartAt1"] != false);
         self.editor.first_column = u32::from(arguments["columnsStartAt1"] != false);
-        let capabilities = [
-            "supportsCompletionsRequest",
-            "supportsConditionalBreakpoints",
-            "supportsConfigurationDoneRequest",
-            "supportsDisassembleRequest",
-            "supportsEvaluateForHovers",
-            "supportsExceptionInfoRequest",
-            "supportsFunctionBreakpoints",
-            "supportsHitConditionalBreakpoints",
-            "supportsReadMemoryRequest",
-            "supportsSetVariable",
-            "supportsSingleThreadExecutionRequests",
-            "supportsSteppingGranularity",
-            "supportTerminateDebuggee",
-        ];
-        Ok(capabilities.into_iter().map(|name| (name, true)).collect())
+        Ok(body(Capabilities {
+            supports_completions_request: Some(true),
+            supports_conditional_breakpoints: Some(true),
+            supports_configuration_done_request: Some(true),
+            supports_disassemble_request: Some(true),
+            supports_evaluate_for_hovers: Some(true),
+            supports_exception_info_request: Some(true),
+            supports_function_breakpoints: Some(true),
+            supports_hit_conditional_breakpoints: Some(true),
+            supports_read_memory_request: Some(true),
+            supports_set_variable: Some(true),
+            supports_single_thread_execution_requests: Some(true),
+            supports_stepping_granularity: Some(true),
+            support_terminate_debuggee: Some(true),
+            ..Capabilities::default()
+        }))
     }
 }

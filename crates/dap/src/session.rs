@@ -4,8 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use emmy_dap_types::events::{Event, TerminatedEventBody};
+use emmy_dap_types::responses::{
+    CompletionsResponse, ContinueResponse, EvaluateResponse, SetVariableResponse,
+};
+use emmy_dap_types::types::CompletionItem;
 use rustc_hash::FxHashMap;
-use serde_json::{Value, json};
+use serde_json::Value;
 use wavetrap_debugger::{Console, Debugger, Result};
 
 use crate::Configuration;
@@ -13,7 +18,7 @@ use crate::breakpoints::Breakpoints;
 use crate::dumps::DumpThreads;
 use crate::jobs::JobThreads;
 use crate::subject::{At, Handles, Subject};
-use crate::wire::{Editor, Request, is_programs};
+use crate::wire::{Editor, Request, body, is_programs, nothing};
 
 /// A longer answer reaches the console as it is made.
 const MOST_HELD_LINES: usize = 1000;
@@ -92,20 +97,18 @@ impl Session {
     }
 
     pub fn answer(&mut self, request: &Request, editor: &mut Editor) -> Result<Value> {
-        let nothing = |()| json!({});
+        let continued = |all| body(ContinueResponse { all_threads_continued: Some(all) });
         let by_instruction = request.arguments["granularity"] == "instruction";
         match &*request.command {
-            "configurationDone" => self.begin().map(nothing),
+            "configurationDone" => self.begin().map(|()| nothing()),
             "setBreakpoints" => self.set_line_breakpoints(request, editor),
             "setFunctionBreakpoints" => self.set_function_breakpoints(request, editor),
-            "setExceptionBreakpoints" => Ok(json!({})),
+            "setExceptionBreakpoints" => Ok(nothing()),
             "continue" if request.arguments["singleThread"] == true => {
                 self.resume(Some(request.get("threadId")?), "-exec-continue")?;
-                Ok(json!({"allThreadsContinued": false}))
+                Ok(continued(false))
             }
-            "continue" => {
-                self.resume(None, "-exec-continue").map(|()| json!({"allThreadsContinued": true}))
-            }
+            "continue" => self.resume(None, "-exec-continue").map(|()| continued(true)),
             "next" | "stepIn" | "stepOut" => {
                 let command = match (&*request.command, by_instruction) {
                     ("next", false) => "-exec-next",
@@ -114,27 +117,27 @@ impl Session {
                     ("stepIn", true) => "-exec-step-instruction",
                     _ => "-exec-finish",
                 };
-                self.resume(Some(request.get("threadId")?), command).map(nothing)
+                self.resume(Some(request.get("threadId")?), command).map(|()| nothing())
             }
-            "pause" if !self.debugger.live.has_job() => Ok(json!({})),
-            "pause" => self.jobs.halt(&mut self.debugger.live).map(nothing),
+            "pause" if !self.debugger.live.has_job() => Ok(nothing()),
+            "pause" => self.jobs.halt(&mut self.debugger.live).map(|()| nothing()),
             "evaluate" if request.arguments["context"] == "repl" => self.console(request, editor),
             "completions" => self.complete(request, editor),
             "setVariable" if self.debugger.live.has_job() => {
                 let (name, value) = (request.get("name")?, request.get("value")?);
                 let parent = request.get("variablesReference")?;
                 let value = self.jobs.assign(&mut self.debugger.live, parent, name, value)?;
-                Ok(json!({"value": value}))
+                Ok(body(SetVariableResponse { value, ..Default::default() }))
             }
             "setVariable" => Err("a dump cannot be changed".into()),
             "terminate" => {
                 self.end(Some(true));
                 self.debugger.is_done = true;
-                Ok(json!({}))
+                Ok(nothing())
             }
             "disconnect" => {
                 self.end(request.get("terminateDebuggee")?);
-                Ok(json!({}))
+                Ok(nothing())
             }
             _ => self.inspect(request, editor),
         }
@@ -159,7 +162,7 @@ impl Session {
     /// Unless told, a job that we launched is ended and one that we attached to goes on.
     fn end(&mut self, kills: Option<bool>) {
         let live = &mut self.debugger.live;
-        for (job, _) in live.all().0 {
+        for job in live.all().0.into_iter().map(|part| part.job) {
             live.jobs.end(job, kills.unwrap_or(live.jobs.jobs[job].is_launched));
         }
     }
@@ -187,7 +190,7 @@ impl Session {
         if outcome.is_err() {
             lines.iter().for_each(|line| editor.print(line));
         }
-        outcome.map(|()| json!({"result": lines.join("\n"), "variablesReference": 0}))
+        outcome.map(|()| body(EvaluateResponse { result: lines.join("\n"), ..Default::default() }))
     }
 
     fn complete(&self, request: &Request, editor: &Editor) -> Result<Value> {
@@ -199,8 +202,12 @@ impl Session {
         let (start, words) = self.debugger.complete(&before);
         // Editors disagree on what `start` counts from, and agree that this is before the cursor.
         let length = before[start..].encode_utf16().count();
-        let targets = words.iter().map(|word| json!({"label": word, "length": length}));
-        Ok(json!({"targets": targets.collect::<Vec<_>>()}))
+        let targets = words.into_iter().map(|label| CompletionItem {
+            label,
+            length: Some(length as i64),
+            ..Default::default()
+        });
+        Ok(body(CompletionsResponse { targets: targets.collect() }))
     }
 
     /// Passes on what was printed, and what has stopped, moved or ended.
@@ -228,7 +235,7 @@ impl Session {
         };
         if is_over || self.debugger.is_done {
             self.stage = Stage::Over;
-            editor.event("terminated", json!({}));
+            editor.event(Event::Terminated(Some(TerminatedEventBody::default())));
         }
     }
 }

@@ -2,7 +2,11 @@
 
 use std::io::{BufRead, Read, Write};
 
-use serde::Deserialize;
+use emmy_dap_types::events::{
+    ContinuedEventBody, Event, OutputEventBody, StoppedEventBody, ThreadEventBody,
+};
+use emmy_dap_types::types::{OutputEventCategory, StoppedEventReason, ThreadEventReason};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wavetrap_debugger::Result;
 use wavetrap_report::printable;
@@ -57,11 +61,47 @@ pub fn read(input: &mut impl BufRead) -> Result<Option<Request>> {
     serde_json::from_slice(&body).map(Some).map_err(|error| refuse(&error).into())
 }
 
+/// One of the protocol's types, as it is sent.
+pub fn body(body: impl Serialize) -> Value {
+    serde_json::to_value(body).unwrap_or_default()
+}
+
+/// The body of a response that has nothing to say.
+pub fn nothing() -> Value {
+    Value::Object(serde_json::Map::new())
+}
+
+/// One of the protocol's types, with the fields that `emmy_dap_types` lacks.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Extended<T> {
+    #[serde(flatten)]
+    pub known: T,
+    /// Of a breakpoint.
+    pub reason: Option<&'static str>,
+    /// Of an instruction.
+    pub presentation_hint: Option<&'static str>,
+}
+
+pub fn stopped(thread: usize, reason: StoppedEventReason) -> StoppedEventBody {
+    let (description, preserve_focus_hint, text, all_threads_stopped, hit_breakpoint_ids) =
+        Default::default();
+    StoppedEventBody {
+        reason,
+        thread_id: Some(thread as i64),
+        description,
+        preserve_focus_hint,
+        text,
+        all_threads_stopped,
+        hit_breakpoint_ids,
+    }
+}
+
 pub struct Editor {
     /// `None` once it takes no more.
     output: Option<Box<dyn Write>>,
     sent: i64,
-    held: Vec<(&'static str, Value)>,
+    held: Vec<Event>,
     /// Whether it counts from 0 or from 1.
     pub first_line: u32,
     pub first_column: u32,
@@ -93,23 +133,47 @@ impl Editor {
             Err(error) => response["message"] = error.to_string().into(),
         }
         self.send(response);
-        for (event, body) in std::mem::take(&mut self.held) {
-            self.event(event, body);
+        std::mem::take(&mut self.held).into_iter().for_each(|event| self.event(event));
+    }
+
+    /// `event` is an [`Event`], or has the form of one.
+    pub fn event(&mut self, event: impl Serialize) {
+        let mut message = body(event);
+        message["type"] = "event".into();
+        // Some clients take every event to have one.
+        if message["body"].is_null() {
+            message["body"] = nothing();
         }
+        self.send(message);
     }
 
-    pub fn event(&mut self, event: &str, body: Value) {
-        self.send(json!({"type": "event", "event": event, "body": body}));
+    pub fn event_after_response(&mut self, event: Event) {
+        self.held.push(event);
     }
 
-    pub fn event_after_response(&mut self, event: &'static str, body: Value) {
-        self.held.push((event, body));
+    pub fn thread(&mut self, thread: usize, reason: ThreadEventReason) {
+        self.event(Event::Thread(ThreadEventBody { reason, thread_id: thread as i64 }));
+    }
+
+    pub fn all_continued(&mut self, thread: usize) {
+        self.event(Event::Continued(ContinuedEventBody {
+            thread_id: thread as i64,
+            all_threads_continued: Some(true),
+        }));
     }
 
     /// Adds a line to the debug console.
     pub fn print(&mut self, line: &str) {
-        let category = if is_programs(line) { "stdout" } else { "console" };
-        self.event("output", json!({"category": category, "output": format!("{line}\n")}));
+        let category = Some(if is_programs(line) {
+            OutputEventCategory::Stdout
+        } else {
+            OutputEventCategory::Console
+        });
+        self.event(Event::Output(OutputEventBody {
+            category,
+            output: format!("{line}\n"),
+            ..Default::default()
+        }));
     }
 
     fn send(&mut self, mut message: Value) {

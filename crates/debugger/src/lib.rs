@@ -6,11 +6,15 @@ pub mod dumps;
 pub mod expression;
 pub mod live;
 mod options;
+mod plain;
+pub mod python;
 mod queues;
+mod script;
 mod source;
 mod spelling;
 
 pub use console::{Console, Error, Result};
+pub use plain::Plain;
 pub use source::Sources;
 
 use std::rc::Rc;
@@ -33,6 +37,8 @@ pub struct Debugger {
     pub is_read_only: bool,
     /// Where a bare `list` goes on.
     listing: Option<source::Listing>,
+    /// The scripts that `source` is within, outermost first.
+    scripts: Vec<std::path::PathBuf>,
 }
 
 impl Debugger {
@@ -50,6 +56,7 @@ impl Debugger {
             is_done: false,
             is_read_only: false,
             listing: None,
+            scripts: Vec::new(),
         }
     }
 

@@ -21,6 +21,7 @@ pub trait Sources {
     fn remedy(&self, file: &str) -> String;
 }
 
+#[derive(Clone)]
 pub struct Listing {
     file: String,
     next: u32,
@@ -39,37 +40,60 @@ pub fn line_of(sources: &dyn Sources, frame: &Frame) -> Option<String> {
 
 pub fn list(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) -> Result<()> {
     let view = debugger.dumps()?.view();
-    let selected = view.frame();
-    let (file, first, last) = match (&debugger.listing, arguments) {
+    let mut listing = debugger.listing.clone();
+    let function = |name: &str| start_of_function(&view, name);
+    let lines = listed(
+        &*debugger.sources,
+        &view.frames,
+        &view.frame(),
+        &mut listing,
+        arguments,
+        &function,
+    )?;
+    drop(view);
+    debugger.listing = listing;
+    console.lines(lines)
+}
+
+/// `function` finds one that is not on the stack.
+pub fn listed(
+    sources: &dyn Sources,
+    frames: &[Frame],
+    selected: &Frame,
+    listing: &mut Option<Listing>,
+    arguments: &str,
+    function: &dyn Fn(&str) -> Option<(String, u32)>,
+) -> Result<Vec<String>> {
+    let (file, first, last) = match (&*listing, arguments) {
         (Some(Listing { file, next }), "") => (file.clone(), *next, None),
         (Some(Listing { file, next }), "-") => (file.clone(), next.saturating_sub(2 * LINES), None),
         _ => {
             let (start, end) = arguments
                 .split_once(',')
                 .map_or((arguments, None), |(start, end)| (start, Some(end)));
-            let (file, line) = place(start.trim(), &view.frames, &selected)
-                .or_else(|why| start_of_function(&view, start.trim()).ok_or(why))?;
+            let (file, line) = place(start.trim(), frames, selected)
+                .or_else(|why| function(start.trim()).ok_or(why))?;
             let last = end.map(|end| options::number(end.trim())).transpose()?;
             (file, if last.is_some() { line } else { line.saturating_sub(LINES / 2) }, last)
         }
     };
-    let lines = debugger.sources.lines(&file).ok_or_else(|| debugger.sources.remedy(&file))?;
+    let lines = sources.lines(&file).ok_or_else(|| sources.remedy(&file))?;
     let first = first.max(1);
     if first as usize > lines.len() {
         return Err(format!("{file} has only {} lines", lines.len()).into());
     }
     let last = last.unwrap_or((first + LINES - 1).into()).min(lines.len() as u64) as u32;
-    for number in first..=last {
+    let line = |number: u32| {
         let is_here = selected.file.as_ref() == Some(&file) && selected.line == Some(number);
-        console.line(&format!(
+        format!(
             "{} {}",
             if is_here { "=>" } else { "  " },
             numbered(number, &lines[number as usize - 1])
-        ))?;
-    }
-    drop(view);
-    debugger.listing = Some(Listing { file, next: last + 1 });
-    Ok(())
+        )
+    };
+    let lines = (first..=last).map(line).collect();
+    *listing = Some(Listing { file, next: last + 1 });
+    Ok(lines)
 }
 
 fn start_of_function(view: &View<'_>, name: &str) -> Option<(String, u32)> {

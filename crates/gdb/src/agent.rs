@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use wavetrap_collect::{Options, framing, members, node_name};
 
 use crate::protocol::{self, Agent, Event, Order, Request};
-use crate::station::{self, Subject};
+use crate::station::{self, Oracle, Subject};
 
 /// By station. `None` once the agent is leaving.
 type Stations = Arc<Mutex<Option<FxHashMap<u64, Sender<Request>>>>>;
@@ -22,6 +22,7 @@ type Stations = Arc<Mutex<Option<FxHashMap<u64, Sender<Request>>>>>;
 struct Node {
     stations: Stations,
     output: Arc<Mutex<framing::Writer<io::Stdout>>>,
+    oracle: Oracle,
 }
 
 /// The socket has no file, and so no permissions: each side checks who the other is.
@@ -62,9 +63,10 @@ impl Node {
         let ((id, requests), node, gdb) = (self.add(), self.clone(), gdb.to_owned());
         let pid = if let Subject::Attached(pid) = subject { Some(pid) } else { None };
         self.send(id, &Event::Joined { rank, pid, host: node_name(), is_offload: false });
+        let oracle = self.oracle;
         let send: station::Send = Arc::new(move |event| node.send(id, &event));
         thread::spawn(move || {
-            station::run(&gdb, subject, &[], &requests, &send);
+            station::run(&gdb, subject, &[], &requests, &send, oracle);
         })
     }
 
@@ -98,10 +100,11 @@ impl Node {
 }
 
 /// `word` is what the front end put on the command line.
-pub fn run(word: &str) -> Result<(), String> {
+pub fn run(word: &str, oracle: Oracle) -> Result<(), String> {
     let node = Node {
         stations: Arc::new(Mutex::new(Some(FxHashMap::default()))),
         output: Arc::new(Mutex::new(framing::Writer::new(io::stdout()))),
+        oracle,
     };
     // A launcher that is ending us must not keep us from letting the job go.
     let signals: SigSet = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP].into_iter().collect();

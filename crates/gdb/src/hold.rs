@@ -18,7 +18,7 @@ use wavetrap_vendor::mi::{console, quoted};
 use crate::agent::{address, is_own};
 use crate::printer::Printer;
 use crate::protocol::{self, Event, Hold};
-use crate::station::{self, Subject, wait_until};
+use crate::station::{self, Oracle, Subject, wait_until};
 
 /// The program writes to a terminal, so that a line that it printed is seen at the next stop.
 /// Returns our side, and the program's with its path.
@@ -37,7 +37,12 @@ fn terminal() -> std::io::Result<(nix::pty::PtyMaster, File, String)> {
 
 /// `word` is what the front end put on the command line. The front end names a rank's program
 /// later. That of an offloaded process comes from `command` and its `engine`. Returns its exit status.
-pub fn run(word: &str, command: &[OsString], engine: Option<&dyn Engine>) -> Result<u8, String> {
+pub fn run(
+    word: &str,
+    command: &[OsString],
+    engine: Option<&dyn Engine>,
+    oracle: Oracle,
+) -> Result<u8, String> {
     let Hold { socket, gdb, rank, is_offload } = protocol::from_word(word)?;
     let offloaded = engine.filter(|_| is_offload).map(|engine| engine.offloaded(command));
     let (hosts_rank, command) = offloaded.unwrap_or_default();
@@ -91,7 +96,7 @@ pub fn run(word: &str, command: &[OsString], engine: Option<&dyn Engine>) -> Res
     }
     // The launcher takes our end for the rank's, so a program that outlives gdb becomes our child.
     nix::sys::prctl::set_child_subreaper(true).ok();
-    let watched = station::run(&gdb, Subject::Launched, &setup, &requests, &send);
+    let watched = station::run(&gdb, Subject::Launched, &setup, &requests, &send, oracle);
     printer.release();
     let status = match watched.released.map(|pid| waitpid(Pid::from_raw(pid.cast_signed()), None)) {
         Some(Ok(WaitStatus::Exited(_, status))) => status as u8,

@@ -21,3 +21,4 @@ pub use device::{device_stacks, frames};
 pub use jobs::{Answer, Job, Jobs, News, Process, State, Stop};
 pub use launcher::Launcher;
 pub use start::Launch;
+pub use station::Oracle;

@@ -25,6 +25,13 @@ pub enum Request {
         token: u64,
         ranges: Vec<(u64, u64)>,
     },
+    /// For the station's [`crate::Oracle`].
+    Inquire {
+        token: u64,
+        question: String,
+    },
+    /// By its name.
+    Signal(String),
     /// Detach, and leave the process running.
     Release,
     Kill,
@@ -55,6 +62,10 @@ pub enum Event {
     Hashes {
         token: u64,
         hashes: Option<Vec<u64>>,
+    },
+    Reply {
+        token: u64,
+        text: String,
     },
     /// The station has no gdb any more, for this reason.
     Ended(String),

@@ -26,6 +26,9 @@ const CHATTER: [&str; 6] =
 
 pub type Send = Arc<dyn Fn(Event) + std::marker::Send + Sync>;
 
+/// Answers, on a rank's node, what gdb cannot. It is given the pid while gdb holds the process.
+pub type Oracle = fn(Option<u32>, &str) -> String;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     Launched,
@@ -145,6 +148,7 @@ pub fn run(
     setup: &[String],
     requests: &Receiver<Request>,
     send: &Send,
+    oracle: Oracle,
 ) -> Watched {
     let (mut child, output) = match spawn(gdb) {
         Ok(spawned) => spawned,
@@ -189,6 +193,16 @@ pub fn run(
                     ranges.into_iter().map(|range| hash(&memory, range)).collect()
                 });
                 send(Event::Hashes { token, hashes });
+            }
+            Ok(Request::Inquire { token, question }) => {
+                // However long it takes, the process can be released meanwhile.
+                let (pid, send) = (watch.with(|it| it.pid), send.clone());
+                std::thread::spawn(move || {
+                    send(Event::Reply { token, text: oracle(pid, &question) })
+                });
+            }
+            Ok(Request::Signal(name)) => {
+                watch.with(|it| it.pid.zip(name.parse().ok()).map(|(pid, sent)| signal(pid, sent)));
             }
             Ok(Request::Release) => break false,
             Ok(Request::Kill) => break true,

@@ -4,14 +4,15 @@ mod variables;
 
 use std::ops::Range;
 
+use emmy_dap_types::events::{Event, StoppedEventBody};
+use emmy_dap_types::types::{StoppedEventReason, ThreadEventReason};
 use rustc_hash::FxHashMap;
-use serde_json::json;
 use wavetrap_debugger::dumps::{Dumps, Focus, disassembly, thread_rows};
 use wavetrap_debugger::{Debugger, Result};
 use wavetrap_model::{Address, Frame, RankSet, thousands};
 
 use crate::subject::{At, Code, Handles, Instruction, Page, Pointer, Scope, Subject, Variable};
-use crate::wire::Editor;
+use crate::wire::{Editor, stopped};
 use variables::Node;
 
 #[derive(Default)]
@@ -82,12 +83,13 @@ impl Class {
 impl DumpThreads {
     /// The thread that the verdict points at comes first, apart from its class.
     pub fn new(dumps: &Dumps) -> Self {
+        let fault = Focus { frame: 0, ..dumps.fault };
         let (alone, others): (Vec<Class>, Vec<Class>) =
-            classes(dumps).into_iter().partition(|it| it.count == 1 && it.first == dumps.fault);
-        let name = alone.first().map_or_else(|| dumps.describe(dumps.fault), |it| it.name(dumps));
+            classes(dumps).into_iter().partition(|it| it.count == 1 && it.first == fault);
+        let name = alone.first().map_or_else(|| dumps.describe(fault), |it| it.name(dumps));
         let others = others.iter().map(|class| (class.name(dumps), class.first));
-        let threads = std::iter::once((name, dumps.fault)).chain(others).collect();
-        Self { threads, followed: dumps.fault, ..Self::default() }
+        let threads = std::iter::once((name, fault)).chain(others).collect();
+        Self { threads, followed: fault, ..Self::default() }
     }
 
     /// Sends the editor to the prompt's focus, at the start and when a command has moved that.
@@ -100,24 +102,23 @@ impl DumpThreads {
         let id = 1 + known.unwrap_or(self.threads.len());
         if known.is_none() {
             self.threads.push((dumps.describe(focus), focus));
-            editor.event("thread", json!({"reason": "started", "threadId": id}));
+            editor.thread(id, ThreadEventReason::Started);
         }
         // nvim-dap resumes a thread that stops while it is showing another.
         if let Some(old) = self.shown.replace(id) {
-            editor.event("continued", json!({"threadId": old, "allThreadsContinued": true}));
+            editor.all_continued(old);
         }
         self.followed = focus;
         let fault = dumps.current().fault_of(focus.thread.unit).map(|(fault, _)| fault.event.kind);
-        editor.event(
-            "stopped",
-            json!({
-                "threadId": id,
-                "allThreadsStopped": true,
-                "reason": if fault.is_some() { "exception" } else { "pause" },
-                "description": fault.map(|kind| kind.name()),
-                "text": verdict.lines().next().filter(|_| focus == dumps.fault),
-            }),
-        );
+        let reason =
+            if fault.is_some() { StoppedEventReason::Exception } else { StoppedEventReason::Pause };
+        let is_verdicts = focus == Focus { frame: 0, ..dumps.fault };
+        editor.event(Event::Stopped(StoppedEventBody {
+            all_threads_stopped: Some(true),
+            description: fault.map(|kind| kind.name().to_owned()),
+            text: verdict.lines().next().filter(|_| is_verdicts).map(str::to_owned),
+            ..stopped(id, reason)
+        }));
     }
 
     fn focus(&self, At { thread, frame }: At) -> Result<Focus> {

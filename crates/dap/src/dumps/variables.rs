@@ -2,7 +2,8 @@
 
 use wavetrap_debugger::Result;
 use wavetrap_debugger::dumps::{Dumps, Focus, View};
-use wavetrap_debugger::expression::{Format, Shown, contents, show};
+use wavetrap_debugger::expression::{self, Format, Shown, contents, show, type_of};
+use wavetrap_debugger::python::{self, Room, Term};
 use wavetrap_debuginfo::variables::{Kind, Place, Scalar, Value};
 
 use super::DumpThreads;
@@ -19,6 +20,7 @@ pub enum Node {
     Registers(Focus),
     /// With the position of each part on the way down.
     Value(Focus, Root, Vec<u64>),
+    Python(Focus, Term),
 }
 
 #[derive(Clone)]
@@ -33,7 +35,8 @@ fn inside<'a>(value: &Value<'a>) -> Value<'a> {
     let is_whole = |it: &Value<'_>| matches!(*it.kind.kind, Kind::Record(_) | Kind::Fields(_));
     let is_reference = matches!(&*value.kind.kind, Kind::Pointer(it) if it.is_reference);
     let target = value.dereference().filter(|it| is_reference || is_whole(it));
-    let value = target.unwrap_or_else(|| value.clone());
+    let value = target
+        .map_or_else(|| value.clone(), |it| it.whole().and_then(|whole| whole.value).unwrap_or(it));
     contents(&value).unwrap_or(value)
 }
 
@@ -50,14 +53,20 @@ fn parts<'a>(inside: &Value<'a>, positions: std::ops::Range<u64>) -> Vec<(u64, S
         Kind::Pointer(_) => {
             inside.dereference().map(|it| (0, "*".to_owned(), it)).into_iter().collect()
         }
-        _ => ((0..).zip(inside.members()))
-            .map(|(position, it)| (position, it.name.unwrap_or("(anonymous)".into()), it.value))
-            .collect(),
+        _ => expression::parts(inside, positions).unwrap_or_else(|| {
+            ((0..).zip(inside.members()))
+                .map(|(position, it)| (position, it.name.unwrap_or("(anonymous)".into()), it.value))
+                .collect()
+        }),
     }
 }
 
 fn length(inside: &Value<'_>) -> Option<u64> {
-    if let Kind::Array(array) = &*inside.kind.kind { array.count } else { None }
+    if let Kind::Array(array) = &*inside.kind.kind {
+        array.count
+    } else {
+        expression::length(inside)
+    }
 }
 
 /// Where a pointer points, or else where the value is.
@@ -149,8 +158,25 @@ impl DumpThreads {
         text: &str,
     ) -> Result<Variable> {
         let view = dumps.view_of(focus);
+        if let Some((python, term)) = view.evaluate_python(text).transpose()? {
+            return Ok(self.python_row(text.to_owned(), &python, term, focus));
+        }
         let value = view.evaluate(text)?;
         Ok(self.row(text.to_owned(), &value, focus, Root::Expression(text.to_owned()), Vec::new()))
+    }
+
+    fn python_row(
+        &mut self,
+        name: String,
+        python: &python::Scope<'_>,
+        term: Term,
+        focus: Focus,
+    ) -> Variable {
+        let row = Variable::plain(name, python.show(&term, Room::LINE));
+        let (type_name, has_parts) =
+            (python.type_name(&term).ok(), !python.parts(&term).is_empty());
+        let children = if has_parts { self.nodes.add(Node::Python(focus, term)) } else { 0 };
+        Variable { type_name, children, ..row }
     }
 
     fn row(
@@ -166,7 +192,7 @@ impl DumpThreads {
         Variable {
             name,
             value: summary(value),
-            type_name: Some(value.kind.name.to_string()),
+            type_name: Some(type_of(value)),
             length: length(&inside).filter(|_| node.is_some()),
             children: node.map_or(0, |node| self.nodes.add(node)),
             memory: address(value).map(|(space, address)| Pointer {
@@ -183,7 +209,20 @@ impl DumpThreads {
         page: Page,
     ) -> Result<Vec<Variable>> {
         match node {
-            Node::Locals(focus) => Ok(self.locals(&dumps.view_of(focus), focus)),
+            Node::Locals(focus) | Node::Python(focus, _) => {
+                let view = dumps.view_of(focus);
+                let Some(python) = view.python() else { return Ok(self.locals(&view, focus)) };
+                let parts = match node {
+                    Node::Python(_, term) => python.parts(&term),
+                    _ => {
+                        python.variables()?.into_iter().map(|(it, term)| (it.name, term)).collect()
+                    }
+                };
+                Ok(parts
+                    .into_iter()
+                    .map(|(name, term)| self.python_row(name, &python, term, focus))
+                    .collect())
+            }
             Node::Launch(focus) => (launch_names(&dumps.view_of(focus)).into_iter())
                 .map(|(name, text)| Ok(Variable { name, ..self.expression(dumps, focus, &text)? }))
                 .collect(),

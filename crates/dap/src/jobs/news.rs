@@ -2,28 +2,36 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use emmy_dap_types::events::{Event, ExitedEventBody, StoppedEventBody};
+use emmy_dap_types::types::{StoppedEventReason, ThreadEventReason};
 use wavetrap_debugger::live::Live;
 use wavetrap_gdb::State;
 
 use super::classes::{self, Class, Reason};
 use super::{JobThreads, states};
-use crate::wire::Editor;
+use crate::wire::{Editor, body, stopped};
 
 /// How long the others are waited for once a rank has stopped. They may be waiting for it.
 const STRAGGLING: Duration = Duration::from_secs(1);
 
-fn stop_event(id: usize, reason: &Reason) -> Value {
+fn stop_event(id: usize, reason: &Reason) -> StoppedEventBody {
     let (name, text) = match reason {
-        Reason::Signal(name, meaning) => ("exception", Some(format!("{name}, {meaning}"))),
-        Reason::Breakpoint(_) => ("breakpoint", None),
-        Reason::Watchpoint => ("data breakpoint", None),
-        Reason::Step => ("step", None),
-        Reason::Entry => ("entry", None),
-        Reason::Pause | Reason::Bystander => ("pause", None),
+        Reason::Signal(name, meaning) => {
+            (StoppedEventReason::Exception, Some(format!("{name}, {meaning}")))
+        }
+        Reason::Breakpoint(_) => (StoppedEventReason::Breakpoint, None),
+        // The crate's own `Data` is not spelt as the protocol has it.
+        Reason::Watchpoint => (StoppedEventReason::String("data breakpoint".to_owned()), None),
+        Reason::Step => (StoppedEventReason::Step, None),
+        Reason::Entry => (StoppedEventReason::Entry, None),
+        Reason::Pause | Reason::Bystander => (StoppedEventReason::Pause, None),
     };
-    let hits = if let Reason::Breakpoint(Some(number)) = reason { Some([number]) } else { None };
-    json!({"threadId": id, "reason": name, "text": text, "hitBreakpointIds": hits})
+    let hit = if let Reason::Breakpoint(number) = reason { *number } else { None };
+    StoppedEventBody {
+        text,
+        hit_breakpoint_ids: hit.map(|it| vec![it.into()]),
+        ..stopped(id, name)
+    }
 }
 
 impl JobThreads {
@@ -71,35 +79,40 @@ impl JobThreads {
     fn announce(&self, old: &[(usize, Class)], jumps: bool, editor: &mut Editor) {
         // This voids the editor's last stop. nvim-dap resumes a thread that stops during another's.
         if let Some((id, _)) = old.iter().find(|(_, class)| class.reason.is_some()) {
-            editor.event("continued", json!({"threadId": id, "allThreadsContinued": true}));
+            editor.all_continued(*id);
         }
-        for (reason, these, those) in
-            [("exited", old, &self.classes[..]), ("started", &self.classes, old)]
-        {
+        for (reason, these, those) in [
+            (ThreadEventReason::Exited, old, &self.classes[..]),
+            (ThreadEventReason::Started, &self.classes, old),
+        ] {
             for (id, _) in these.iter().filter(|(id, _)| those.iter().all(|other| other.0 != *id)) {
-                editor.event("thread", json!({"reason": reason, "threadId": id}));
+                editor.thread(*id, reason.clone());
             }
         }
         let stops = self
             .classes
             .iter()
             .filter_map(|(id, class)| Some(stop_event(*id, class.reason.as_ref()?)));
-        let mut stops: Vec<Value> = stops.collect();
+        let mut stops: Vec<StoppedEventBody> = stops.collect();
         if stops.len() == self.classes.len() {
             stops.truncate(1);
-            stops.iter_mut().for_each(|stop| stop["allThreadsStopped"] = true.into());
+            stops.iter_mut().for_each(|stop| stop.all_threads_stopped = Some(true));
         }
         // For the same reason the others are only pauses, which no editor jumps to.
-        for stop in stops.iter().skip(jumps.into()) {
-            let body = json!({
-                "threadId": stop["threadId"],
-                "reason": "pause",
-                "description": format!("Paused on {}", stop["reason"].as_str().unwrap_or_default()),
-                "preserveFocusHint": true,
-            });
-            editor.event("stopped", body);
+        let mut stops = stops.into_iter();
+        let first = jumps.then(|| stops.next()).flatten();
+        for stop in stops {
+            editor.event(Event::Stopped(StoppedEventBody {
+                description: Some(format!(
+                    "Paused on {}",
+                    body(&stop.reason).as_str().unwrap_or_default()
+                )),
+                preserve_focus_hint: Some(true),
+                thread_id: stop.thread_id,
+                ..stopped(0, StoppedEventReason::Pause)
+            }));
         }
-        stops.into_iter().take(jumps.into()).for_each(|stop| editor.event("stopped", stop));
+        first.into_iter().for_each(|stop| editor.event(Event::Stopped(stop)));
     }
 
     /// Returns whether every rank has gone. The job's status is the highest of theirs.
@@ -116,7 +129,7 @@ impl JobThreads {
         if let Some(status) =
             endings.into_iter().collect::<Option<Vec<u8>>>().and_then(|all| all.into_iter().max())
         {
-            editor.event("exited", json!({"exitCode": status}));
+            editor.event(Event::Exited(ExitedEventBody { exit_code: status.into() }));
         }
         true
     }

@@ -2,8 +2,12 @@
 
 mod table;
 
+use crate::live::Live;
 use crate::{Console, Debugger, Result, dumps, spelling};
-use table::{ACTING, COMMANDS, Command, REPEATED, WITHOUT_JOB};
+use table::{
+    ACTING, COMMANDS, Command, IN_EACH_THREAD, IN_ONE_THREAD, NATIVE_ONLY, OnJob, REPEATED,
+    WITHOUT_JOB,
+};
 
 /// One spelling of a command of the table, or of an open dump's vendor.
 #[derive(Clone, Copy)]
@@ -16,8 +20,8 @@ struct Spelling {
     command: Option<&'static Command>,
 }
 
-fn spellings(debugger: &Debugger) -> Vec<Spelling> {
-    let own = COMMANDS.iter().flat_map(|command @ &Command { names, arguments, help, .. }| {
+fn own_spellings() -> impl Iterator<Item = Spelling> {
+    COMMANDS.iter().flat_map(|command @ &Command { names, arguments, help, .. }| {
         names.iter().map(move |words| Spelling {
             words,
             name: names[0],
@@ -25,7 +29,10 @@ fn spellings(debugger: &Debugger) -> Vec<Spelling> {
             help,
             command: Some(command),
         })
-    });
+    })
+}
+
+fn spellings(debugger: &Debugger) -> Vec<Spelling> {
     let of_vendors = debugger.dumps.iter().flat_map(dumps::Dumps::vendor_commands);
     let of_vendors = of_vendors.map(|it| Spelling {
         words: it.name,
@@ -34,7 +41,7 @@ fn spellings(debugger: &Debugger) -> Vec<Spelling> {
         help: it.help,
         command: None,
     });
-    own.chain(of_vendors).collect()
+    own_spellings().chain(of_vendors).collect()
 }
 
 fn first_word(text: &str) -> (&str, &str) {
@@ -113,11 +120,11 @@ pub fn execute(debugger: &mut Debugger, line: &str, console: &mut Console<'_>) -
         command.on_job.filter(|_| has_job || WITHOUT_JOB.contains(&spelling.name)),
         command.on_dump,
     ) {
-        (Some(run), _) => run(&mut debugger.live, arguments, console),
+        (Some(run), _) => on_job(&mut debugger.live, spelling.name, run, arguments, console),
         (None, Some(_))
             if has_job
                 && debugger.dumps.is_none()
-                && !["help", "quit"].contains(&spelling.name) =>
+                && !["help", "quit", "source", "shell"].contains(&spelling.name) =>
         {
             Err(format!(
                 "`{}` is for dumps; `gdbmode` runs any of gdb's commands in a job",
@@ -130,6 +137,39 @@ pub fn execute(debugger: &mut Debugger, line: &str, console: &mut Console<'_>) -
             Err(format!("`{}` needs a live job; `launch` or `attach` one", spelling.name).into())
         }
     }
+}
+
+fn on_job(
+    live: &mut Live,
+    name: &str,
+    run: OnJob,
+    arguments: &str,
+    console: &mut Console<'_>,
+) -> Result<()> {
+    // What is wrong with a set is for the command to say.
+    let Ok((set, _)) = live.addressed(crate::options::slash(arguments).1) else {
+        return run(live, arguments, console);
+    };
+    let checked = |live: &mut Live, console: &mut Console<'_>| {
+        if NATIVE_ONLY.contains(&name) {
+            live.refuse_in_python(name, &set, console)?;
+        }
+        run(live, arguments, console)
+    };
+    if set.names_threads() && IN_EACH_THREAD.contains(&name) {
+        return live.in_each_thread(&set, console, &checked);
+    } else if set.names_threads() && IN_ONE_THREAD.contains(&name) {
+        live.enter_one_thread(name, &set, console)?;
+    }
+    checked(live, console)
+}
+
+/// The command that a line means, with its arguments, if it only looks at a thread.
+pub(crate) fn looking(line: &str) -> Option<(OnJob, &str)> {
+    let (spelling, arguments) = resolve(&own_spellings().collect::<Vec<_>>(), line).ok()?;
+    let only_looks =
+        IN_EACH_THREAD.contains(&spelling.name) && !NATIVE_ONLY.contains(&spelling.name);
+    Some((spelling.command?.on_job.filter(|_| only_looks)?, arguments))
 }
 
 pub fn repetition(debugger: &Debugger, line: &str) -> Option<String> {

@@ -4,12 +4,13 @@ use crate::dumps::{
     self, across, disassembly, info, memory, registers, save, stack, tensor, variables,
 };
 use crate::live::{
-    self, Live, assertions, breakpoints, compare, control, decomposition, look, start,
+    self, Live, assertions, breakpoints, compare, control, decomposition, look, python, start,
+    threads, values,
 };
-use crate::{Console, Debugger, Result, source};
+use crate::{Console, Debugger, Result, script, source};
 
 type OnDump = fn(&mut Debugger, &str, &mut Console<'_>) -> Result<()>;
-type OnJob = fn(&mut Live, &str, &mut Console<'_>) -> Result<()>;
+pub type OnJob = fn(&mut Live, &str, &mut Console<'_>) -> Result<()>;
 
 pub struct Command {
     /// Its name, then other spellings.
@@ -62,6 +63,33 @@ pub const REPEATED: [(&str, bool); 9] = [
 pub const WITHOUT_JOB: [&str; 6] =
     ["launch", "attach", "decomposition", "build", "set error", "set timeout"];
 
+/// Those that run in each thread of a set that names threads.
+pub const IN_EACH_THREAD: [&str; 16] = [
+    "bt",
+    "frame",
+    "up",
+    "down",
+    "list",
+    "print",
+    "whatis",
+    "x",
+    "disassemble",
+    "info frame",
+    "info symbol",
+    "info args",
+    "info locals",
+    "info registers",
+    "assign",
+    "gdbmode",
+];
+
+/// Those for which such a set must name one thread of each rank.
+pub const IN_ONE_THREAD: [&str; 10] =
+    ["step", "next", "stepi", "nexti", "until", "finish", "across", "watch", "rwatch", "awatch"];
+
+/// Those in which gdb would take a Python variable's name for some native one.
+pub const NATIVE_ONLY: [&str; 5] = ["assign", "compare", "watch", "rwatch", "awatch"];
+
 /// Those that need no job, and still do more than look.
 pub const ACTING: [&str; 4] = ["save tensor", "save code", "shell", "source"];
 
@@ -75,9 +103,9 @@ pub const COMMANDS: &[Command] = &[
         Axes that are left out keep their values where they can.")
         .or_on_job(look::focus),
     on_dump(&["thread", "t"], "N", dumps::thread, "Focus on a thread by its number in `info threads`")
-        .or_on_job(|live, rest, console| live.pass_on("thread", rest, console)),
+        .or_on_job(threads::thread),
     on_dump(&["thread apply"], "all | N... COMMAND", dumps::in_all_threads, "Run a command in threads of `info threads`")
-        .or_on_job(|live, rest, console| live.pass_on("thread apply", rest, console)),
+        .or_on_job(threads::apply),
     on_dump(&["bt", "backtrace", "where", "thread backtrace"], "[full] [N]", stack::backtrace, "Print the call stack, with `full` the locals too")
         .or_on_job(look::backtrace),
     on_dump(&["frame", "f", "frame select"], "[N]", stack::frame, "Show or select a frame")
@@ -87,19 +115,19 @@ pub const COMMANDS: &[Command] = &[
     on_dump(&["down"], "[N]", stack::down, "Select the callee")
         .or_on_job(|live, rest, console| look::select_frame(live, "down", rest, console)),
     on_dump(&["list", "l"], "[[FILE:]LINE[,LAST] | FUNCTION | -]", source::list, "Print source lines")
-        .or_on_job(|live, rest, console| live.pass_on("list", rest, console)),
-    on_dump(&["print", "p", "expression", "call"], "[/FORMAT] EXPRESSION", variables::print, "Print the value of a C expression\n\
-        FORMAT is x, z, d, u, o, t, c or f. Beyond C there are:\n\
+        .or_on_job(python::list),
+    on_dump(&["print", "p", "expression", "call"], "[/FORMAT] EXPRESSION", variables::print, "Print a value, in C, C++, Fortran or Python\n\
+        FORMAT is x, z, d, u, o, t, c, f, or r for the members of a container. Beyond C there are:\n\
         \x20   $R7, $pc     a register            $arg2      a kernel's argument, in any build\n\
         \x20   p[0]@8       eight elements        p[4..7]    a slice\n\
         \x20   shared#0x40  an address in a space (@shared float *)0x40   a pointer into one\n\
         \x20   threadIdx, blockIdx, blockDim, gridDim, $lane and $rank")
-        .or_on_job(look::print),
+        .or_on_job(values::print),
     on_dump(&["whatis", "ptype"], "EXPRESSION", variables::whatis, "Print a type, with its members")
-        .or_on_job(|live, rest, console| live.pass_on("ptype", rest, console)),
+        .or_on_job(values::whatis),
     on_dump(&["var", "v", "frame variable"], "[NAME]", variables::with_types, "Print the frame's variables with their types"),
     on_dump(&["across"], "[lanes | units | ranks] [/FORMAT] EXPRESSION", across::run, "Print a value in every lane, unit or rank, folded, with outliers marked")
-        .or_on_job(look::across),
+        .or_on_job(values::across),
     on_dump(&["x", "memory read"], "[/COUNT FORMAT SIZE] [OPTIONS] ADDRESS", memory::examine, "Print memory\n\
         After the slash, as in gdb: a count, one of x d u o t c f a s i, and one of b h w g.\n\
         \x20   -m SPACE   a space of `info memory`\n\
@@ -115,9 +143,9 @@ pub const COMMANDS: &[Command] = &[
     on_dump(&["info symbol"], "ADDRESS", stack::info_symbol, "Name the function and line at an address")
         .or_on_job(|live, rest, console| live.pass_on("info symbol", rest, console)),
     on_dump(&["info args"], "", variables::arguments, "Print the frame's arguments, or the kernel's")
-        .or_on_job(|live, rest, console| live.pass_on("info args", rest, console)),
+        .or_on_job(|live, rest, console| values::variables(live, "info args", rest, console)),
     on_dump(&["info locals"], "", variables::locals, "Print the frame's locals")
-        .or_on_job(|live, rest, console| live.pass_on("info locals", rest, console)),
+        .or_on_job(|live, rest, console| values::variables(live, "info locals", rest, console)),
     on_dump(&["info registers", "i r"], "[NAME... | CLASS | all]", registers::info, "Print registers")
         .or_on_job(|live, rest, console| live.pass_on("info registers", rest, console)),
     on_dump(&["register read"], "[NAME... | -a]", registers::read, "Print registers, as msDebug does")
@@ -152,8 +180,10 @@ pub const COMMANDS: &[Command] = &[
         With --core, gdb opens each dump as a rank, of the program that --program names.\n\
         --gpu, --gdb, --via, --collector and --system-symbols are as for `launch`."),
     on_job(&["release", "detach"], "[$NAME]", start::release, "Let a job run on without us"),
-    on_job(&["kill"], "[$NAME]", start::kill, "End a job"),
-    on_job(&["defset"], "$NAME SET", live::define, "Name a set of ranks, such as $a{0..3,7},$b"),
+    on_job(&["kill"], "[SET] [SIGNAL]", start::kill, "End a job, or send ranks a signal\n\
+        With a signal, such as SIGTERM, USR1 or 6, stopped ranks are set running so that they take it."),
+    on_job(&["defset"], "$NAME SET", live::define, "Name a set of ranks, such as $a{0..3,7},$b\n\
+        Threads follow a colon: $a{0:2}, $a{*:2..7}, $a{3:*}, or by name $a{*:\"omp*\"}."),
     on_job(&["viewset"], "[SET]", live::view, "List the sets"),
     on_job(&["info ranks"], "[SET]", look::ranks, "List each rank's host, pid and state"),
     on_job(&["break", "b"], "[SET::][--pending] PLACE [if CONDITION]", |live, rest, console| live.set_breakpoint("break", rest, console), "Set a breakpoint"),
@@ -193,6 +223,9 @@ pub const COMMANDS: &[Command] = &[
     on_job(&["info script"], "$NAME", assertions::results, "Count how often each assertion held"),
     on_job(&["set error"], "[WARN] FAIL", compare::set_error, "Set what floating-point numbers may differ by"),
     on_job(&["set timeout"], "SECONDS", control::set_timeout, "Set how long ranks are waited for; 60 unless told"),
+    on_dump(&["source"], "FILE", script::source, "Run the commands in a file, up to the first that fails"),
+    on_dump(&["shell"], "[-r [SET]] COMMAND", script::shell, "Run a shell command, without input\n\
+        With -r it runs on the node of each rank, whose pid is in $WAVETRAP_PID."),
     on_dump(&["help", "h"], "[COMMAND]", super::help, "List the commands, or describe one"),
     on_dump(&["quit", "q", "exit"], "", super::quit, "Leave"),
 ];

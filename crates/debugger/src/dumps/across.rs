@@ -1,5 +1,6 @@
 //! `across`: one expression in every lane, unit or rank.
 
+use wavetrap_debuginfo::variables::Number;
 use wavetrap_model::{Thread, counted, table};
 
 use super::fold::{Sample, fold};
@@ -74,6 +75,23 @@ pub fn run(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) 
     };
     let (letters, text) = options::slash(arguments);
     let format = Format::parse(letters)?;
+    if here.python().is_some() && !text.starts_with('$') {
+        let mut found = Vec::new();
+        for (index, focus) in places(dumps, noun)? {
+            console.go_on()?;
+            let own = dumps.all[focus.dump].target.users_frame(focus.thread);
+            let frame = if (focus.dump, focus.thread) == (dumps.focus.dump, here.thread) {
+                here.index
+            } else {
+                own
+            };
+            found.push((index, outwards(dumps.view_of(Focus { frame, ..focus }), text, format)));
+        }
+        if let (false, Some((_, Err(why)))) = (found.iter().any(|it| it.1.is_ok()), found.first()) {
+            return Err(why.clone());
+        }
+        return print(&samples_of(found), noun, console);
+    }
     let doubt = here.evaluate(text)?.doubt;
     let function = here.frame().function;
     let words = || text.split(|it: char| !it.is_alphanumeric() && !"_$".contains(it));
@@ -110,7 +128,51 @@ pub fn run(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) 
     }
     here.dump.caution(console)?;
     console.lines(doubt.map(|doubt| format!("doubtful: {doubt}")))?;
-    let rows = fold(&samples, noun);
+    print(&samples, noun, console)
+}
+
+/// A value, and the function in which it was found.
+pub(crate) type Found = (String, Option<Number>, String);
+
+/// In the first Python frame that has it, from the selected one outwards: ranks that are at
+/// different steps are mostly in different functions too.
+pub(crate) fn outwards(mut view: View<'_>, text: &str, format: Format) -> Result<Found> {
+    let mut refusal = None;
+    for index in view.index..view.frames.len() {
+        view.index = index;
+        match view.python().map(|_| view.print(text, format)) {
+            Some(Ok(it)) => {
+                return Ok((it.text, it.number, view.frame().function.unwrap_or_default()));
+            }
+            Some(Err(why)) => refusal = refusal.or(Some(why)),
+            None => {}
+        }
+    }
+    Err(refusal.unwrap_or("no Python frame is on its stack".into()))
+}
+
+/// A value from another function than most have it from may be another variable's, and says so.
+pub(crate) fn samples_of(found: Vec<(u32, Result<Found>)>) -> Vec<Sample> {
+    let functions = found.iter().filter_map(|(_, it)| Some((0, it.as_ref().ok()?.2.clone())));
+    let usual = crate::live::classes(functions)
+        .into_iter()
+        .rev()
+        .max_by_key(|it| it.0.len())
+        .map(|it| it.1);
+    let sample = |(index, found): (u32, Result<Found>)| match found {
+        Ok((text, number, function)) if Some(&function) == usual.as_ref() => {
+            Sample { index, text, number }
+        }
+        Ok((text, _, function)) => {
+            Sample { index, text: format!("{text} (in {function})"), number: None }
+        }
+        Err(why) => Sample { index, text: format!("<{why}>"), number: None },
+    };
+    found.into_iter().map(sample).collect()
+}
+
+pub(crate) fn print(samples: &[Sample], noun: &str, console: &mut Console<'_>) -> Result<()> {
+    let rows = fold(samples, noun);
     let (outliers, usual): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.is_outlier);
     let mut shown: Vec<_> = outliers.into_iter().chain(usual).take(MOST_ROWS).collect();
     shown.sort_by_key(|row| row.indexes.first());

@@ -24,6 +24,7 @@ use wavetrap_vendor::{Command, Inspect};
 use crate::{Console, Debugger, Result, options};
 pub use census::{Census, Class};
 pub use info::thread_rows;
+pub use variables::{Printed, Row};
 pub use view::View;
 
 pub struct Dump {
@@ -147,7 +148,7 @@ impl Dumps {
         };
         let (dump, thread) =
             findings.iter().find_map(in_finding).or_else(|| Some((0, all.first()?.start())))?;
-        let fault = Focus { dump, thread, frame: 0 };
+        let fault = Focus { dump, thread, frame: all[dump].target.users_frame(thread) };
         Some(Self { all, focus: fault, fault, examined: None })
     }
 
@@ -161,6 +162,12 @@ impl Dumps {
 
     pub fn view_of(&self, focus: Focus) -> View<'_> {
         View::new(&self.all[focus.dump], focus.thread, focus.frame)
+    }
+
+    /// A thread that comes into focus starts in the user's frame.
+    fn entered(&self, focus: Focus) -> Focus {
+        let own = || self.all[focus.dump].target.users_frame(focus.thread);
+        Focus { frame: if focus.frame == 0 { own() } else { focus.frame }, ..focus }
     }
 
     pub fn problems(&self) -> Vec<String> {
@@ -244,7 +251,7 @@ pub(crate) fn focus(
     dumps.focus = match arguments {
         "" => dumps.focus,
         "fault" => dumps.fault,
-        _ => axes::select(dumps, &axes::parse(arguments)?)?,
+        _ => dumps.entered(axes::select(dumps, &axes::parse(arguments)?)?),
     };
     announce(debugger, console)
 }
@@ -275,7 +282,10 @@ pub(crate) fn in_all_threads(
         let thread = (number as usize).checked_sub(1).and_then(|index| threads.get(index));
         let thread = *thread.ok_or(format!("no thread {number}; `info threads` lists them"))?;
         let dumps = debugger.dumps_mut()?;
-        dumps.focus = Focus { thread, frame: 0, ..before };
+        // In a native frame a Python variable's name would mean nothing, or something else.
+        let is_python = !dumps.current().target.python_frames(thread).is_empty();
+        let innermost = Focus { thread, frame: 0, ..before };
+        dumps.focus = if is_python { dumps.entered(innermost) } else { innermost };
         let place = dumps.current().target.coordinates(thread);
         console.line(&format!("Thread {number} ({place}):"))?;
         debugger.execute(command, console)
@@ -300,7 +310,7 @@ pub(crate) fn thread(
                 rows.len()
             ))?
             .0;
-        dumps.focus = Focus { thread, frame: 0, ..dumps.focus };
+        dumps.focus = dumps.entered(Focus { thread, frame: 0, ..dumps.focus });
     }
     announce(debugger, console)
 }

@@ -2,7 +2,7 @@
 
 use wavetrap_model::{Frame, base_name};
 
-use super::{View, memory};
+use super::{Row, View, memory};
 use crate::expression::{Format, Shown, show};
 use crate::{Console, Debugger, Result, options, source};
 
@@ -77,15 +77,10 @@ fn frame_line(view: &View<'_>, index: usize, path: fn(&str) -> &str) -> String {
     line
 }
 
-pub fn backtrace(
-    debugger: &mut Debugger,
-    arguments: &str,
-    console: &mut Console<'_>,
-) -> Result<()> {
-    let view = debugger.dumps()?.view();
+/// The arguments of `bt`: whether it is `full`, and which of `all` frames it shows.
+pub(crate) fn shown(arguments: &str, all: usize) -> Result<(bool, std::ops::Range<usize>)> {
     let (full, counts): (Vec<&str>, _) =
         arguments.split_whitespace().partition(|word| word.trim_start_matches('-') == "full");
-    let all = view.frames.len();
     let shown = match counts[..] {
         [] => 0..all,
         [count] => match count.strip_prefix('-') {
@@ -94,18 +89,25 @@ pub fn backtrace(
         },
         _ => return Err("`bt` takes `full` and one number".into()),
     };
+    Ok((!full.is_empty(), shown))
+}
+
+pub fn backtrace(
+    debugger: &mut Debugger,
+    arguments: &str,
+    console: &mut Console<'_>,
+) -> Result<()> {
+    let view = debugger.dumps()?.view();
+    let (is_full, shown) = shown(arguments, view.frames.len())?;
     view.dump.caution(console)?;
     stop_reason(&view, console)?;
     console.lines(view.frames.is_empty().then_some("This thread's PC is not in the dump."))?;
     for index in shown {
         console.line(&frame_line(&view, index, base_name))?;
-        let variables = if full.is_empty() { Vec::new() } else { view.scope_of(index).variables() };
-        for local in variables.iter().filter(|variable| !variable.is_argument) {
-            console.line(&format!(
-                "        {} = {}",
-                local.name,
-                show(&local.value, Format::default(), Shown::Whole)
-            ))?;
+        if is_full {
+            let lines = view.rows(index, false).map(|rows| rows.iter().map(Row::line).collect());
+            let lines: Vec<String> = lines.unwrap_or_else(|why| vec![why.to_string()]);
+            console.lines(lines.iter().map(|line| format!("        {line}")))?;
         }
     }
     Ok(())

@@ -2,11 +2,14 @@
 
 use std::cell::OnceCell;
 
-use wavetrap_debuginfo::variables::{Activation, Kind, Place, Scalar, Scope, Type, Value};
+use wavetrap_debuginfo::python::PythonFrame;
+use wavetrap_debuginfo::unwind::Memory;
+use wavetrap_debuginfo::variables::{Activation, Kind, Number, Place, Scalar, Scope, Type, Value};
 use wavetrap_model::{self as model, Argument, Frame, Register, Thread};
 
 use super::Dump;
 use crate::expression::{self, integer, type_named};
+use crate::python::{self, Term};
 use crate::{Error, Result, spelling};
 
 pub(super) const BUILT_IN: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
@@ -19,6 +22,19 @@ pub struct View<'a> {
     activations: Vec<Activation<'a>>,
     /// Where a name is looked for last.
     other_code: OnceCell<Vec<Activation<'a>>>,
+    python: OnceCell<Vec<(usize, PythonFrame)>>,
+}
+
+/// The target's ordinary space.
+impl Memory for View<'_> {
+    fn read(&self, offset: u64, into: &mut [u8]) -> std::result::Result<(), model::Missing> {
+        let space = self.dump.target.spaces().first().copied().unwrap_or_default();
+        self.dump.target.read(model::Address { space, owner: self.thread, offset }, into)
+    }
+
+    fn is_executable(&self, _address: u64) -> bool {
+        false
+    }
 }
 
 impl<'a> View<'a> {
@@ -28,7 +44,7 @@ impl<'a> View<'a> {
             activations.push(Activation::unknown());
         }
         let (frames, other_code) = (dump.target.frames(thread), OnceCell::new());
-        Self { dump, thread, frames, index, activations, other_code }
+        Self { dump, thread, frames, index, activations, other_code, python: OnceCell::new() }
     }
 
     /// For what needs no stack, such as a register. It costs nothing to make.
@@ -40,6 +56,7 @@ impl<'a> View<'a> {
             index: 0,
             activations: vec![Activation::unknown()],
             other_code: OnceCell::new(),
+            python: OnceCell::from(Vec::new()),
         }
     }
 
@@ -53,6 +70,26 @@ impl<'a> View<'a> {
 
     pub fn scope_of(&self, index: usize) -> Scope<'_> {
         Scope::new(&*self.dump.target, self.thread, &self.activations, &self.frames, index)
+    }
+
+    /// `None` unless the selected frame is Python's.
+    pub fn python(&self) -> Option<python::Scope<'_>> {
+        self.python_of(self.index)
+    }
+
+    pub fn python_of(&self, index: usize) -> Option<python::Scope<'_>> {
+        let frames = self.python.get_or_init(|| self.dump.target.python_frames(self.thread));
+        frames.iter().find(|it| it.0 == index).map(|it| python::Scope::new(self, it.1))
+    }
+
+    /// `None` unless the text is to be read as Python. Registers and C's pointers are not.
+    pub fn evaluate_python(&self, text: &str) -> Option<Result<(python::Scope<'_>, Term)>> {
+        let is_c =
+            text.starts_with(['$', '*', '&']) || text.starts_with('(') && text.contains("*)");
+        let scope = self.python().filter(|_| !is_c)?;
+        let unknown =
+            |name: &str| self.in_another_frame(name).unwrap_or_else(|| scope.no_variable(name));
+        Some(scope.evaluate(text, &unknown).map(|term| (scope, term)))
     }
 
     /// The selected frame's, if they can be had. Otherwise the thread's.
@@ -106,11 +143,35 @@ impl<'a> View<'a> {
     }
 
     pub fn evaluate(&self, text: &str) -> Result<Value<'_>> {
+        self.evaluate_noting(text).map(|(value, _)| value)
+    }
+
+    /// With whether gdb could not do the same. Of Python's values, it gives numbers and arrays.
+    pub(crate) fn evaluate_noting(&self, text: &str) -> Result<(Value<'_>, bool)> {
         let scope = self.scope();
-        expression::evaluate(text, scope, &|name| self.look_up(scope, name))
+        let Some(found) = self.evaluate_python(text) else {
+            return expression::evaluate_noting(text, scope, &|name| self.look_up(scope, name));
+        };
+        let (python, term) = found?;
+        let Some(array) = python.array(&term) else {
+            let number = python.number(&term).filter(|it| matches!(it, Number::Integer(_)));
+            let number = number.ok_or("an integer or an array is needed here")?;
+            return Ok((integer(scope, number.integer()), true));
+        };
+        let first = array.elements.ok_or_else(|| python::no_elements(&array))?;
+        let dimensions = array.shape.iter().zip(&array.strides).rev();
+        let kind = dimensions
+            .fold(Type::scalar(&array.dtype, first.scalar), |kind, (count, stride)| {
+                kind.strided(Some(*count), 0, *stride)
+            });
+        let place = Place::Memory { space: scope.ordinary_space(), address: first.address };
+        Ok((Value::new(scope, kind, place), true))
     }
 
     pub fn names(&self) -> Vec<String> {
+        if let Some(python) = self.python() {
+            return python.names();
+        }
         let scope = self.scope();
         let built_in = BUILT_IN
             .into_iter()
@@ -124,6 +185,9 @@ impl<'a> View<'a> {
     }
 
     pub fn member_names(&self, text: &str) -> Vec<String> {
+        if let Some(Ok((python, term))) = self.evaluate_python(text) {
+            return python.parts(&term).into_iter().map(|(name, _)| name).collect();
+        }
         let record = self.evaluate(text).map(|value| value.dereference().unwrap_or(value));
         record.iter().flat_map(Value::members).filter_map(|member| member.name).collect()
     }
@@ -143,7 +207,18 @@ impl<'a> View<'a> {
                 );
             }
             let found = found.or_else(named).or_else(|| self.elsewhere(name));
-            return found.ok_or_else(|| self.unknown(name));
+            let found = found.ok_or_else(|| self.unknown(name))?;
+            // The C library has a function `step` and an enumerator `done`.
+            let is_no_variable = matches!(
+                (&*found.kind.kind, &found.place),
+                (Kind::Function, _) | (Kind::Enumeration(..), Place::Held(..))
+            );
+            let is_namesake =
+                is_no_variable && !scope.declares(name) && self.in_another_frame(name).is_some();
+            return Ok(found.doubted(
+                is_namesake
+                    .then_some("this is a global; another frame has a variable of that name"),
+            ));
         };
         let number = |number: Option<u32>| number.map(|number| integer(scope, number.into()));
         let position = special.strip_prefix("arg").and_then(|position| position.parse().ok());
@@ -245,13 +320,22 @@ impl<'a> View<'a> {
         Some(Value::new(scope, kind, Place::held(&bytes)))
     }
 
+    fn declares(&self, index: usize, name: &str) -> bool {
+        self.python_of(index)
+            .map_or_else(|| self.scope_of(index).declares(name), |it| it.declares(name))
+    }
+
+    /// The user's own frames, which lie outwards, are tried first.
+    pub(crate) fn in_another_frame(&self, name: &str) -> Option<Error> {
+        let outwards = (self.index..self.frames.len()).take(64);
+        let index =
+            outwards.chain((0..self.index).rev().take(64)).find(|it| self.declares(*it, name))?;
+        Some(Error::new(format!("no variable `{name}` in this frame; `frame {index}` has one")))
+    }
+
     fn unknown(&self, name: &str) -> Error {
-        let declares =
-            |index: &usize| self.scope_of(*index).variables().iter().any(|it| it.name == name);
-        if let Some(index) = (0..self.frames.len().min(64)).find(declares) {
-            return Error::new(format!(
-                "no variable `{name}` in this frame; `frame {index}` has one"
-            ));
+        if let Some(error) = self.in_another_frame(name) {
+            return error;
         }
         if let Err(why) = self.dump.need_state() {
             return why;
@@ -269,7 +353,12 @@ impl<'a> View<'a> {
         }
         let (frame, option) = (self.frame(), self.dump.target.variables_option());
         let function = frame.function.as_deref().unwrap_or("this frame");
-        (!self.scope().has_variables()).then(|| match self.activations.iter().find(|it| Some(it.pc) == frame.pc) {
+        if let Some(file) = self.scope().missing_file() {
+            return Some(format!(
+                "{file}, which describes {function}, is missing or of another build; give its folder with --search-path"
+            ));
+        }
+        (!self.scope().has_variables() && self.python().is_none()).then(|| match self.activations.iter().find(|it| Some(it.pc) == frame.pc) {
             None => format!("{function} has no frame on the machine's stack, so its variables cannot be read"),
             Some(Activation { code: None, .. }) => format!("the code object of {function} is not at hand; give it beside the dump"),
             Some(_) => format!("the variables of {function} are not described; build it with {option}"),

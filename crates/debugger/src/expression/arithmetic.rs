@@ -6,7 +6,7 @@ use wavetrap_debuginfo::variables::{Float, Kind, Number, Place, Scalar, Type, Va
 use wavetrap_model::Missing;
 
 use super::arrays::OUT_OF_BOUNDS;
-use super::containers::{base_class, held_pointer};
+use super::containers::{base_class, held, held_pointer, text};
 use super::integer;
 use crate::Result;
 
@@ -39,7 +39,7 @@ fn operand<'a>(value: &Value<'a>) -> Result<(Value<'a>, Scalar)> {
         Kind::Array(array) => address_of(value, array.element.clone())?,
         Kind::Function => address_of(value, value.kind.clone())?,
         Kind::Unknown(why) => return Err(format!("a value that is needed is {why}").into()),
-        _ => value.clone(),
+        _ => held_pointer(value).or_else(|| held(value)).unwrap_or_else(|| value.clone()),
     };
     let scalar = value.kind.as_scalar().ok_or(format!("{} is not a number", value.kind.name))?;
     Ok((value, scalar))
@@ -82,6 +82,8 @@ fn common<'a>(left: Scalar, right: Scalar) -> (Type<'a>, Scalar) {
 pub fn unary<'a>(sign: &str, value: &Value<'a>) -> Result<Value<'a>> {
     if let Some(pointer) = held_pointer(value).filter(|_| sign != "&") {
         return unary(sign, &pointer);
+    } else if let Some(held) = held(value).filter(|_| sign == "*") {
+        return Ok(held);
     }
     match (sign, &*value.kind.kind) {
         ("&", _) => {
@@ -145,6 +147,21 @@ pub fn binary<'a>(sign: &str, left: &Value<'a>, right: &Value<'a>) -> Result<Val
         let truth =
             first.and_then(|first| if first == (sign == "||") { Ok(first) } else { second });
         return boolean(&left.clone().doubted(right.doubt), truth);
+    }
+    // C compares arrays by their addresses, and a literal has none.
+    let is_text = |it: &Value<'_>| {
+        it.scope.is_fortran()
+            || !matches!((&*it.kind.kind, &it.place), (Kind::Array(_), Place::Memory { .. }))
+    };
+    if matches!(sign, "==" | "!=")
+        && (is_text(left) || is_text(right))
+        && let Some((one, two)) = text(left).zip(text(right))
+    {
+        let padding = if left.scope.is_fortran() { b' ' } else { 0 };
+        let end =
+            |text: &[u8]| text.iter().rposition(|it| *it != padding).map_or(0, |last| last + 1);
+        let are_equal = one[..end(&one)] == two[..end(&two)];
+        return boolean(&left.clone().doubted(right.doubt), Ok(are_equal == (sign == "==")));
     }
     let ((left, left_scalar), (right, right_scalar)) = (operand(left)?, operand(right)?);
     let left = left.doubted(right.doubt);

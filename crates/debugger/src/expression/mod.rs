@@ -3,6 +3,8 @@
 mod arithmetic;
 mod arrays;
 mod containers;
+mod format;
+mod fortran;
 mod show;
 mod tokens;
 mod type_name;
@@ -12,10 +14,14 @@ use wavetrap_debuginfo::variables::{Float, Kind, Number, Place, Scalar, Scope, T
 use crate::{Result, spelling};
 use arithmetic::{binary, cast, truth, unary};
 use arrays::{Subscript, element, repeated, section, stretch};
-pub use containers::contents;
-use containers::held_pointer;
-pub use show::{Format, Shown, show};
+pub(crate) use containers::NO_KEY;
+pub use containers::{contents, length, parts};
+use containers::{held, held_pointer};
+pub use format::Format;
+pub(crate) use show::show_noting;
+pub use show::{Shown, show};
 use tokens::Token;
+pub(crate) use tokens::quoted;
 pub use type_name::type_named;
 
 const DEEPEST: usize = 64;
@@ -39,13 +45,31 @@ const PRECEDENCE: [&[&str]; 11] = [
 pub type LookUp<'s, 'a> = &'s dyn Fn(&str) -> Result<Value<'a>>;
 
 pub fn evaluate<'a>(text: &str, scope: Scope<'a>, look_up: LookUp<'_, 'a>) -> Result<Value<'a>> {
+    evaluate_noting(text, scope, look_up).map(|(value, _)| value)
+}
+
+/// With whether it took something that gdb lacks, or gets only by running the program's code.
+pub(crate) fn evaluate_noting<'a>(
+    text: &str,
+    scope: Scope<'a>,
+    look_up: LookUp<'_, 'a>,
+) -> Result<(Value<'a>, bool)> {
     let tokens = tokens::split(text, scope.is_fortran())?;
-    let mut parser = Parser { tokens: &tokens, scope, look_up, depth: 0 };
+    let mut parser = Parser { tokens: &tokens, scope, look_up, depth: 0, is_beyond_gdb: false };
     let value = parser.conditional()?;
     match parser.tokens.first() {
-        None => Ok(value),
+        None => Ok((value, parser.is_beyond_gdb)),
         Some(Token::Sign("=")) => Err("a dump cannot be changed; `==` compares".into()),
         Some(token) => Err(format!("`{token}` is not expected here").into()),
+    }
+}
+
+/// As the language of its frame writes it.
+pub fn type_of(value: &Value<'_>) -> String {
+    if value.scope.is_fortran() {
+        fortran::type_name(&value.kind)
+    } else {
+        value.kind.name.to_string()
     }
 }
 
@@ -88,6 +112,7 @@ struct Parser<'s, 'a> {
     scope: Scope<'a>,
     look_up: LookUp<'s, 'a>,
     depth: usize,
+    is_beyond_gdb: bool,
 }
 
 impl<'a> Parser<'_, 'a> {
@@ -170,7 +195,9 @@ impl<'a> Parser<'_, 'a> {
         match self.tokens {
             [Token::Sign(sign @ ("-" | "+" | "!" | "~" | "*" | "&")), rest @ ..] => {
                 self.tokens = rest;
-                unary(sign, &self.nested(Self::unary)?)
+                let operand = self.nested(Self::unary)?;
+                self.is_beyond_gdb |= *sign != "&" && containers::open(&operand).is_some();
+                unary(sign, &operand)
             }
             [Token::Name(name), rest @ ..] if name == "sizeof" => {
                 self.tokens = rest;
@@ -191,6 +218,10 @@ impl<'a> Parser<'_, 'a> {
     fn postfix(&mut self) -> Result<Value<'a>> {
         let mut value = self.primary()?;
         loop {
+            if let Some(Token::Sign("[" | "(" | "." | "->")) = self.tokens.first() {
+                let is_derived = || value.dereference().unwrap_or(value.clone()).whole().is_some();
+                self.is_beyond_gdb |= containers::open_or_base(&value).is_some() || is_derived();
+            }
             value = if self.take("[") {
                 let index = self.conditional()?;
                 let last = self.take("..").then(|| self.conditional()).transpose()?;
@@ -199,22 +230,18 @@ impl<'a> Parser<'_, 'a> {
                     Some(last) => stretch(&value, &index, &last)?,
                     None => element(&value, &index)?,
                 }
-            } else if self.take("(") {
+            } else if self.scope.is_fortran() && self.take("(") {
                 self.fortran_element(value)?
+            } else if self.take("(") {
+                self.member_function(&value, "operator()")?
             } else if self.take(".") || self.take("->") {
                 let [Token::Name(name), rest @ ..] = self.tokens else {
                     return Err("a member's name is missing".into());
                 };
                 self.tokens = rest;
-                match (rest, length(&value).filter(|_| name == "size")) {
-                    ([Token::Sign("("), Token::Sign(")"), rest @ ..], Some(length)) => {
-                        self.tokens = rest;
-                        integer(self.scope, length.into()).doubted(value.doubt)
-                    }
-                    ([Token::Sign("("), ..], _) if !self.scope.is_fortran() => {
-                        return Err(NO_CALLS.into());
-                    }
-                    _ => member(&value, name)?,
+                match !self.scope.is_fortran() && self.take("(") {
+                    true => self.member_function(&value, name)?,
+                    false => member(&value, name)?,
                 }
             } else {
                 return Ok(value);
@@ -223,8 +250,46 @@ impl<'a> Parser<'_, 'a> {
         }
     }
 
+    /// After the opening parenthesis.
+    fn arguments(&mut self) -> Result<Vec<Value<'a>>> {
+        let mut arguments = Vec::new();
+        while !self.take(")") {
+            if !arguments.is_empty() && !self.take(",") {
+                return Err("`)` is missing".into());
+            }
+            if let [Token::Name(name), Token::Sign("="), rest @ ..] = self.tokens
+                && name.eq_ignore_ascii_case("dim")
+            {
+                self.tokens = rest;
+            }
+            arguments.push(self.nested(Self::conditional)?);
+        }
+        Ok(arguments)
+    }
+
+    fn member_function(&mut self, object: &Value<'a>, name: &str) -> Result<Value<'a>> {
+        let pointee = held_pointer(object).as_ref().unwrap_or(object).dereference();
+        let mut objects = [Some(object.clone()), pointee].into_iter().flatten();
+        if objects.clone().all(|it| containers::open_or_base(&it).is_none()) {
+            return Err(NO_CALLS.into());
+        }
+        self.is_beyond_gdb = true;
+        let arguments = self.arguments()?;
+        objects
+            .find_map(|it| containers::call(&it, name, &arguments))
+            .unwrap_or(Err(NO_CALLS.into()))
+    }
+
+    /// Unless an array has its name.
+    fn is_intrinsic(&self, name: &str) -> bool {
+        let is_array = |it: Value<'_>| matches!(*it.kind.kind, Kind::Array(_) | Kind::Unknown(_));
+        self.scope.is_fortran()
+            && fortran::INTRINSICS.contains(&&*name.to_lowercase())
+            && !self.scope.look_up(name).is_some_and(is_array)
+    }
+
     fn fortran_element(&mut self, array: Value<'a>) -> Result<Value<'a>> {
-        if matches!(*array.kind.kind, Kind::Function) || !self.scope.is_fortran() {
+        if matches!(*array.kind.kind, Kind::Function) {
             return Err(NO_CALLS.into());
         }
         let mut subscripts = vec![self.subscript()?];
@@ -269,7 +334,21 @@ impl<'a> Parser<'_, 'a> {
                 Ok(literal("bool", Scalar::Bool(1), &[(name == "true").into()]))
             }
             Token::Name(name) if name == "nullptr" || name == "NULL" => Ok(integer(self.scope, 0)),
-            Token::Name(name) => (self.look_up)(name).map(referent),
+            Token::Name(name) if self.is_intrinsic(name) && self.take("(") => {
+                let name = name.to_lowercase();
+                self.is_beyond_gdb |= !["size", "lbound", "ubound"].contains(&&*name);
+                fortran::call(&name, &self.arguments()?)
+            }
+            Token::Name(name) => {
+                let value = (self.look_up)(name)?;
+                self.is_beyond_gdb |= self.scope.is_fortran() && value.dereference().is_some();
+                Ok(referent(value))
+            }
+            Token::Text(text) => {
+                let character = Type::scalar("char", Scalar::Character { signed: true });
+                let kind = character.array(Some(text.len() as u64));
+                Ok(Value::new(self.scope, kind, Place::held(text.as_bytes())))
+            }
             Token::Sign("(") => {
                 let inside = self.conditional()?;
                 self.expect(")").map(|()| inside)
@@ -287,19 +366,17 @@ pub fn referent(value: Value<'_>) -> Value<'_> {
     }
 }
 
-fn length(container: &Value<'_>) -> Option<u64> {
-    match &*contents(container)?.kind.kind {
-        Kind::Array(array) => array.count,
-        _ => None,
-    }
-}
-
 /// Like gdb, it takes `.` and `->` for each other.
 fn member<'a>(value: &Value<'a>, name: &str) -> Result<Value<'a>> {
-    let pointer = held_pointer(value).filter(|_| value.member(name).is_none());
-    let record = pointer.as_ref().unwrap_or(value).dereference().unwrap_or_else(|| value.clone());
+    let inner = value.member(name).is_none().then(|| held_pointer(value).or_else(|| held(value)));
+    let value = &inner.flatten().unwrap_or_else(|| value.clone());
+    let record = value.dereference().unwrap_or_else(|| value.clone());
+    if let (Kind::Unknown(_), Place::Missing(_)) = (&*record.kind.kind, &record.place) {
+        return Ok(record);
+    }
     record
         .member(name)
+        .or_else(|| record.whole()?.value?.member(name))
         .or_else(|| record.member(&name.to_lowercase()).filter(|_| value.scope.is_fortran()))
         .ok_or_else(|| {
             let names: Vec<String> =

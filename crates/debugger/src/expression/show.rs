@@ -1,82 +1,16 @@
 //! A value as text, in gdb's notation.
 
-use std::fmt::Write;
-
 use wavetrap_debuginfo::variables::{Array, Kind, Number, Place, Scalar, Value};
 use wavetrap_model::Missing;
 
-use super::{contents, held_pointer};
-use crate::Result;
+use super::containers::{self, Container, Elements, Keys, Trouble};
+use super::format::{Format, escaped};
 
 const MOST_ELEMENTS: usize = 200;
 /// How many elements are looked at, since a run of equal ones counts as few.
 const MOST_READ: usize = 1 << 14;
 const SHORTEST_RUN: usize = 10;
 const DEEPEST: usize = 16;
-
-/// gdb's letter, if any.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Format(pub Option<char>);
-
-impl Format {
-    pub fn parse(letters: &str) -> Result<Self> {
-        match letters {
-            "s" => Ok(Self(None)),
-            "" | "x" | "z" | "d" | "u" | "o" | "t" | "c" | "f" | "a" => {
-                Ok(Self(letters.chars().next()))
-            }
-            _ => {
-                Err(format!("no format `/{letters}`; there are x, z, d, u, o, t, c, f and a")
-                    .into())
-            }
-        }
-    }
-
-    /// A number that is stored as `bytes`.
-    pub fn apply(self, scalar: Scalar, bytes: &[u8]) -> String {
-        let (number, size) = (scalar.decode(bytes), scalar.size() as u8);
-        let bits = Scalar::Unsigned(size).decode(bytes).integer();
-        let as_float = Scalar::named(&format!("f{}", u32::from(size) * 8)).filter(|_| size > 1);
-        match (self.0, number) {
-            (Some('x' | 'a'), _) => format!("{bits:#x}"),
-            (Some('z'), _) => format!("{bits:#0width$x}", width = 2 + 2 * bytes.len()),
-            (Some('o'), _) if bits == 0 => "0".to_owned(),
-            (Some('o'), _) => format!("0{bits:o}"),
-            (Some('t'), _) => format!("{bits:b}"),
-            (Some('d'), Number::Integer(_)) => Scalar::Signed(size).wrap(bits).to_string(),
-            (Some('u'), Number::Integer(_)) => bits.to_string(),
-            (Some('d'), Number::Real(real)) if real.is_finite() => (real as i128).to_string(),
-            // A register has no type of its own, so this reads its bits.
-            (Some('f'), Number::Integer(_)) => {
-                as_float.map_or(bits.to_string(), |it| it.show(it.decode(bytes)))
-            }
-            (Some('c'), _) => character(number),
-            (None, _) if matches!(scalar, Scalar::Character { .. }) => character(number),
-            _ => scalar.show(number),
-        }
-    }
-}
-
-fn character(number: Number) -> String {
-    format!("{} '{}'", number.integer(), escaped(&[number.integer() as u8], '\''))
-}
-
-fn escaped(bytes: &[u8], quote: char) -> String {
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '\n' => text.push_str("\\n"),
-                '\t' => text.push_str("\\t"),
-                _ if character == quote || character == '\\' => text.extend(['\\', character]),
-                _ if character.is_control() => drop(write!(text, "\\{:03o}", u32::from(character))),
-                _ => text.push(character),
-            }
-        }
-        text.extend(chunk.invalid().iter().map(|byte| format!("\\{byte:03o}")));
-    }
-    text
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shown {
@@ -87,27 +21,57 @@ pub enum Shown {
 
 /// With the doubt, if there is one.
 pub fn show(value: &Value<'_>, format: Format, shown: Shown) -> String {
-    let mut printer = Printer { format, elements: 0, read: 0 };
-    let text = printer.value(value, if shown == Shown::Brief { DEEPEST } else { 0 });
-    match (value.doubt.filter(|_| !text.starts_with('<')), shown) {
+    show_noting(value, format, shown).0
+}
+
+/// With whether gdb would show less of it, or show it wrong.
+pub fn show_noting(value: &Value<'_>, format: Format, shown: Shown) -> (String, bool) {
+    let is_raw = format.0 == Some('r');
+    let format = if is_raw { Format(None) } else { format };
+    let mut printer = Printer { format, is_raw, ..Printer::default() };
+    let text = printer.object(value, if shown == Shown::Brief { DEEPEST } else { 0 });
+    let text = match (value.doubt.filter(|_| !text.starts_with('<')), shown) {
         (Some(doubt), Shown::Whole) => format!("{text} (doubtful: {doubt})"),
         (Some(_), Shown::Brief) => format!("{text} (doubtful)"),
         (None, _) => text,
-    }
+    };
+    (text, printer.is_beyond_gdb)
 }
 
+#[derive(Default)]
 struct Printer {
     format: Format,
+    /// Containers as the structures that they are.
+    is_raw: bool,
     elements: usize,
     read: usize,
+    /// The objects whose smart pointers are being followed.
+    followed: Vec<i128>,
+    is_beyond_gdb: bool,
 }
 
 impl Printer {
+    /// A value that may be a base of the object that was meant.
+    fn object(&mut self, value: &Value<'_>, depth: usize) -> String {
+        let Some(whole) = (depth < DEEPEST && !self.is_raw).then(|| value.whole()).flatten() else {
+            return self.value(value, depth);
+        };
+        self.is_beyond_gdb = true;
+        match whole.value {
+            Some(object) => format!("({}) {}", whole.name, self.value(&object, depth)),
+            None => format!(
+                "({}, of which only a base is described) {}",
+                whole.name,
+                self.value(value, depth)
+            ),
+        }
+    }
+
     fn value(&mut self, value: &Value<'_>, depth: usize) -> String {
         self.known(value, depth).unwrap_or_else(|why| format!("<{why}>"))
     }
 
-    fn known(&mut self, value: &Value<'_>, depth: usize) -> std::result::Result<String, Missing> {
+    fn known(&mut self, value: &Value<'_>, depth: usize) -> Result<String, Missing> {
         self.read += 1;
         if let Place::Missing(why) = &value.place {
             return Err(why.clone());
@@ -132,7 +96,11 @@ impl Printer {
                 format!("{}i", parts.join(" + "))
             }
             Kind::Pointer(pointer) if pointer.is_reference => {
-                value.dereference().map(|target| self.value(&target, depth + 1)).unwrap_or_default()
+                self.is_beyond_gdb |= value.scope.is_fortran();
+                value
+                    .dereference()
+                    .map(|target| self.object(&target, depth + 1))
+                    .unwrap_or_default()
             }
             Kind::Pointer(_) if matches!(value.place, Place::Pointing(_)) => {
                 "<synthetic pointer>".to_owned()
@@ -141,6 +109,12 @@ impl Printer {
                 self.format.apply(Scalar::Unsigned(value.kind.size as u8), &value.bytes()?)
             }
             Kind::Pointer(pointer) => {
+                let target =
+                    (depth < DEEPEST && !self.is_raw).then(|| value.dereference()).flatten();
+                if let Some(whole) = target.and_then(|target| target.whole()) {
+                    self.is_beyond_gdb = true;
+                    return Ok(format!("({} *) {:#x}", whole.name, whole.address));
+                }
                 let space = pointer
                     .space
                     .filter(|space| !["generic", value.scope.ordinary_space()].contains(space));
@@ -161,24 +135,118 @@ impl Printer {
                 _ => value.kind.name.to_string(),
             },
             Kind::Unknown(why) => return Err(why.clone()),
-            _ if depth >= DEEPEST => "...".to_owned(),
+            _ if depth >= DEEPEST || self.read > 2 * MOST_READ => "...".to_owned(),
             Kind::Array(array) => self.array(value, array, depth)?,
             Kind::Record(_) | Kind::Fields(_) | Kind::Described(_) => {
-                match contents(value).or_else(|| held_pointer(value)) {
-                    Some(elements) => self.value(&elements, depth + 1),
-                    None => self.record(value, depth),
+                let Some(opened) = containers::open(value).filter(|_| !self.is_raw) else {
+                    return self.record(value, depth);
+                };
+                self.is_beyond_gdb |= !containers::is_known_to_gdb(value);
+                match opened {
+                    Ok(Container::Array(all)) if !containers::is_text(value) => {
+                        self.items(&all, depth + 1)?
+                    }
+                    Ok(container) => self.container(container, depth + 1),
+                    Err(why) => self.trouble(&why),
                 }
             }
         })
     }
 
-    fn record(&mut self, value: &Value<'_>, depth: usize) -> String {
+    fn trouble(&mut self, why: &Trouble) -> String {
+        self.is_beyond_gdb |= matches!(why, Trouble::Damaged(_));
+        format!("<{why}>")
+    }
+
+    fn container(&mut self, container: Container<'_>, depth: usize) -> String {
+        match container {
+            Container::Array(held) | Container::Holding(held) | Container::Pointer(held) => {
+                self.value(&held, depth)
+            }
+            Container::View(label, array) => {
+                let extents: Vec<String> =
+                    containers::extents(&array).iter().map(u64::to_string).collect();
+                let label = label
+                    .map(|it| format!(" \"{}\"", escaped(it.as_bytes(), '"')))
+                    .unwrap_or_default();
+                format!(
+                    "View{label} of extents ({}) = {}",
+                    extents.join(", "),
+                    self.value(&array, depth)
+                )
+            }
+            Container::Elements(elements) => self.elements(&elements, depth),
+            Container::Parts(parts) => {
+                let part = |(name, part): &(Option<&str>, Value<'_>)| {
+                    name.map(|name| format!("{name} = ")).unwrap_or_default()
+                        + &self.value(part, depth)
+                };
+                format!("{{{}}}", parts.iter().map(part).collect::<Vec<_>>().join(", "))
+            }
+            Container::Variant(index, held) => {
+                format!("{{[index {index}] = {}}}", self.value(&held, depth))
+            }
+            Container::Empty(words) => words.to_owned(),
+            Container::Owner(pointer) => self.owner(&pointer, depth),
+        }
+    }
+
+    /// `0x5010 -> {...}`
+    fn owner(&mut self, pointer: &Value<'_>, depth: usize) -> String {
+        self.is_beyond_gdb = true;
+        let address = pointer.number().map_or(0, Number::integer);
+        let target =
+            pointer.dereference().filter(|it| address != 0 && !matches!(*it.kind.kind, Kind::Void));
+        let Some(target) = target else { return self.value(pointer, depth) };
+        if self.followed.contains(&address) {
+            return format!("{address:#x} -> <a cycle>");
+        }
+        self.followed.push(address);
+        let text = self.object(&target, depth);
+        self.followed.pop();
+        format!("{address:#x} -> {text}")
+    }
+
+    fn elements(&mut self, elements: &Elements<'_>, depth: usize) -> String {
+        let (mut runs, mut all) = (Runs::default(), elements.from(0));
+        let is_whole = loop {
+            let before = self.elements;
+            let text = match all.next() {
+                None => break true,
+                Some(_) if self.is_full() => break false,
+                Some(Err(why)) => self.trouble(&why),
+                Some(Ok(element)) => {
+                    let key =
+                        (elements.keys == Keys::Map).then(|| element.member("first")).flatten();
+                    match key.and_then(|key| Some((key, element.member("second")?))) {
+                        Some((key, value)) => {
+                            format!("[{}] = {}", self.value(&key, depth), self.value(&value, depth))
+                        }
+                        None => self.value(&element, depth),
+                    }
+                }
+            };
+            self.elements = if runs.add(text) { self.elements + 1 } else { before };
+        };
+        runs.text(is_whole)
+    }
+
+    fn is_full(&self) -> bool {
+        self.elements >= MOST_ELEMENTS || self.read >= MOST_READ
+    }
+
+    fn record(&mut self, value: &Value<'_>, depth: usize) -> Result<String, Missing> {
+        if value.kind.is_incomplete() {
+            return Err(wavetrap_debuginfo::variables::undescribed());
+        }
         let mut parts = Vec::new();
         for member in value.members() {
             if self.read > MOST_READ {
                 parts.push("...".to_owned());
                 break;
             }
+            // gdb shows the address of a Fortran component that is a string of deferred length.
+            self.is_beyond_gdb |= member.is_deferred;
             let text = self.value(&member.value, depth + 1);
             parts.push(match member.name {
                 Some(name) if member.is_base => format!("<{name}> = {text}"),
@@ -186,7 +254,7 @@ impl Printer {
                 None => text,
             });
         }
-        format!("{{{}}}", parts.join(", "))
+        Ok(format!("{{{}}}", parts.join(", ")))
     }
 
     fn array(
@@ -194,7 +262,7 @@ impl Printer {
         value: &Value<'_>,
         array: &Array<'_>,
         depth: usize,
-    ) -> std::result::Result<String, Missing> {
+    ) -> Result<String, Missing> {
         let Some(count) = array.count else {
             let Place::Memory { address, .. } = value.place else {
                 return Err(Missing::OptimizedOut);
@@ -216,38 +284,71 @@ impl Printer {
                 if count > bytes.len() as u64 { "..." } else { "" }
             ));
         }
-        let (mut runs, mut done) = (Vec::<(String, usize)>::new(), 0);
-        while done < count && self.elements < MOST_ELEMENTS && self.read < MOST_READ {
+        if let Some(text) = wide_text(value, array, count).filter(|_| self.format.0.is_none()) {
+            return Ok(text);
+        }
+        self.items(value, depth)
+    }
+
+    fn items(&mut self, value: &Value<'_>, depth: usize) -> Result<String, Missing> {
+        let Kind::Array(array @ Array { count: Some(count), .. }) = &*value.kind.kind else {
+            return self.known(value, depth);
+        };
+        let count = *count;
+        // gdb gives every element the allocatable components of the first.
+        self.is_beyond_gdb |=
+            matches!(*array.element.kind, Kind::Record(_)) && value.scope.is_fortran();
+        let (mut runs, mut done) = (Runs::default(), 0);
+        while done < count && !self.is_full() {
             let Some(element) = value.element(array.first.wrapping_add(done.cast_signed())) else {
                 break;
             };
             let before = self.elements;
             let text = self.value(&element, depth + 1);
-            match runs.last_mut().filter(|(last, _)| *last == text) {
-                Some((_, length)) => {
-                    *length += 1;
-                    self.elements = if *length < SHORTEST_RUN { self.elements + 1 } else { before };
-                }
-                None => {
-                    runs.push((text, 1));
-                    self.elements += 1;
-                }
-            }
+            self.elements = if runs.add(text) { self.elements + 1 } else { before };
             done += 1;
         }
-        if let [(text, _)] = &runs[..]
-            && text.starts_with('<')
-            && done == count
-        {
-            return Ok(text.clone());
+        Ok(match &runs.0[..] {
+            [(text, _)] if text.starts_with('<') && done == count => text.clone(),
+            _ => runs.text(done == count),
+        })
+    }
+}
+
+/// Elements, with equal neighbours counted.
+#[derive(Default)]
+struct Runs(Vec<(String, usize)>);
+
+impl Runs {
+    /// Returns whether the text grows by it.
+    fn add(&mut self, text: String) -> bool {
+        match self.0.last_mut().filter(|(last, _)| *last == text) {
+            Some((_, length)) => *length += 1,
+            None => self.0.push((text, 1)),
         }
+        self.0.last().is_some_and(|(_, length)| *length < SHORTEST_RUN)
+    }
+
+    fn text(self, is_whole: bool) -> String {
         let run = |(text, length): (String, usize)| match length {
             SHORTEST_RUN.. => format!("{text} <repeats {length} times>"),
             _ => vec![text; length].join(", "),
         };
-        let parts: Vec<String> = runs.into_iter().map(run).collect();
-        Ok(format!("{{{}{}}}", parts.join(", "), if done < count { "..." } else { "" }))
+        let parts: Vec<String> = self.0.into_iter().map(run).collect();
+        format!("{{{}{}}}", parts.join(", "), if is_whole { "" } else { "..." })
     }
+}
+
+fn wide_text(value: &Value<'_>, array: &Array<'_>, count: u64) -> Option<String> {
+    let prefixes = [("wchar_t", 'L'), ("char16_t", 'u'), ("char32_t", 'U')];
+    let (_, prefix) = prefixes.into_iter().find(|(name, _)| *name == &*array.element.name)?;
+    let (scalar, shown) = (array.element.as_scalar()?, count.min(MOST_ELEMENTS as u64));
+    let bytes = value.scope.read(&value.place, shown * scalar.size() as u64).ok()?;
+    let letters =
+        bytes.chunks(scalar.size()).map(|it| char::from_u32(scalar.decode(it).integer() as u32));
+    let text: String = letters.collect::<Option<_>>()?;
+    let text = escaped(text.trim_end_matches('\0').as_bytes(), '"');
+    Some(format!("{prefix}\"{text}\"{}", if shown < count { "..." } else { "" }))
 }
 
 /// The text that a pointer points to, in quotes, if its start can be read.

@@ -36,6 +36,8 @@ pub enum Token {
     Single(f32),
     /// With its `::` parts, or its leading `$`.
     Name(String),
+    /// In double quotes.
+    Text(String),
     Sign(&'static str),
 }
 
@@ -47,6 +49,7 @@ impl fmt::Display for Token {
             Self::Real(value) => value.fmt(f),
             Self::Single(value) => value.fmt(f),
             Self::Name(name) => f.write_str(name),
+            Self::Text(text) => write!(f, "{text:?}"),
             Self::Sign(sign) => f.write_str(sign),
         }
     }
@@ -59,6 +62,8 @@ pub fn split(text: &str, is_fortran: bool) -> Result<Vec<Token>> {
             number(rest, is_fortran)?
         } else if let Some((spelling, sign)) = fortran_sign(rest).filter(|_| is_fortran) {
             (Token::Sign(sign), spelling.len())
+        } else if first == '"' {
+            quoted(rest).map(|(text, length)| (Token::Text(text), length))?
         } else if let [b'\'', character, b'\'', ..] = rest.as_bytes() {
             (Token::Integer((*character).into()), 3)
         } else if let Some((name, _)) =
@@ -78,6 +83,24 @@ pub fn split(text: &str, is_fortran: bool) -> Result<Vec<Token>> {
         rest = rest[length..].trim_start();
     }
     Ok(tokens)
+}
+
+/// What is between the quote that `text` starts with and the next, and the length with both.
+pub fn quoted(text: &str) -> Result<(String, usize)> {
+    let (mut letters, mut inside) = (text.char_indices(), String::new());
+    let quote = letters.next().map(|(_, quote)| quote);
+    while let Some((at, letter)) = letters.next() {
+        inside.extend(match letter {
+            _ if Some(letter) == quote => return Ok((inside, at + 1)),
+            '\\' => letters.next().map(|(_, escaped)| match escaped {
+                'n' => '\n',
+                't' => '\t',
+                _ => escaped,
+            }),
+            _ => Some(letter),
+        });
+    }
+    Err("a quote is not closed".into())
 }
 
 fn fortran_sign(text: &str) -> Option<(&'static str, &'static str)> {

@@ -135,7 +135,7 @@ impl Live {
             .collect());
         // The ranks that no assertion names must run too, or the others would wait for them.
         let mut moving =
-            self.members(&Set(watched.0.iter().map(|(job, _)| (*job, None)).collect()));
+            self.members(&Set(watched.0.iter().map(|part| super::Part::whole(part.job)).collect()));
         for round in 1_u64.. {
             moving.retain(|it| self.jobs.processes[*it].is_stopped());
             self.jobs.resume(&moving, "-exec-continue", console.interrupted());

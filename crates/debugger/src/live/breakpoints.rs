@@ -5,7 +5,8 @@ use wavetrap_model::table;
 use wavetrap_vendor::mi::{console as at_prompt, quoted};
 
 use super::replies::Outcome;
-use super::{Live, Set};
+use super::threads::Threads;
+use super::{Live, Part, Set};
 use crate::{Console, Result, options};
 
 pub struct Breakpoint {
@@ -47,6 +48,26 @@ fn inserted(answer: &Answer) -> Option<(String, String)> {
             None => format!("{}.", row.text("original-location").unwrap_or("set")),
         };
     Some((row.text("number")?.to_owned(), place))
+}
+
+/// gdb ties a breakpoint to one thread, or to none.
+fn only_thread(set: &Set) -> Result<Option<u32>> {
+    let of_part = |part: &Part| match &part.threads {
+        None => Ok(None),
+        Some(Threads::Named(pattern)) if pattern == "*" => Ok(None),
+        Some(Threads::Numbers(numbers)) if numbers.len() == 1 => Ok(numbers.first()),
+        Some(_) => Err(()),
+    };
+    let mut threads: Vec<_> = set.0.iter().map(of_part).collect();
+    threads.dedup();
+    match threads[..] {
+        [] => Ok(None),
+        [Ok(thread)] => Ok(thread),
+        _ => {
+            Err("a breakpoint is for all threads or for one, by its number, as in $a{0..3:2}"
+                .into())
+        }
+    }
 }
 
 impl Live {
@@ -137,11 +158,12 @@ impl Live {
         let (place, may_wait) =
             place.strip_prefix("--pending").map_or((place, false), |place| (place, true));
         let may_wait =
-            may_wait || set.0.iter().any(|(job, _)| self.jobs.jobs[*job].gdb.engine.is_some());
+            may_wait || set.0.iter().any(|part| self.jobs.jobs[part.job].gdb.engine.is_some());
         let mut command = "-break-insert".to_owned();
         command.extend(
             [(is_temporary, " -t"), (may_wait, " -f")].into_iter().filter(|it| it.0).map(|it| it.1),
         );
+        command.extend(only_thread(set).ok().flatten().map(|thread| format!(" -p {thread}")));
         command.extend(condition.map(|condition| format!(" -c {}", quoted(condition))));
         command.extend(
             Some(place.trim())
@@ -175,13 +197,16 @@ impl Live {
             }
             _ => (kind, text),
         };
+        let thread =
+            only_thread(&set)?.map(|thread| format!(" thread {thread}")).unwrap_or_default();
+        let (watched, condition) = text.split_at(text.find(" if ").unwrap_or(text.len()));
         let (number, outcomes) = match kind {
             "break" | "tbreak" => self.break_at(&set, text, kind == "tbreak", console),
             // Not every vendor's gdb has -break-watch.
             _ => self.add_breakpoint(
                 &set,
                 format!("{kind} {text}"),
-                at_prompt(&format!("{kind} {text}")),
+                at_prompt(&format!("{kind} {watched}{thread}{condition}")),
                 console,
             ),
         };
@@ -292,13 +317,13 @@ pub fn list(live: &mut Live, _: &str, console: &mut Console<'_>) -> Result<()> {
         vec![
             it.number.to_string(),
             if it.is_enabled { "yes" } else { "no" }.to_owned(),
-            live.label(&has),
+            live.label_with(&has, it.set.0.first().and_then(|part| part.threads.as_ref())),
             it.text.clone(),
         ]
     };
     let current = live
         .breakpoints
         .iter()
-        .filter(|it| it.set.0.iter().any(|(job, _)| !live.jobs.jobs[*job].name.is_empty()));
+        .filter(|it| it.set.0.iter().any(|part| !live.jobs.jobs[part.job].name.is_empty()));
     console.lines(table(&["Number", "Enabled", "Ranks", "What"], current.map(row)))
 }

@@ -52,6 +52,21 @@ impl Live {
         }
     }
 
+    pub(super) fn wait_for(
+        &mut self,
+        set: &Set,
+        until: Until,
+        patience: Duration,
+        console: &mut Console<'_>,
+    ) -> Result<()> {
+        let usual = std::mem::replace(&mut self.jobs.patience, patience);
+        let waited = self.wait(set, until, console);
+        self.jobs.patience = usual;
+        waited.and_then(|()| self.report(console))?;
+        let running = self.running(set);
+        if running.is_empty() { Ok(()) } else { self.say(&running, "still running", console) }
+    }
+
     pub(super) fn settle(
         &mut self,
         set: &Set,
@@ -136,14 +151,8 @@ impl Live {
 pub fn wait(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
     let (set, until, rest) = live.waiting(arguments)?;
     let patience = rest.first().map(|seconds| seconds_of(seconds)).transpose()?;
-    let usual = live.jobs.patience;
-    live.jobs.patience = patience.unwrap_or(usual);
-    let waited =
-        live.wait(&set, until.filter(|_| patience.is_none()).unwrap_or(Until::All), console);
-    live.jobs.patience = usual;
-    waited.and_then(|()| live.report(console))?;
-    let running = live.running(&set);
-    if running.is_empty() { Ok(()) } else { live.say(&running, "still running", console) }
+    let until = until.filter(|_| patience.is_none()).unwrap_or(Until::All);
+    live.wait_for(&set, until, patience.unwrap_or(live.jobs.patience), console)
 }
 
 pub fn halt(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {

@@ -1,14 +1,12 @@
 //! Looking at stopped ranks: stacks, values, and which thread is in focus.
 
-use wavetrap_debuginfo::variables::Number;
 use wavetrap_gdb::frames;
 use wavetrap_model::{Frame, RankSet, table};
 use wavetrap_vendor::mi::{console as at_prompt, quoted};
 
 use super::news::place;
-use super::replies::classes;
+use super::replies::{Outcome, classes};
 use super::{Live, Set};
-use crate::dumps::fold::{Sample, fold};
 use crate::{Console, Result, options};
 
 /// The length of the name, with its members and indexes, that `text` starts with.
@@ -31,7 +29,11 @@ fn reference_length(text: &str) -> usize {
 impl Live {
     /// The set that an expression is evaluated in, and the expression as its gdbs can take it:
     /// with the value in the place of each `$a{1}::x`, unless that is all of it.
-    fn expression(&mut self, text: &str, console: &mut Console<'_>) -> Result<(Set, String)> {
+    pub(super) fn expression(
+        &mut self,
+        text: &str,
+        console: &mut Console<'_>,
+    ) -> Result<(Set, String)> {
         let (set, mut rest) = self.addressed(text)?;
         let mut plain = String::new();
         while let Some(at) = rest.find('$') {
@@ -51,8 +53,21 @@ impl Live {
 
     /// The one value that `name` has in a set, as text that means the same in another gdb.
     fn literal(&mut self, set: &Set, name: &str, console: &mut Console<'_>) -> Result<String> {
-        let processes = self.stopped(set, console)?;
+        // Its ranks are not those whose threads are being visited.
+        let visit = self.visit.take();
+        let processes = self.stopped(set, console);
+        self.visit = visit;
+        if set.names_threads() {
+            return Err("only the set that an expression starts with can name threads".into());
+        }
+        let processes = processes?;
         let label = self.label(&processes);
+        if !self.in_python(&processes, console).is_empty() {
+            return match &classes(self.values(&processes, "", name, console))[..] {
+                [(_, value)] => value.clone().map_err(|why| format!("{label}: {why}").into()),
+                _ => Err(format!("{name} differs within {label}; name one rank").into()),
+            };
+        }
         let command = format!("-data-evaluate-expression {}", quoted(name));
         let values = classes(self.ask(&processes, &command, console, |it| {
             it.fields.text("value").unwrap_or_default().to_owned()
@@ -128,7 +143,7 @@ impl Live {
     ) -> Result<()> {
         let (set, _) = self.addressed(arguments)?;
         let command =
-            set.0.iter().find_map(|(job, _)| self.jobs.jobs[*job].gdb.engine?.listing(what));
+            set.0.iter().find_map(|part| self.jobs.jobs[part.job].gdb.engine?.listing(what));
         self.pass(
             &set,
             command.ok_or("this job's gdb sees no device; start it with --gpu")?,
@@ -145,13 +160,6 @@ pub(super) fn without_slice(text: &str) -> String {
         Some(format!("{array}[{first}]@(({last})-({first})+1)"))
     };
     slice().unwrap_or(text.to_owned())
-}
-
-pub fn print(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
-    if arguments.is_empty() {
-        return Err("`print` needs an expression".into());
-    }
-    live.pass_on("output", &without_slice(arguments), console)
 }
 
 /// gdb4hpc has no `=`, and gdb has.
@@ -172,36 +180,48 @@ pub fn assign(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Re
     live.pass(&set, &format!("output {text}"), console)
 }
 
-pub fn across(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
-    let (set, text) =
-        live.expression(arguments.strip_prefix("ranks ").unwrap_or(arguments), console)?;
-    let processes = live.stopped(&set, console)?;
-    if live.by_job(&processes).len() > 1 {
-        return Err("name one job, as in `across $a::x`".into());
+/// `bt full` and `bt N` are gdb's, unless there are Python frames.
+fn partial_backtrace(
+    live: &mut Live,
+    set: &Set,
+    arguments: &str,
+    console: &mut Console<'_>,
+) -> Result<()> {
+    let mut processes = live.stopped(set, console)?;
+    let (stacks, mut outcomes) = (live.stacks(&processes, console), Vec::new());
+    for woven in live.weave(&stacks, arguments.contains("full"), console) {
+        let (frames, mut text) = (woven.stack.frames(), String::new());
+        for index in crate::dumps::stack::shown(arguments, frames.len())?.1 {
+            text += &format!("#{index:<2} {}\n", place(&frames[index]));
+            text.extend(
+                woven.stack.levels[index].locals.iter().map(|line| format!("        {line}\n")),
+            );
+        }
+        processes.retain(|process| *process != woven.position.process);
+        outcomes.push((woven.position.process, Ok(text)));
     }
-    let outcomes = live.ask(&processes, &at_prompt(&format!("output {text}")), console, |it| {
-        it.console.trim().to_owned()
-    });
-    if outcomes.iter().all(|(_, outcome)| outcome.is_err()) {
-        return live.conclude(outcomes, console);
-    }
-    let sample = |(process, outcome): (usize, super::replies::Outcome)| {
-        let text = outcome.unwrap_or_else(|why| format!("<{why}>"));
-        let number = text.parse().map(Number::Integer).ok().or(text.parse().map(Number::Real).ok());
-        Sample { index: live.jobs.processes[process].rank, text, number }
-    };
-    let rows = fold(&outcomes.into_iter().map(sample).collect::<Vec<_>>(), "rank");
-    console.lines(table(&[], rows.iter().map(|row| row.cells("rank"))).split_off(1))
+    outcomes.extend(live.ask(
+        &processes,
+        &at_prompt(&format!("backtrace {arguments}")),
+        console,
+        |it| it.console.clone(),
+    ));
+    live.conclude(outcomes, console)
 }
 
 /// Ranks that wait in one call are at many places within it, which is not what tells them apart.
 pub fn backtrace(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
     let (set, rest) = live.addressed(arguments)?;
     if !rest.is_empty() {
-        return live.pass(&set, &format!("backtrace {rest}"), console);
+        return partial_backtrace(live, &set, rest, console);
     }
     let stacks = live.while_stopped(&set, console, |live, console| {
-        live.stopped(&set, console).map(|it| live.stacks(&it, console))
+        let mut stacks = live.stopped(&set, console).map(|it| live.stacks(&it, console))?;
+        for woven in live.weave(&stacks, false, console) {
+            let own = stacks.iter_mut().filter(|it| it.0 == woven.position.process);
+            own.for_each(|it| it.1 = Ok(woven.stack.frames()));
+        }
+        Ok::<_, crate::Error>(stacks)
     })?;
     let lines = |frames: &[Frame]| frames.iter().map(place).collect::<Vec<_>>();
     let read = || {
@@ -239,7 +259,45 @@ pub fn backtrace(live: &mut Live, arguments: &str, console: &mut Console<'_>) ->
     )
 }
 
-/// gdb's own answer has each rank's addresses in it, and so would never merge.
+impl Live {
+    /// gdb's own answer has each rank's addresses in it, and so would never merge.
+    pub(super) fn move_frames(
+        &mut self,
+        processes: &[usize],
+        command: &str,
+        count: &str,
+        console: &Console<'_>,
+    ) -> Vec<(usize, Outcome)> {
+        let stacks = self.stacks(processes, console);
+        let (woven, mut native) = (self.weave(&stacks, false, console), processes.to_vec());
+        let (mut choices, mut outcomes) = (Vec::new(), Vec::new());
+        for one in &woven {
+            native.retain(|process| *process != one.position.process);
+            match one.moved(command, count) {
+                Ok(index) => choices.push((one, index)),
+                Err(why) => outcomes.push((one.position.process, Err(why.to_string()))),
+            }
+        }
+        outcomes.extend(self.select_woven(&choices, console));
+        let moved = self
+            .ask(&native, &at_prompt(&format!("{command} {count}")), console, |_| String::new());
+        let sources = self.sources.clone();
+        let shown = self.ask(&native, "-stack-info-frame", console, |answer| {
+            let frame = frames(&answer.fields).pop().unwrap_or_default();
+            let line = crate::source::line_of(&*sources, &frame).unwrap_or_default();
+            let level = answer.fields.get("frame").and_then(|it| it.text("level"));
+            format!("#{:<2} {}\n{line}", level.unwrap_or("?"), place(&frame))
+        });
+        outcomes.extend(
+            moved
+                .into_iter()
+                .zip(shown)
+                .map(|((process, moved), (_, shown))| (process, moved.and(shown))),
+        );
+        outcomes
+    }
+}
+
 pub fn select_frame(
     live: &mut Live,
     command: &str,
@@ -248,26 +306,8 @@ pub fn select_frame(
 ) -> Result<()> {
     let (set, rest) = live.addressed(arguments)?;
     let processes = live.stopped(&set, console)?;
-    let moved =
-        live.ask(&processes, &at_prompt(&format!("{command} {rest}")), console, |_| String::new());
-    let sources = live.sources.clone();
-    let shown = live.ask(&processes, "-stack-info-frame", console, |answer| {
-        let frame = frames(&answer.fields).pop().unwrap_or_default();
-        let line = crate::source::line_of(&*sources, &frame).unwrap_or_default();
-        format!(
-            "#{:<2} {}\n{line}",
-            answer.fields.get("frame").and_then(|it| it.text("level")).unwrap_or("?"),
-            place(&frame)
-        )
-    });
-    live.conclude(
-        moved
-            .into_iter()
-            .zip(shown)
-            .map(|((process, moved), (_, shown))| (process, moved.and(shown)))
-            .collect(),
-        console,
-    )
+    let outcomes = live.move_frames(&processes, command, rest, console);
+    live.conclude(outcomes, console)
 }
 
 pub fn focus(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
@@ -288,7 +328,7 @@ pub fn focus(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Res
     if let Some((_, text)) = ranks.last() {
         let ranks = RankSet::parse(&text.replace("..", "-"))
             .ok_or(format!("`{text}` is not a list of ranks"))?;
-        set.0.iter_mut().for_each(|(_, own)| *own = Some(ranks.clone()));
+        set.0.iter_mut().for_each(|part| part.ranks = Some(ranks.clone()));
         name = Some(live.label(&live.members(&set)))
             .filter(|it| !it.is_empty())
             .ok_or(format!("no job in focus has rank {text}"))?;
@@ -298,7 +338,7 @@ pub fn focus(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Res
             (name != "$all").then(|| (name.trim_start_matches('$').to_owned(), set.clone()));
     }
     if axes.is_empty() {
-        return console.line(&format!("[Focus on {}]", live.label(&live.members(&set))));
+        return console.line(&format!("[Focus on {}]", live.label_of(&set)));
     }
     let mut refusals = Vec::new();
     for process in live.stopped(&set, console)? {

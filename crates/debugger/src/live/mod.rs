@@ -5,23 +5,30 @@ pub(crate) mod breakpoints;
 pub(crate) mod compare;
 pub(crate) mod control;
 pub(crate) mod decomposition;
+mod inquiry;
 pub(crate) mod look;
 mod news;
+pub(crate) mod python;
 mod replies;
 mod sets;
 pub(crate) mod start;
+mod station;
+pub(crate) mod threads;
+pub(crate) mod values;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use wavetrap_gdb::Jobs;
 use wavetrap_model::{Comparison, Frame};
 use wavetrap_vendor::Vendor;
 
 use crate::{Console, Result, Sources};
 pub use replies::classes;
-pub use sets::Set;
+pub use sets::{Part, Set};
 pub(crate) use sets::{define, view};
+pub use station::answer;
 
 /// A command that takes several lines, up to `end`.
 enum Block {
@@ -48,6 +55,9 @@ pub struct Live {
     block: Option<Block>,
     /// The processes that have stopped or gone, of which nothing has been said yet.
     changed: Vec<usize>,
+    /// By process and thread.
+    selections: FxHashMap<(usize, u32), inquiry::Selection>,
+    visit: Option<threads::Visit>,
 }
 
 impl Live {
@@ -67,6 +77,8 @@ impl Live {
             tolerance: compare::Tolerance::default(),
             block: None,
             changed: Vec::new(),
+            selections: FxHashMap::default(),
+            visit: None,
         }
     }
 
@@ -90,6 +102,11 @@ impl Live {
 
     pub fn has_open_block(&self) -> bool {
         self.block.is_some()
+    }
+
+    /// Returns whether one was open.
+    pub(crate) fn drop_block(&mut self) -> bool {
+        self.block.take().is_some()
     }
 
     /// Takes the line if a block is open.

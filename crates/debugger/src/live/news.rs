@@ -85,6 +85,7 @@ impl Live {
             })
         };
         let anywhere: Vec<usize> = changed.iter().copied().filter(is_anywhere).collect();
+        self.select_main_threads(&anywhere, console);
         let stacks = self.select_users_frames(&anywhere, console);
         let text = |process: usize| match &self.jobs.processes[process].state {
             State::Gone(why) => Some((process, why.clone())),
@@ -116,31 +117,46 @@ impl Live {
         Ok(())
     }
 
+    /// Any thread may be the one that took our signal.
+    fn select_main_threads(&mut self, processes: &[usize], console: &Console<'_>) {
+        let is_ours = |it: &usize| matches!(&self.jobs.processes[*it].state, State::Stopped(stop) if stop.record.text("signal-name") == Some("SIGSTOP"));
+        let is_host =
+            |it: &usize| self.jobs.jobs[self.jobs.processes[*it].job].gdb.engine.is_none();
+        let paused: Vec<usize> =
+            processes.iter().copied().filter(|it| is_ours(it) && is_host(it)).collect();
+        self.jobs.ask(&paused, "-thread-select 1", console.interrupted());
+    }
+
     /// A rank that is stopped anywhere is mostly deep in a library, and at another depth than the
     /// next. Returns each one's frames, from the library call that its own code made.
-    fn select_users_frames(
+    pub(super) fn select_users_frames(
         &mut self,
         processes: &[usize],
         console: &Console<'_>,
     ) -> Vec<(usize, Vec<Frame>)> {
-        let is_ours = |it: &usize| matches!(&self.jobs.processes[*it].state, State::Stopped(stop) if stop.record.text("signal-name") == Some("SIGSTOP"));
-        let is_host =
-            |it: &usize| self.jobs.jobs[self.jobs.processes[*it].job].gdb.engine.is_none();
-        // Any thread may be the one that took our signal.
-        let paused: Vec<usize> =
-            processes.iter().copied().filter(|it| is_ours(it) && is_host(it)).collect();
-        self.jobs.ask(&paused, "-thread-select 1", console.interrupted());
-        let answers = self.jobs.ask(processes, "-stack-list-frames 0 200", console.interrupted());
+        let mut native = self.stacks(processes, console);
+        let woven = self.weave(&native, false, console);
+        native.retain(|(process, _)| woven.iter().all(|it| it.position.process != *process));
+        self.select_woven(
+            &woven.iter().map(|it| (it, it.stack.users)).collect::<Vec<_>>(),
+            console,
+        );
         let (mut selections, mut stacks) = (Vec::new(), Vec::new());
-        for (process, answer) in processes.iter().copied().zip(answers) {
-            let mut frames = answer.map(|answer| frames(&answer.fields)).unwrap_or_default();
+        for (process, frames) in native {
+            let frames = frames.unwrap_or_default();
             let own = self.users_frame(&frames).unwrap_or(0);
             selections.push((process, format!("-stack-select-frame {own}")));
-            frames.truncate(own + 1);
-            stacks.push((process, frames.split_off(own.saturating_sub(1))));
+            stacks.push((process, frames, own));
         }
         self.jobs.ask_each(&selections, console.interrupted());
-        stacks
+        stacks.extend(
+            woven.iter().map(|it| (it.position.process, it.stack.frames(), it.stack.users)),
+        );
+        let call = |(process, mut frames, own): (usize, Vec<Frame>, usize)| {
+            frames.truncate(own + 1);
+            (process, frames.split_off(own.saturating_sub(1)))
+        };
+        stacks.into_iter().map(call).collect()
     }
 
     fn describe(&self, process: usize, stop: &Stop, stack: Option<&[Frame]>) -> String {

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use wavetrap_gdb::{Answer, State};
 
+use super::threads::Threads;
 use super::{Live, Set};
 use crate::{Console, Result};
 
@@ -30,11 +31,28 @@ impl Live {
         text: &str,
         console: &mut Console<'_>,
     ) -> Result<()> {
-        let label = self.label(processes);
+        match &self.visit {
+            Some(visit) => visit.said.borrow_mut().push((processes.to_vec(), text.to_owned())),
+            None => self.say_of(processes, None, text, console)?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn say_of(
+        &self,
+        processes: &[usize],
+        threads: Option<&Threads>,
+        text: &str,
+        console: &mut Console<'_>,
+    ) -> Result<()> {
+        let label = self.label_with(processes, threads);
         for (job, ranks) in self.by_job(processes) {
-            console
-                .replies
-                .push(serde_json::json!({"job": job, "ranks": ranks.to_string(), "text": text}));
+            let mut reply =
+                serde_json::json!({"job": job, "ranks": ranks.to_string(), "text": text});
+            if let Some(Threads::Numbers(numbers)) = threads {
+                reply["threads"] = numbers.to_string().into();
+            }
+            console.replies.push(reply);
         }
         console.lines(text.lines().map(|line| format!("{label}: {}", line.replace('\t', "    "))))
     }
@@ -91,6 +109,9 @@ impl Live {
 
     /// Those that are stopped. Fails if there is none, and says which are running.
     pub(crate) fn stopped(&self, set: &Set, console: &mut Console<'_>) -> Result<Vec<usize>> {
+        if let Some(visit) = &self.visit {
+            return Ok(visit.processes.clone());
+        }
         let (stopped, others): (Vec<usize>, Vec<usize>) =
             self.members(set).into_iter().partition(|it| self.jobs.processes[*it].is_stopped());
         let why = |process: usize| match &self.jobs.processes[process].state {

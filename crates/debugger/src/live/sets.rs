@@ -1,13 +1,34 @@
-//! Sets of ranks, in gdb4hpc's notation: `$a`, `$a{0..3,7}`, `$a{0},$b`.
+//! Sets of ranks, in gdb4hpc's notation: `$a`, `$a{0..3,7}`, `$a{0},$b`, `$a{*:2}`.
 
+use wavetrap_gdb::Process;
 use wavetrap_model::RankSet;
 
 use super::Live;
+use super::threads::Threads;
 use crate::{Console, Result, spelling};
 
-/// Each job with its ranks. `None` is all, those that start later too.
 #[derive(Clone, Debug, Default)]
-pub struct Set(pub Vec<(usize, Option<RankSet>)>);
+pub struct Set(pub Vec<Part>);
+
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub job: usize,
+    /// `None` is all, those that start later too.
+    pub ranks: Option<RankSet>,
+    /// `None` is the selected one.
+    pub threads: Option<Threads>,
+}
+
+impl Part {
+    pub fn whole(job: usize) -> Self {
+        Self { job, ranks: None, threads: None }
+    }
+
+    pub(super) fn contains(&self, process: &Process) -> bool {
+        process.job == self.job
+            && self.ranks.as_ref().is_none_or(|ranks| ranks.contains(process.rank))
+    }
+}
 
 /// `$name` at the start of `text`, and the rest.
 pub fn name(text: &str) -> Option<(&str, &str)> {
@@ -29,7 +50,7 @@ impl Live {
             .iter()
             .enumerate()
             .filter(|(_, job)| !job.name.is_empty())
-            .map(|(job, _)| (job, None))
+            .map(|(job, _)| Part::whole(job))
             .collect())
     }
 
@@ -43,24 +64,18 @@ impl Live {
 
     /// In order of job and rank, whatever their state.
     pub fn members(&self, set: &Set) -> Vec<usize> {
-        let of_part = |(job, ranks): &(usize, Option<RankSet>)| {
-            let mut all = self.jobs.of_job(*job);
-            all.retain(|it| {
-                !self.jobs.jobs[*job].name.is_empty()
-                    && ranks
-                        .as_ref()
-                        .is_none_or(|ranks| ranks.contains(self.jobs.processes[*it].rank))
-            });
-            all
+        let is_member = |it: &usize| {
+            let process = &self.jobs.processes[*it];
+            !self.jobs.jobs[process.job].name.is_empty()
+                && set.0.iter().any(|part| part.contains(process))
         };
-        let mut members: Vec<usize> = set.0.iter().flat_map(of_part).collect();
+        let mut members: Vec<usize> = (0..self.jobs.processes.len()).filter(is_member).collect();
         members.sort_by_key(|it| (self.jobs.processes[*it].job, self.jobs.processes[*it].rank));
-        members.dedup();
         members
     }
 
     fn set_named(&self, name: &str) -> Option<Set> {
-        let job = || self.job_named(name).map(|job| Set(vec![(job, None)]));
+        let job = || self.job_named(name).map(|job| Set(vec![Part::whole(job)]));
         (name == "all").then(|| self.all()).or_else(job).or_else(|| self.sets.get(name).cloned())
     }
 
@@ -82,7 +97,14 @@ impl Live {
                 Ok(None)
             };
         };
-        if let Some((ranks, after)) = braced(rest) {
+        let (inside, after) = braced(rest).unwrap_or(("*", rest));
+        let (ranks, threads) =
+            inside.split_once(':').map_or((inside, None), |(ranks, it)| (ranks, Some(it)));
+        if let Some(threads) = threads.map(Threads::parse).transpose()? {
+            set.0.iter_mut().for_each(|part| part.threads = Some(threads.clone()));
+        }
+        rest = after;
+        if ranks != "*" {
             let wanted = RankSet::parse(&ranks.replace("..", "-"))
                 .ok_or(format!("`{{{ranks}}}` is not a list of ranks, such as {{0..3,7}}"))?;
             let known: RankSet =
@@ -94,10 +116,9 @@ impl Live {
                 )
                 .into());
             }
-            set.0.iter_mut().for_each(|(_, ranks)| {
+            set.0.iter_mut().for_each(|Part { ranks, .. }| {
                 *ranks = Some(ranks.as_ref().map_or(wanted.clone(), |own| own & &wanted))
             });
-            rest = after;
         }
         if let Some((more, after)) = rest
             .strip_prefix(',')
@@ -150,10 +171,25 @@ impl Live {
 
     /// `a{0..3,7}`
     pub fn label(&self, processes: &[usize]) -> String {
-        let parts = self
-            .by_job(processes)
-            .into_iter()
-            .map(|(name, ranks)| format!("{name}{{{}}}", ranks.to_string().replace('-', "..")));
+        self.label_with(processes, None)
+    }
+
+    /// With its threads.
+    pub(super) fn label_of(&self, set: &Set) -> String {
+        let part = |part: &Part| {
+            self.label_with(&self.members(&Set(vec![part.clone()])), part.threads.as_ref())
+        };
+        match set.names_threads() {
+            true => set.0.iter().map(part).collect::<Vec<_>>().join(","),
+            false => self.label(&self.members(set)),
+        }
+    }
+
+    pub(super) fn label_with(&self, processes: &[usize], threads: Option<&Threads>) -> String {
+        let threads = threads.map(|threads| format!(":{threads}")).unwrap_or_default();
+        let parts = self.by_job(processes).into_iter().map(|(name, ranks)| {
+            format!("{name}{{{}{threads}}}", ranks.to_string().replace('-', ".."))
+        });
         parts.collect::<Vec<_>>().join(",")
     }
 
@@ -180,7 +216,7 @@ impl Live {
 pub fn define(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
     let (name, rest) = live.new_name(arguments, "defset $edge $a{0,15}")?;
     let set = live.whole_set(rest.trim())?;
-    console.line(&format!("${name}: {}", live.label(&live.members(&set))))?;
+    console.line(&format!("${name}: {}", live.label_of(&set)))?;
     live.sets.insert(name.to_owned(), set);
     Ok(())
 }
@@ -188,6 +224,6 @@ pub fn define(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Re
 pub fn view(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
     let names = if arguments.is_empty() { live.set_names() } else { vec![arguments.to_owned()] };
     names.iter().try_for_each(|name| {
-        console.line(&format!("{name}: {}", live.label(&live.members(&live.whole_set(name)?))))
+        console.line(&format!("{name}: {}", live.label_of(&live.whole_set(name)?)))
     })
 }

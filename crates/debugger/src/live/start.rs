@@ -1,12 +1,14 @@
 //! `launch`, `attach`, `release` and `kill`.
 
 use wavetrap_collect::{Job, Options};
-use wavetrap_gdb::{Gdb, Launch, Launcher};
+use wavetrap_gdb::{Gdb, Jobs, Launch, Launcher};
 
 use super::control::Until;
-use super::{Live, Set, sets};
+use super::{Live, Part, Set, sets};
 use crate::{Console, Result, options, spelling};
 
+/// How long ranks are watched after a signal, which may well leave them running.
+const HANDLING: std::time::Duration = std::time::Duration::from_secs(2);
 /// Those with a `=` take a value.
 const COMMON: [&str; 5] = ["--gdb=", "--gpu", "--system-symbols", "--via=", "--collector="];
 const OF_LAUNCH: [&str; 7] = [
@@ -155,7 +157,7 @@ pub fn launch(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Re
         .chain([name])
         .for_each(|name| live.make_room(name));
     let job = live.jobs.launch(name, gdb, &launch, console.interrupted())?;
-    live.settle(&Set(vec![(job, None)]), Until::All, console)?;
+    live.settle(&Set(vec![Part::whole(job)]), Until::All, console)?;
     live.tell_ranks(name, console);
     Ok(())
 }
@@ -211,20 +213,20 @@ fn target(words: &Words, options: &Options) -> Result<Job> {
 
 fn end(live: &mut Live, arguments: &str, kills: bool, console: &mut Console<'_>) -> Result<()> {
     let set = if arguments.is_empty() { live.focused() } else { live.whole_set(arguments)? };
-    if set.0.iter().any(|(job, ranks)| {
+    if set.0.iter().any(|Part { job, ranks, .. }| {
         ranks.as_ref().is_some_and(|ranks| ranks.len() < live.jobs.of_job(*job).len() as u64)
     }) {
         return Err("a job is ended or released as a whole; name it without ranks".into());
     }
     let label = live.label(&live.members(&set));
-    for (job, _) in &set.0 {
+    for Part { job, .. } in &set.0 {
         live.jobs.end(*job, kills);
     }
     live.hear(console)?;
     for job in set
         .0
         .iter()
-        .flat_map(|(job, _)| [Some(*job), live.jobs.jobs[*job].offload])
+        .flat_map(|Part { job, .. }| [Some(*job), live.jobs.jobs[*job].offload])
         .flatten()
         .collect::<Vec<_>>()
     {
@@ -239,5 +241,24 @@ pub fn release(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> R
 }
 
 pub fn kill(live: &mut Live, arguments: &str, console: &mut Console<'_>) -> Result<()> {
-    end(live, arguments, true, console)
+    let (set, word) = live.addressed(arguments)?;
+    if word.is_empty() || word.starts_with('$') {
+        return end(live, arguments, true, console);
+    }
+    let name = Jobs::signal_named(word.trim_start_matches('-'));
+    let name =
+        name.ok_or(format!("`{word}` is not a signal; give one such as SIGTERM, USR1 or 6"))?;
+    if name == "SIGSTOP" {
+        return Err("ranks are stopped with `halt`".into());
+    }
+    let mut alive = live.members(&set);
+    alive.retain(|process| !live.jobs.processes[*process].is_gone());
+    if alive.is_empty() {
+        return live.stopped(&set, console).map(drop);
+    }
+    live.jobs.signal(&alive, name);
+    live.say(&alive, &format!("sent {name}"), console)?;
+    alive.retain(|process| live.jobs.processes[*process].is_stopped());
+    live.jobs.resume(&alive, "-exec-continue", console.interrupted());
+    live.wait_for(&set, Until::All, HANDLING, console)
 }

@@ -84,6 +84,9 @@ impl Jobs {
                     bytes.and_then(|text| base64::prelude::BASE64_STANDARD.decode(text).ok());
                 Some(((process, token), Ok(Answer { bytes, ..Answer::default() })))
             }
+            (Some(process), Event::Reply { token, text }) => {
+                Some(((process, token), Ok(Answer { console: text, ..Answer::default() })))
+            }
             (Some(process), Event::Hashes { token, hashes }) => {
                 Some(((process, token), Ok(Answer { hashes, ..Answer::default() })))
             }
@@ -123,6 +126,7 @@ impl Jobs {
             link,
             stops: 0,
             wants_pause: false,
+            sent: Vec::new(),
             has_station: true,
             console,
         });
@@ -162,7 +166,14 @@ impl Jobs {
         process.console.clear();
         let code = record.text("exit-code").and_then(|code| u8::from_str_radix(code, 8).ok());
         let is_pause = record.text("signal-name") == Some("SIGSTOP");
+        let is_ours = |name: &String| record.text("signal-name") == Some(name);
+        let sent = process.sent.iter().position(is_ours).map(|at| process.sent.remove(at));
         match (record.text("reason"), code) {
+            // gdb would keep some, such as SIGINT, for itself.
+            (Some("signal-received"), _) if sent.is_some() => {
+                let command = mi::console(&format!("signal {}&", sent.unwrap_or_default()));
+                self.order(&[index], Request::Command(command));
+            }
             (Some("exited-signalled"), _) => self.lose(
                 index,
                 format!("ended by {}", record.text("signal-name").unwrap_or("a signal")),

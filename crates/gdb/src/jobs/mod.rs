@@ -58,6 +58,8 @@ pub struct Process {
     /// The job whose agents reach it.
     link: usize,
     wants_pause: bool,
+    /// The signals that we have sent it, and that gdb has not caught yet.
+    sent: Vec<String>,
     has_station: bool,
     console: String,
 }

@@ -111,6 +111,35 @@ impl Jobs {
         self.ask_each(&commands, interrupted)
     }
 
+    /// Each answer is its station's, in [`super::Answer::console`].
+    pub fn inquire(
+        &mut self,
+        questions: &[(usize, String)],
+        interrupted: &AtomicBool,
+    ) -> Vec<Outcome> {
+        let request =
+            |token, question: &String| Request::Inquire { token, question: question.clone() };
+        self.put(questions, request, interrupted)
+    }
+
+    /// The name of a signal that is given as `TERM`, `SIGTERM` or `15`.
+    pub fn signal_named(word: &str) -> Option<&'static str> {
+        use nix::sys::signal::Signal;
+        let name = format!("SIG{}", word.to_uppercase().trim_start_matches("SIG"));
+        let by_number = word.parse::<i32>().ok().and_then(|number| Signal::try_from(number).ok());
+        by_number.or(name.parse().ok()).map(Signal::as_str)
+    }
+
+    /// Sends it as `kill` would. It arrives when the process runs, and does not stop it.
+    pub fn signal(&mut self, processes: &[usize], name: &str) {
+        for process in processes {
+            let sent = &mut self.processes[*process].sent;
+            sent.retain(|known| known != name);
+            sent.push(name.to_owned());
+        }
+        self.order(processes, Request::Signal(name.to_owned()));
+    }
+
     /// Sends a command that sets processes running, and returns once they have been told.
     pub fn resume(
         &mut self,

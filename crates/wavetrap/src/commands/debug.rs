@@ -7,6 +7,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
 
 use wavetrap_command::SourceMap;
 use wavetrap_command::files::PAGE;
@@ -14,6 +15,7 @@ use wavetrap_command::page::own_names;
 use wavetrap_command::{Failure, output};
 use wavetrap_debugger::Debugger;
 use wavetrap_debugger::dumps::Dumps;
+use wavetrap_debuginfo::binaries::{Binaries, Search};
 use wavetrap_model::Report;
 use wavetrap_report::{Style, Surroundings};
 
@@ -115,6 +117,15 @@ pub fn open(
     Ok(Debugger::new(Some(dumps), Rc::new(sources), verdict, VENDORS))
 }
 
+/// As for gdb, nothing is fetched, and the C library's lines are not read.
+fn oracle(pid: Option<u32>, question: &str) -> String {
+    static BINARIES: LazyLock<Arc<Binaries>> =
+        LazyLock::new(|| Arc::new(Binaries::new(Search::default().without_c_library_lines())));
+    wavetrap_debugger::live::answer(pid, question, &|pid, thread, registers| {
+        wavetrap_host::open_stopped(pid, thread, registers, &BINARIES)
+    })
+}
+
 /// The lines of `-ex` and `-x`, in the order in which they were given.
 fn commands(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<Vec<String>, Failure> {
     let places = |id| matches.indices_of(id).into_iter().flatten();
@@ -129,12 +140,12 @@ fn commands(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<Vec<Str
 pub fn run(arguments: &Arguments, matches: &clap::ArgMatches) -> Result<ExitCode, Failure> {
     let paths = [arguments.core.clone(), arguments.paths.clone()].concat();
     if let Some(word) = &arguments.agent {
-        return wavetrap_gdb::agent::run(word).map(|()| ExitCode::SUCCESS).map_err(Failure);
+        return wavetrap_gdb::agent::run(word, oracle).map(|()| ExitCode::SUCCESS).map_err(Failure);
     }
     if let Some(word) = &arguments.hold {
         let command: Vec<_> = paths.into_iter().map(PathBuf::into_os_string).collect();
         let engine = VENDORS.iter().filter_map(|vendor| vendor.engine()).find(|it| it.offloads());
-        return wavetrap_gdb::hold::run(word, &command, engine)
+        return wavetrap_gdb::hold::run(word, &command, engine, oracle)
             .map(ExitCode::from)
             .map_err(Failure);
     }

@@ -26,7 +26,7 @@ fn at(mark: &str) -> String {
 }
 
 /// `before` is shell text that the command follows.
-fn debugger(cluster: &Cluster, before: &str, script: &str) -> Command {
+pub fn debugger(cluster: &Cluster, before: &str, script: &str) -> Command {
     std::fs::write(cluster.path().join("script"), script).unwrap();
     let mut shell = cluster.command("sh");
     shell.args(["-c", &format!("exec {before} \"$0\" debug --batch -x script \"$@\""), WAVETRAP]);
@@ -34,7 +34,7 @@ fn debugger(cluster: &Cluster, before: &str, script: &str) -> Command {
 }
 
 /// Its status, and all that it printed.
-fn outcome(command: &mut Command) -> (i32, String) {
+pub fn outcome(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap();
     (
         output.status.code().unwrap(),

@@ -8,6 +8,7 @@ mod corpus_logs;
 mod damage;
 mod dap;
 mod debug;
+mod debug_languages;
 mod debug_live;
 mod debug_variables;
 mod doctor;

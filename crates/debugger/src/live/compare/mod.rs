@@ -128,6 +128,9 @@ impl Live {
             (Some(decomposition.clone()), inner.trim())
         });
         let Some((set, rest)) = self.leading_set(inner)? else { return Ok(None) };
+        if set.names_threads() {
+            return Err("`compare` takes sets of ranks; `thread N` selects the thread".into());
+        }
         let expression = rest
             .strip_prefix("::")
             .ok_or(format!("`::` and an expression must follow the set in `{text}`"))?

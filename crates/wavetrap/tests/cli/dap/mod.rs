@@ -158,3 +158,13 @@ fn a_bad_configuration_is_refused_and_another_may_follow() {
         assert!(why.contains(expected), "{why}");
     }
 }
+
+/// Each row of a function's locals in a folder's core, by the names on the way to it.
+pub fn assert_locals(folder: &std::path::Path, function: &str, rows: &[(&[&str], &str)]) {
+    let Some(mut editor) = Editor::start(None) else { return };
+    let stop = editor.open("launch", json!({"cwd": folder, "paths": "core"}));
+    let frame = named(&editor.frames(&stop["threadId"]), function);
+    for (path, expected) in rows {
+        assert_eq!(editor.row(&frame, &[&["Locals"], *path].concat())["value"], *expected);
+    }
+}
