@@ -4,6 +4,7 @@
 
 mod binaries;
 mod protocols;
+mod python_objects;
 mod texts;
 
 use std::path::Path;
@@ -37,6 +38,7 @@ const PARSERS: &[(&str, Input, Parse)] = &[
     ("accepted", Input::Bytes(""), texts::accepted),
     ("symbols", Input::Bytes(""), texts::symbol),
     ("prompt", Input::Bytes(""), texts::prompt),
+    ("python", Input::Bytes(""), python_objects::heap),
     ("protocols", Input::Bytes(""), protocols::any),
     ("archives", Input::Edits("archives"), binaries::archive),
     ("objects", Input::Edits("objects"), binaries::object),

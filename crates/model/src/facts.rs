@@ -167,8 +167,14 @@ impl Facts {
         let Some(reading) = self.reading.as_mut().filter(|it| it.cuts != cuts) else { return };
         reading.cuts = cuts;
         let first = reading.first_event;
-        self.event_index.retain(|_, index| *index < first);
-        self.events.split_off(first).into_iter().for_each(|event| self.insert(event));
+        self.take_events_from(first).into_iter().for_each(|event| self.insert(event));
+    }
+
+    pub fn take_events_from(&mut self, first: usize) -> Vec<Event> {
+        if first < self.events.len() {
+            self.event_index.retain(|_, index| *index < first);
+        }
+        self.events.split_off(first)
     }
 
     /// Of the open log.

@@ -52,7 +52,8 @@ fn an_archive_reads_as_its_folder_and_is_unpacked_nowhere() {
         let evidence = json!({"path": format!("{root}/job/rank1.log"), "line": 4});
         assert_eq!((&cause["ranks"], &cause["evidence"][0]), (&json!("1"), &evidence));
         let page = std::fs::read_to_string(job.path().join("page.html")).unwrap();
-        assert!(page.contains("<mark data-line=\"4\">KeyError"), "{name}");
+        let mut marked = page.split("<mark data-line=\"4\"").skip(1);
+        assert!(marked.any(|it| it.split('<').next().unwrap().contains("KeyError")), "{name}");
     }
     let alone = report(&job, "xz job/rank1.log; $W explain --json job");
     assert_eq!(causes(&alone)[0]["ranks"], "1");

@@ -83,7 +83,7 @@ fn every_export_gives_the_cause_and_cites_its_own_line() {
         let line = cause["evidence"][0]["line"].as_u64().unwrap();
         assert!(text.lines().nth(line as usize - 1).unwrap().contains("no tide"), "{form}");
         let page = std::fs::read_to_string(page).unwrap();
-        let mark = format!("<mark data-line=\"{line}\">");
+        let mark = format!("<mark data-line=\"{line}\"");
         let mut marked = page.split(&mark).skip(1);
         assert!(marked.any(|it| it.split('<').next().unwrap().contains("no tide")), "{form}");
     }

@@ -281,3 +281,14 @@ fn why_names_each_rule_with_its_lines() {
     let edge = text.lines().find(|line| line.contains("wait-for-failure: ")).expect(&text);
     assert!(edge.contains("job.log:4, ") && edge.ends_with("job.log:5)"), "{text}");
 }
+
+#[test]
+fn text_that_is_no_log_gives_no_reason() {
+    let job = Job::with(&[
+        ("job.log", "Aborted (core dumped)\n"),
+        ("notes.txt", "Error: the mesh has no cells\n"),
+    ]);
+    let report = job.explain();
+    assert_eq!(report["findings"][0]["signal"], "SIGABRT");
+    assert!(!report.to_string().contains("mesh"), "{report}");
+}

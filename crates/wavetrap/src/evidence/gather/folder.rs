@@ -43,8 +43,8 @@ const TOOL_MARKERS: &[&str] = &["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"];
 const OTHER_TEXT: &[&str] = &[
     "c", "cc", "cfg", "cl", "cmake", "cpp", "csl", "css", "csv", "cu", "cuh", "cxx", "diff", "f",
     "f90", "go", "h", "hip", "hpp", "html", "ini", "ipynb", "java", "jl", "js", "json", "jsonl",
-    "ll", "lock", "md", "patch", "ptx", "py", "pyi", "pyx", "rs", "rst", "s", "sbatch", "sh",
-    "svg", "tex", "toml", "ts", "tsv", "yaml", "yml",
+    "ll", "lock", "md", "mod", "patch", "ptx", "py", "pyi", "pyx", "rs", "rst", "s", "sbatch",
+    "sh", "smod", "svg", "tex", "toml", "ts", "tsv", "yaml", "yml",
 ];
 
 /// Whether a folder holds an environment, a cache or a tool's own files.

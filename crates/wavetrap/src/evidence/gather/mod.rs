@@ -271,6 +271,7 @@ impl Gathering {
         {
             self.add(path, "log", outcome.err().map(|error| cut_short(&error)));
         } else {
+            facts.take_events_from(first);
             self.pass_over(path);
         }
     }
