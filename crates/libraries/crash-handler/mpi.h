@@ -256,9 +256,11 @@ enum { WHOLE, BRIEF };
     return error
 
 /* To bind takes calls, and so a frame that saves every argument. A brief call does without. */
+#define WHOLE_BINDING inline __attribute__((always_inline))
+#define BRIEF_BINDING __attribute__((noinline))
 #define WRAPPER(extent, symbol, title, count, if_missing, before, after)                       \
     static SELDOM_USED void *next_##symbol;                                                    \
-    static __attribute__((noinline)) int bind_##symbol(PARAMETERS_##count, word site) {        \
+    static extent##_BINDING int bind_##symbol(PARAMETERS_##count, word site) {                 \
         struct binding bound = {.function = next_##symbol, .is_of_mpi = true};                 \
         if (!bound.function) bound = bind_for(#symbol, site, &next_##symbol);                  \
         if (!bound.function) { if_missing; }                                                   \

@@ -146,6 +146,12 @@ fn without_ours(mut frames: Vec<Frame>) -> Vec<Frame> {
     if own > 0 && frames.get(own).is_some_and(|it| it.function.as_deref() == Some(SIGNAL_FRAME)) {
         frames.drain(..=own);
     }
+    // A wrapper's first call goes through a helper that is named after it.
+    let names = frames.iter_mut().filter(|it| is_ours(it)).filter_map(|it| it.function.as_mut());
+    names.for_each(|name| *name = name.replace("bind_MPI", "MPI").replace("bind_PMPI", "PMPI"));
+    frames.dedup_by(|outer, inner| {
+        is_ours(outer) && is_ours(inner) && is_call(outer) && is_call(inner)
+    });
     for at in (1..frames.len()).rev() {
         if is_ours(&frames[at]) && is_call(&frames[at]) && !is_ours(&frames[at - 1]) {
             // MPI's own function may have left no frame, by a tail call.

@@ -123,7 +123,7 @@ impl Evidence {
     }
 
     pub fn jobs(&self) -> Jobs {
-        if self.inputs.len() < 2 {
+        if self.inputs.len() < 2 && self.unread_jobs == 0 {
             return Jobs::default();
         }
         let groups = self.groups();

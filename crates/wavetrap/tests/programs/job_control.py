@@ -24,10 +24,12 @@ def press(keys, *answers):
 
 
 press(b"echo $((6 * 7))\n", b"42")
-press(b"sh -c 'echo begun$((1 + 1)); read word; echo \"got $word\"; exec sleep 99'\n", b"begun2")
+press(b"sh -c 'echo begun$((1 + 1)); read word; echo \"got $word\"; exec sed s/o/0/'\n", b"begun2")
 press(b"\x1a", b"Stopped", b"suspended")
-press(b"fg\n", b"sleep 99")
+press(b"fg\n", b"exec sed")
 press(b"on\n", b"got on")
+# The shell would lose an interrupt that comes as it execs.
+press(b"more\n", b"m0re")
 press(b"\x03", b"^C")
 press(b"echo status$?\n", b"status130")
 os.write(terminal, b"exit 0\n")

@@ -29,11 +29,13 @@ complete -c wavetrap -n "__fish_wavetrap_needs_command" -s V -l version -d 'Prin
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "explain" -d 'Say why a job failed, from its logs, dumps and cores'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "run" -d 'Run a job so that its next crash or hang explains itself'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "stacks" -d 'Merge the stacks of a running job, or saved ones, and name the odd rank'
+complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "jobs" -d 'Explain many jobs: which failures recur, and which hosts are bad'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "debug" -d 'One prompt for looking inside dumps and cores, and for driving and comparing live jobs'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "symbolize" -d 'Give the function, source line and inline chain of addresses in any vendor\'s code'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "doctor" -d 'Say what on this node would stop a capture, or what a build lacks, and the fix'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "wse" -d 'Cerebras traces, routes and symbols; stands in for sdk_debug_shell'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "dap" -d 'Be an editor\'s debugger, through the Debug Adapter Protocol on stdin and stdout'
+complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "mcp" -d 'Serve `explain`, `jobs`, `stacks` and a read-only prompt to a coding agent, on standard input and output'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "library" -d 'Write out a library for use without `run`, and print the shell commands that load it'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "veorun" -d 'Stand in VEORUN_BIN, and run the chosen NEC VE processes under gdb'
 complete -c wavetrap -n "__fish_wavetrap_needs_command" -f -a "completions" -d 'Print a script that completes wavetrap\'s commands and options in a shell'
@@ -48,6 +50,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l baseline -
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l rules -d 'Also know the messages in this file, which come before the built-in ones' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l source-map -d 'Read source files that were built under OLD from NEW' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l search-path -d 'A folder with binaries, debug files or sources that were moved from another machine' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l action -d 'Print only one line for scripts: `none`, or what to do, with the hosts after `exclude_node`'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l json -d 'Write the report as JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l full -d 'Print every finding, frame and thread group, not only what fits a screen'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l why -d 'Also print the rules and the lines of evidence behind each finding\'s role'
@@ -56,6 +59,8 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -l check -d '
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand explain" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l out -d 'The evidence folder, which every node must see [default: wavetrap-JOB]' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l hang-after -d 'Report a job with no output, and no sign of progress on any rank, for this long' -r
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l on-failure -d 'At a crash or hang, run this shell command once, with the JSON report on its standard input' -r
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l rules -d 'Also know the messages in this file, which come before the built-in ones' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand run" -l unarmed -d 'Set nothing for these vendors or frameworks' -r -f -a "amd\t''
 ascend\t''
 nec\t''
@@ -105,6 +110,13 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l why -d 'Als
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l redact -d 'Make every output safe to publish: no source text, folders, hosts, users or unknown words'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -l check -d 'Exit with status 1 if a failure was found, or else with 2 if some evidence could not be read'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand stacks" -s h -l help -d 'Print help'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand jobs" -l html -d 'Also write the report as one self-contained web page' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand jobs" -l rules -d 'Also know the messages in this file, which come before the built-in ones' -r -F
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand jobs" -l json -d 'Write the report as JSON'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand jobs" -l full -d 'Print every failure, with the ids of its jobs'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand jobs" -l redact -d 'Make every output safe to publish: no folders, hosts, users or unknown words'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand jobs" -l check -d 'Exit with status 1 if a job failed, or else with 2 if some evidence could not be read'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand jobs" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -s c -l core -d 'A dump or core, as gdb and msDebug take it' -r -F
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l ex -d 'Run a command; also spelt -ex' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -s x -l command -d 'Run the commands in a file' -r -F
@@ -115,6 +127,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l batch -d 'Le
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l json -d 'With --batch, write what each command said as JSON'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l redact -d 'Leave source text, folders, and user and host names out of the page'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l check -d 'Exit with status 1 if a comparison or an assertion found a difference'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -l read-only -d 'Refuse the commands that write a file, run a program or touch a job'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand debug" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand symbolize" -l target -d 'Which of the file\'s code objects to use: a name such as sm_90, gfx942 or host, or a number from --list' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand symbolize" -l html -d 'Also write the answer as one self-contained web page' -r -F
@@ -248,6 +261,7 @@ complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_s
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -l redact -d 'Leave source text, folders, and user and host names out of the page'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand wse; and __fish_seen_subcommand_from perfetto" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand dap" -s h -l help -d 'Print help'
+complete -c wavetrap -n "__fish_wavetrap_using_subcommand mcp" -s h -l help -d 'Print help'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand library" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand veorun" -l ve-ranks -d 'Run under gdb only the VE processes of these ranks, such as 0,4-7' -r
 complete -c wavetrap -n "__fish_wavetrap_using_subcommand veorun" -l ve-cards -d 'Run under gdb only the VE processes on these cards' -r
