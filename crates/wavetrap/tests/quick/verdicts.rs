@@ -286,7 +286,7 @@ fn why_names_each_rule_with_its_lines() {
 fn text_that_is_no_log_gives_no_reason() {
     let job = Job::with(&[
         ("job.log", "Aborted (core dumped)\n"),
-        ("notes.txt", "Error: the mesh has no cells\n"),
+        ("notes.txt", "the mesh is invalid\nso\n"),
     ]);
     let report = job.explain();
     assert_eq!(report["findings"][0]["signal"], "SIGABRT");
