@@ -135,10 +135,16 @@ pub fn run(debugger: &mut Debugger, arguments: &str, console: &mut Console<'_>) 
 pub(crate) type Found = (String, Option<Number>, String);
 
 /// In the first Python frame that has it, from the selected one outwards: ranks that are at
-/// different steps are mostly in different functions too.
+/// different steps are mostly in different functions too. A caller's local comes before a global.
 pub(crate) fn outwards(mut view: View<'_>, text: &str, format: Format) -> Result<Found> {
     let mut refusal = None;
-    for index in view.index..view.frames.len() {
+    let names = text.split(|it: char| !it.is_alphanumeric() && !"_.".contains(it));
+    let names: Vec<&str> = names.filter_map(|it| it.split('.').next()).collect();
+    let (owners, others): (Vec<usize>, Vec<usize>) =
+        (view.index..view.frames.len()).partition(|at| {
+            view.python_of(*at).is_some_and(|it| names.iter().any(|name| it.declares(name)))
+        });
+    for index in owners.into_iter().chain(others) {
         view.index = index;
         match view.python().map(|_| view.print(text, format)) {
             Some(Ok(it)) => {

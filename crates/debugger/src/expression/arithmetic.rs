@@ -6,7 +6,7 @@ use wavetrap_debuginfo::variables::{Float, Kind, Number, Place, Scalar, Type, Va
 use wavetrap_model::Missing;
 
 use super::arrays::OUT_OF_BOUNDS;
-use super::containers::{base_class, held, held_pointer, text};
+use super::containers::{base_class, check_steps, held, held_pointer, text};
 use super::integer;
 use crate::Result;
 
@@ -90,6 +90,13 @@ pub fn unary<'a>(sign: &str, value: &Value<'a>) -> Result<Value<'a>> {
             let doubt = value.doubt.filter(|doubt| *doubt != OUT_OF_BOUNDS);
             address_of(&Value { doubt, ..value.clone() }, value.kind.clone())
         }
+        // A Fortran pointer to a number or a string stands for its target already.
+        ("*", Kind::Scalar(_) | Kind::Array(_))
+            if value.scope.is_fortran()
+                && (value.kind.as_scalar().is_some() || text(value).is_some()) =>
+        {
+            Ok(value.clone())
+        }
         ("*", Kind::Array(array)) => Ok(value.part(array.element.clone(), value.place.clone())),
         ("*", Kind::Pointer(pointer)) if matches!(*pointer.target.kind, Kind::Void) => {
             Err("that points to void; cast it first, as in *(float *)p".into())
@@ -162,6 +169,9 @@ pub fn binary<'a>(sign: &str, left: &Value<'a>, right: &Value<'a>) -> Result<Val
             |text: &[u8]| text.iter().rposition(|it| *it != padding).map_or(0, |last| last + 1);
         let are_equal = one[..end(&one)] == two[..end(&two)];
         return boolean(&left.clone().doubted(right.doubt), Ok(are_equal == (sign == "==")));
+    }
+    if !matches!(sign, "==" | "!=") {
+        check_steps(left).and(check_steps(right))?;
     }
     let ((left, left_scalar), (right, right_scalar)) = (operand(left)?, operand(right)?);
     let left = left.doubted(right.doubt);

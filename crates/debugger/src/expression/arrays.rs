@@ -2,7 +2,7 @@
 
 use wavetrap_debuginfo::variables::{Array, Kind, Place, Scalar, Type, Value};
 
-use super::containers::subscript;
+use super::containers::{check_steps, subscript};
 use super::{contents, held_pointer, whole_number};
 use crate::{Error, Result};
 
@@ -19,6 +19,7 @@ pub fn element<'a>(array: &Value<'a>, index: &Value<'a>) -> Result<Value<'a>> {
     if let Some(found) = subscript(array, index) {
         return found;
     }
+    check_steps(array)?;
     let array = contents(array).or_else(|| held_pointer(array)).unwrap_or_else(|| array.clone());
     if matches!(*array.kind.kind, Kind::Unknown(_)) {
         return Ok(array);

@@ -187,7 +187,7 @@ impl Printer {
                 format!("{{[index {index}] = {}}}", self.value(&held, depth))
             }
             Container::Empty(words) => words.to_owned(),
-            Container::Owner(pointer) => self.owner(&pointer, depth),
+            Container::Owner(pointer) | Container::Cursor(pointer) => self.owner(&pointer, depth),
         }
     }
 

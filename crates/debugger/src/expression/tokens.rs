@@ -62,7 +62,7 @@ pub fn split(text: &str, is_fortran: bool) -> Result<Vec<Token>> {
             number(rest, is_fortran)?
         } else if let Some((spelling, sign)) = fortran_sign(rest).filter(|_| is_fortran) {
             (Token::Sign(sign), spelling.len())
-        } else if first == '"' {
+        } else if first == '"' || (first == '\'' && is_fortran && !rest.contains("::")) {
             quoted(rest).map(|(text, length)| (Token::Text(text), length))?
         } else if let [b'\'', character, b'\'', ..] = rest.as_bytes() {
             (Token::Integer((*character).into()), 3)
@@ -92,15 +92,30 @@ pub fn quoted(text: &str) -> Result<(String, usize)> {
     while let Some((at, letter)) = letters.next() {
         inside.extend(match letter {
             _ if Some(letter) == quote => return Ok((inside, at + 1)),
-            '\\' => letters.next().map(|(_, escaped)| match escaped {
-                'n' => '\n',
-                't' => '\t',
-                _ => escaped,
-            }),
+            '\\' => {
+                let (escaped, length) = escape(&text[at + 1..]).unzip();
+                letters.by_ref().take(length.unwrap_or(0)).for_each(drop);
+                escaped
+            }
             _ => Some(letter),
         });
     }
     Err("a quote is not closed".into())
+}
+
+/// The character that the text after a backslash stands for, and how many characters say so.
+fn escape(text: &str) -> Option<(char, usize)> {
+    let number = |start: usize, most: usize, radix| {
+        let digits = text[start..].chars().take(most).take_while(|it| it.is_digit(radix)).count();
+        let code = u8::from_str_radix(&text[start..start + digits], radix).ok()?;
+        Some((char::from(code), start + digits))
+    };
+    match text.chars().next()? {
+        'n' => Some(('\n', 1)),
+        't' => Some(('\t', 1)),
+        'r' => Some(('\r', 1)),
+        first => if first == 'x' { number(1, 2, 16) } else { number(0, 3, 8) }.or(Some((first, 1))),
+    }
 }
 
 fn fortran_sign(text: &str) -> Option<(&'static str, &'static str)> {

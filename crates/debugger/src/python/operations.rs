@@ -57,7 +57,21 @@ impl Scope<'_> {
         Error::new(format!("{name} {what} without running its code"))
     }
 
+    /// Refuses an object whose class has its own code for an operation. A tensor's only passes it on.
+    fn check_built_in(&self, term: &Term, method: &str) -> Result<()> {
+        let is_tensor = self.array(term).is_some_and(|it| it.device.is_some());
+        let (Term::Object(object), false) = (term, is_tensor) else { return Ok(()) };
+        let own = self.heap.class_attribute(self.heap.class_of(*object)?.address, method)?;
+        match own.map(|it| self.heap.class_of(it)).transpose()? {
+            Some(class) if class.name == "function" => {
+                Err(self.refusal(term, &format!("has its own {method}, which gives nothing")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn length(&self, term: &Term) -> Result<u64> {
+        self.check_built_in(term, "__len__")?;
         match (self.content(term, 0)?, term) {
             (
                 Content::Text(_, length)
@@ -135,6 +149,7 @@ impl Scope<'_> {
     }
 
     pub(super) fn subscript(&self, term: &Term, index: &Term) -> Result<Term> {
+        self.check_built_in(term, "__getitem__")?;
         if let Content::Dict(items, length) = self.content(term, MOST_ITEMS)? {
             let index = self.plain(index)?;
             for (key, value) in &items {
@@ -187,6 +202,7 @@ impl Scope<'_> {
     }
 
     pub(super) fn slice(&self, term: &Term, bounds: [Option<Term>; 2]) -> Result<Term> {
+        self.check_built_in(term, "__getitem__")?;
         let length = i128::from(self.length(term)?);
         let bound = |bound: &Option<Term>, otherwise| {
             let index = bound.as_ref().map_or(Ok(otherwise), |it| self.index(it))?;

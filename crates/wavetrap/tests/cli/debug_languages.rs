@@ -25,7 +25,7 @@ fn assert_prints(folder: &Path, start: &str, expected: &[&str]) {
     assert_lines(&said(&folder.join("core"), &commands), expected);
 }
 
-const CONTAINERS: [&str; 37] = [
+const CONTAINERS: [&str; 40] = [
     r#"files = {"in.h5", "a name that is too long for the buffer"}"#,
     r#"hosts = {[10] = "n1", [20] = "n2", [30] = "n3"}"#,
     r#"halos = {["east"] = {}, ["west"] = {1, 2}}"#,
@@ -59,6 +59,9 @@ const CONTAINERS: [&str; 37] = [
     "window.size() + chain.size() = 3004",
     r#"files[0] == "in.h5" = true"#,
     r#"found->second = "n2""#,
+    "*place = 99",
+    r#"limits["\x63f\154"] = 0.5"#,
+    "place == place = true",
     "*shared + hits = 53",
     "solver->omega = 0.75",
     "plain->tag = 5",
@@ -73,6 +76,8 @@ fn check_containers(folder: &Path) {
         &["in main (argc=1", "-> (mesh::Jacobi<unsigned long>) {<mesh::Named>", "<a cycle>"],
     );
     assert_eq!(errors, "error: it has no key 5\n");
+    let (_, _, errors) = batch(&[&folder.join("core")], &["p place[200]", "p *(found + 1)"]);
+    assert_eq!(errors.matches("iterator can be moved").count(), 2, "{errors}");
 }
 
 /// The numbers and strings of a container, without gdb's heading and its labels.
@@ -89,6 +94,7 @@ fn elements(value: &str) -> Vec<String> {
 fn containers_are_gdbs_in_a_core_and_can_be_indexed_in_a_job() {
     let Some(folder) = crashed("g++", "-std=c++17", "containers.cpp") else { return };
     check_containers(folder.path());
+    assert_prints(folder.path(), "frame", &["nowhere = <end>"]);
     let names = "files flags hosts twice limits seen peers exact lanes chain window pending reason choice triple hits";
     let prints: Vec<String> = names.split(' ').map(|name| format!("print {name}")).collect();
     let mut gdb = Command::new("gdb");
@@ -273,6 +279,9 @@ fn fortran_has_its_strings_bounds_and_intrinsics() {
         "unnamed = <not allocated>",
         &format!("patches = {patches}"),
         "level + len(case_name) + len(own) = 21",
+        "*level = 8",
+        r#"*case_name = "estuary""#,
+        "case_name == 'estuary' = true",
         "size(depth) * size(depth, dim=2) = 12",
         "lbound(depth) = {-1, 1}",
         "ubound(depth, 1) = 1",
@@ -296,6 +305,12 @@ fn fortran_has_its_strings_bounds_and_intrinsics() {
             "a{0}: 9 a{0}: ((4, 9, 2) (7, 1, 3))",
         ],
     );
+}
+
+#[test]
+fn a_core_opens_at_the_crash_and_not_in_its_handler() {
+    let Some(folder) = crashed("gcc", "-O0", "passing_on.c") else { return };
+    assert_lines(&said(&folder.path().join("core"), &["print cells"]), &["cells = 5"]);
 }
 
 /// Returns the folder of its core.
@@ -335,6 +350,7 @@ fn check_python(python: &Path) -> TempDir {
         "p later",
         "p slotted.derived",
         "p idle(1)",
+        "p doubled[0]",
         "frame 0",
         "p step",
     ];
@@ -352,6 +368,7 @@ fn check_python(python: &Path) -> TempDir {
             "no variable `step` in this frame",
             "`later` has no value yet",
             "`derived` is not stored",
+            "has its own __getitem__",
             "no Python code is run: only",
         ],
     );
@@ -409,14 +426,14 @@ fn live_python_ranks_show_who_is_at_another_step_in_each_thread() {
     };
     let ranks = [0, 1, 2].map(start);
     let pids = ranks.each_ref().map(|rank| rank.ready(1)[0].to_string()).join(" ");
-    let script = "across step\n bt\n up\n p $a{2}::step - $a{0}::step\n p path\n assign step = 1
+    let script = "across captured\n across step\n bt\n up\n p $a{2}::step - $a{0}::step\n p path\n assign step = 1
         p $a{1..2:2}::shard\n bt $a{*:*} 2\n p $a{*:*}::1\n thread apply all bt 1\n defset $idle $a{0:2}\n focus $idle\n info locals\n focus $all\n p step\n frame 0\n p step\n p path
         shell -r $a{1} grep -z ^RANK= /proc/$WAVETRAP_PID/environ | tr -d '\\0'\n kill $a{0} USR1\n kill $a STOP\n kill $a 15";
     let (_, output) = outcome(&mut debugger(&cluster, "", &format!("attach $a {pids}\n{script}")));
     assert_has(
         &output,
         &[
-            "ranks 0-1 100 rank 2 99 <- outlier",
+            "ranks 0-2 6 ranks 0-1 100 rank 2 99 <- outlier",
             "fit at",
             "a{2}: -1 a{0..2}: '/data/part-7.tar' a{1:2}: 1 a{2:2}: 2 a{0..2:1}: #0",
             "a{0..2:2}: #1 idle at",

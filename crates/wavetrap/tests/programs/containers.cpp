@@ -71,7 +71,8 @@ int main(int argc, char **) {
     std::weak_ptr<int> expired = std::make_shared<int>(1);
     auto ring = std::make_shared<mesh::Ring>();
     ring->next = ring;
-    auto found = hosts.find(20);
+    auto found = hosts.find(20), nowhere = hosts.end();
+    auto place = window.begin() + 100;
 
     // Both libraries start a node with its two links, and this turns the second back on itself.
     std::list<long> looped{1, 2, 3};
@@ -83,7 +84,7 @@ int main(int argc, char **) {
     for (int round = 0; round < 2; round++) {
         keep(files, flags, corner, wide, piece, hosts, halos, twice, limits, seen, peers, exact, lanes,
              chain, window, pending, reason, absent, choice, triple, range, root, hits, solver, plain,
-             local, bytes, shared, expired, ring, found, looped, smashed);
+             local, bytes, shared, expired, ring, found, nowhere, place, looped, smashed);
         if (argc > 1) pause();
         else if (round == 0) kill(getpid(), SIGABRT);
     }

@@ -10,6 +10,7 @@ import threading
 import time
 
 RANK = int(os.environ.get("RANK", "0"))
+captured = 0
 Span = collections.namedtuple("Span", "first last")
 
 
@@ -35,6 +36,11 @@ class Slotted:
         return 1
 
 
+class Doubled(list):
+    def __getitem__(self, index):
+        return 2 * super().__getitem__(index)
+
+
 def stop(*rest, wait):
     if wait:
         time.sleep(300)
@@ -57,6 +63,7 @@ def fit(path, step):
             if name != "expected":
                 print(name, "=", repr(value), file=expected)
     slotted, many = Slotted(), list(range(1000))
+    doubled = Doubled([1])
     recent = collections.deque(range(200), 100)
     ordered = collections.OrderedDict(a=1, b=2)
     ordered.move_to_end("a")

@@ -18,7 +18,7 @@ pub fn open<'a>(value: &Value<'a>, template: &str, arguments: &str) -> Found<Con
     let iterator = |header, node| {
         let element = argument(&value.kind, 0)?;
         let address = number_at(node)?.wrapping_add(after(header, &element));
-        Found::Ok(Container::Pointer(pointer_to(value, element, address)))
+        Found::Ok(Container::Cursor(pointer_to(value, element, address)))
     };
     Ok(match template {
         "vector" if arguments.starts_with("bool,") => {
@@ -103,12 +103,24 @@ pub fn open<'a>(value: &Value<'a>, template: &str, arguments: &str) -> Found<Con
         ),
         "complex" => Container::Holding(at("_M_value")?),
         "reference_wrapper" => Container::Holding(target(&at("_M_data")?)?),
-        "_Rb_tree_iterator" | "_Rb_tree_const_iterator" => iterator(TREE_HEADER, "_M_node")?,
+        "_Rb_tree_iterator" | "_Rb_tree_const_iterator" => {
+            match is_tree_header(value, number_at("_M_node")?) {
+                Ok(true) => Container::Empty("<end>"),
+                _ => iterator(TREE_HEADER, "_M_node")?,
+            }
+        }
         "_List_iterator" | "_List_const_iterator" => iterator(LIST_HEADER, "_M_node")?,
         "__detail::_Node_iterator" | "__detail::_Node_const_iterator" => iterator(8, "_M_cur")?,
-        "_Deque_iterator" => Container::Pointer(at("_M_cur")?),
+        "_Deque_iterator" => Container::Cursor(at("_M_cur")?),
         _ => return Err(Trouble::Unknown),
     })
+}
+
+/// Only the header is red and either has no parent or is its own grandparent.
+fn is_tree_header(iterator: &Value<'_>, node: u64) -> Found<bool> {
+    let parent = |node: u64| super::word(iterator, node.wrapping_add(8));
+    let is_red = super::word(iterator, node)? as u32 == 0;
+    Ok(is_red && (parent(node)? == 0 || parent(parent(node)?)? == node))
 }
 
 /// By its ABI, since clang describes no members: a pointer, a length, and a buffer or a capacity.

@@ -55,7 +55,7 @@ pub fn open<'a>(value: &Value<'a>, template: &str, arguments: &str) -> Found<Con
     let iterator = |iterator: &Value<'a>, header, node| {
         let element = unwrapped(argument(&iterator.kind, 0)?);
         let address = super::number_at(iterator, node)?.wrapping_add(after(header, &element));
-        Found::Ok(Container::Pointer(pointer_to(value, element, address)))
+        Found::Ok(Container::Cursor(pointer_to(value, element, address)))
     };
     Ok(match template {
         "vector" if arguments.starts_with("bool,") => {
@@ -147,7 +147,7 @@ pub fn open<'a>(value: &Value<'a>, template: &str, arguments: &str) -> Found<Con
         },
         "reference_wrapper" => Container::Holding(target(&at("__f_")?)?),
         "__wrap_iter" => Container::Pointer(at("__i_")?),
-        "__deque_iterator" => Container::Pointer(at("__ptr_")?),
+        "__deque_iterator" => Container::Cursor(at("__ptr_")?),
         "__list_iterator" | "__list_const_iterator" => iterator(value, LIST_HEADER, "__ptr_")?,
         "__tree_iterator" | "__tree_const_iterator" => iterator(value, TREE_HEADER, "__ptr_")?,
         "__map_iterator" | "__map_const_iterator" => iterator(&at("__i_")?, TREE_HEADER, "__ptr_")?,

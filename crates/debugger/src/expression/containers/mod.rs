@@ -34,8 +34,10 @@ pub enum Container<'a> {
     Empty(&'static str),
     /// A smart pointer to one object.
     Owner(Value<'a>),
-    /// An iterator, or the owner of an array, which need not point to anything.
+    /// A vector's iterator, or the owner of an array, which need not point to anything.
     Pointer(Value<'a>),
+    /// An iterator whose next element may be anywhere in memory.
+    Cursor(Value<'a>),
 }
 
 #[derive(Clone, Debug)]
@@ -137,8 +139,20 @@ pub fn contents<'a>(value: &Value<'a>) -> Option<Value<'a>> {
 /// The plain pointer in a smart pointer or an iterator.
 pub fn held_pointer<'a>(value: &Value<'a>) -> Option<Value<'a>> {
     match open(value)?.ok()? {
-        Container::Owner(pointer) | Container::Pointer(pointer) => Some(pointer),
+        Container::Owner(pointer) | Container::Pointer(pointer) | Container::Cursor(pointer) => {
+            Some(pointer)
+        }
         _ => None,
+    }
+}
+
+/// Refuses an iterator that a pointer's arithmetic would move to the wrong place.
+pub fn check_steps(value: &Value<'_>) -> crate::Result<()> {
+    match open(value) {
+        Some(Ok(Container::Cursor(_))) => {
+            Err("only a vector's or an array's iterator can be moved; index the container".into())
+        }
+        _ => Ok(()),
     }
 }
 

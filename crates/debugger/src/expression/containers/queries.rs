@@ -137,7 +137,7 @@ pub fn parts<'a>(
         Container::Holding(held) | Container::Variant(_, held) => {
             vec![(0, "value".to_owned(), held)]
         }
-        Container::Owner(pointer) | Container::Pointer(pointer) => {
+        Container::Owner(pointer) | Container::Pointer(pointer) | Container::Cursor(pointer) => {
             vec![(0, "get()".to_owned(), pointer)]
         }
         Container::Empty(_) => Vec::new(),

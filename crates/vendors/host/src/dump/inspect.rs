@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use wavetrap_debuginfo::process::Module;
+use wavetrap_debuginfo::process::{Module, SIGNAL_FRAME};
 use wavetrap_debuginfo::python::{PythonFrame, Woven};
 use wavetrap_debuginfo::unwind::{Architecture, Found, Memory, StackFrame};
 use wavetrap_debuginfo::variables::{Activation, Machine, not_saved};
@@ -119,7 +119,12 @@ impl Inspect for Core {
         let Woven { frames, python, .. } = self.woven(thread.unit, &self.stack(thread.unit).frames);
         let is_own =
             |it: &Frame| it.line.is_some() && !is_runtime_frame(it) && !is_library_frame(it);
-        frames.iter().position(is_own).or(python.first().map(|it| it.0)).unwrap_or(0)
+        // The program's own handler of a crash is not where it crashed.
+        let is_handled = self.cause().is_some_and(|(unit, it)| unit == thread.unit && it.depth > 0);
+        let is_signal = |it: &Frame| is_handled && it.function.as_deref() == Some(SIGNAL_FRAME);
+        let start = frames.iter().rposition(is_signal).unwrap_or(0);
+        let own = (start..frames.len()).find(|at| is_own(&frames[*at]));
+        own.or(python.first().map(|it| it.0)).unwrap_or(0)
     }
 
     fn register_part(&self, name: &str) -> Option<(String, Range<usize>)> {
