@@ -74,7 +74,12 @@ fn hash_labels<const FIRST: bool>(mut line: &[u8]) -> u64 {
         }
         if !label.is_empty() {
             hash = FxBuildHasher.hash_one((hash, label));
-            if FIRST {
+            // PyTorch's label is the innermost, unless another writer's line is torn into it.
+            let is_last = || {
+                label.starts_with(b"rank")
+                    && !line[length..].iter().take(3).any(|it| b"[(".contains(it))
+            };
+            if FIRST || is_last() {
                 break;
             }
         }

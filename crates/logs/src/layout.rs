@@ -32,7 +32,7 @@ pub enum Layout {
 
 impl Layout {
     pub fn detect(head: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(head);
+        let text = crate::text::lossy(head);
         if let Some(form) = Form::detect(&text) {
             let records: Vec<Record> = text.lines().filter_map(|line| form.read(line)).collect();
             let names_streams = has_several_streams(records.iter());
@@ -61,7 +61,7 @@ impl Layout {
             return block;
         }
         let mut plain = String::with_capacity(block.len());
-        String::from_utf8_lossy(&block).lines().for_each(|line| self.line(line, &mut plain));
+        crate::text::lossy(&block).lines().for_each(|line| self.line(line, &mut plain));
         let unfinished = match self {
             Self::Wrapped(unwrapper) if is_last => {
                 joined(unwrapper.finish(), &mut plain);

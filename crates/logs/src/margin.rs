@@ -17,7 +17,7 @@ impl Margin {
         let lines = || head.lines().filter(|line| !line.trim().is_empty());
         let indent =
             lines().map(|line| line.bytes().take_while(|byte| *byte == b' ').count()).min();
-        let labelled = lines().filter(|line| host_label(line).is_some()).count();
+        let labelled = head.lines().filter(|line| host_label(line).is_some()).count();
         match indent {
             Some(indent @ 4..) => Self::Indent(indent),
             _ if labelled >= 3 && 2 * labelled > lines().count() => Self::Host,

@@ -12,7 +12,7 @@ const LONGEST_LINE: u64 = 1 << 20;
 pub fn decoded(bytes: &[u8]) -> Cow<'_, str> {
     let mut text = match text::is_utf16(bytes) {
         true => io::read_to_string(text::as_utf8(bytes)).unwrap_or_default().into(),
-        false => String::from_utf8_lossy(bytes),
+        false => text::lossy(bytes),
     };
     if text.starts_with('\u{feff}') || text.contains('\r') {
         text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").into();

@@ -81,7 +81,7 @@ impl LogReader {
         threads::pipeline(blocks.by_ref(), mark, |block| {
             if std::mem::take(&mut is_first) {
                 let head = &block.text[..block.text.len().min(BLOCK / 8)];
-                writers.margin = Margin::detect(&String::from_utf8_lossy(head));
+                writers.margin = Margin::detect(&crate::text::lossy(head));
             }
             scan.block(block, &mut writers);
             scan.census.publish(&known);

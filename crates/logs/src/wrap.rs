@@ -21,7 +21,10 @@ impl Unwrapper {
         const USUAL_WIDTHS: [usize; 4] = [80, 100, 120, 132];
         // Only quoting is stripped. Stamps are kept: a log that a CI stamped passed no terminal.
         let quoted = head.lines().all(|line| line.is_empty() || line.starts_with('>'));
-        let pieces = head.lines().map(|line| if quoted { unquoted(line) } else { line });
+        let ends = memchr::memchr_iter(b'\n', head.as_bytes()).chain([head.len()]);
+        let lines = ends.scan(0, |start, end| head.get(std::mem::replace(start, end + 1)..end));
+        let lines = lines.map(|line| line.strip_suffix('\r').unwrap_or(line));
+        let pieces = lines.map(|line| if quoted { unquoted(line) } else { line });
         let lines: Vec<(&str, usize)> = pieces.map(|line| (line, width(line))).collect();
         let edge =
             lines.iter().map(|(_, width)| *width).max().filter(|w| (40..=400).contains(w))?;

@@ -30,8 +30,7 @@ impl Writers {
     }
 
     pub fn split(&mut self, bytes: &[u8], number: u64, visit: &mut impl FnMut(&Line<'_>)) {
-        let text =
-            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+        let text = crate::text::lossy(bytes);
         for line in text.split(SAME_NUMBER).filter(|line| *line != NO_LINE) {
             self.line(line.trim_end_matches('\r'), number, visit);
         }

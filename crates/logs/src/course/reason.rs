@@ -16,6 +16,8 @@ use crate::{Level, Line};
 
 /// So many lines of work show that a job outlived what came before them.
 const WENT_ON: usize = 3;
+/// A line that comes so many times, with work between, is part of the work.
+pub const ROUTINE: u32 = 3;
 /// A line that scores less is not quoted.
 const LEAST_SCORE: i16 = 12;
 /// The weights from which a line counts as an error, and as a fatal one.
@@ -215,7 +217,7 @@ fn candidates(
         let distance = distances[at].min(distances[last]);
         let work = attempt.work_after(rows[last].number);
         let is_finished = attempt.finished.is_some_and(|line| line > rows[last].number);
-        let is_routine = count >= 3;
+        let is_routine = count >= ROUTINE;
         let quote = quote(rows, at);
         let said: i16 = sorter.hints(&quote).iter().map(|(hint, _)| hint.weight()).sum();
         // Of errors in a row, the later ones pass the first on.

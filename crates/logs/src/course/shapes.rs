@@ -36,6 +36,8 @@ pub enum Shape {
 pub struct Shapes {
     shapes: Set,
     hints: Set,
+    /// The shapes that can tell of a failure.
+    failing: OnceLock<Set>,
     /// By the hash of a whole line. The jobs of one program print many of the same.
     seen: RwLock<FxHashMap<u64, Shape>>,
 }
@@ -46,6 +48,10 @@ struct Set {
 }
 
 impl Set {
+    fn of(entries: Vec<Entry>) -> Self {
+        Self { entries, patterns: OnceLock::new() }
+    }
+
     fn matching<'a>(&'a self, text: &str) -> impl Iterator<Item = (usize, &'a Entry)> {
         let patterns = self.patterns.get_or_init(|| Patterns::of(self.entries.iter()));
         let candidates = patterns.matching(text).map(|index| (index, &self.entries[index]));
@@ -56,17 +62,24 @@ impl Set {
 impl Shapes {
     pub fn new(entries: Vec<Entry>) -> Self {
         let (hints, shapes) = entries.into_iter().partition(|it| it.role() == Role::Hint);
-        let set = |entries| Set { entries, patterns: OnceLock::new() };
-        Self { shapes: set(shapes), hints: set(hints), seen: RwLock::default() }
+        let (failing, seen) = Default::default();
+        Self { shapes: Set::of(shapes), hints: Set::of(hints), failing, seen }
     }
 
     /// Whether a line is no reason and no message, whatever its prefixes say.
     pub fn is_calm(&self, line: &str) -> bool {
+        let failing = self.failing.get_or_init(|| {
+            let is_failing =
+                |it: &&Entry| it.role() == Role::Reason || it.role().witness().is_some();
+            Set::of(self.shapes.entries.iter().filter(is_failing).cloned().collect())
+        });
+        if !line.contains(char::is_alphabetic) {
+            return true;
+        }
         let mut is_calm = true;
         crate::prefix::split(line, &crate::Speaker::default(), &mut |text, origin| {
-            let is_failing = |role: Role| role == Role::Reason || role.witness().is_some();
             is_calm &= !matches!(origin.level, Level::Error | Level::Fatal)
-                && !self.shapes.matching(start(text.trim_end())).any(|it| is_failing(it.1.role()));
+                && failing.matching(start(text.trim_end())).next().is_none();
         });
         is_calm
     }
@@ -115,7 +128,7 @@ impl Shapes {
 /// Remembers each template's shape, since a log has few templates and many lines.
 pub struct Sorter<'a> {
     shapes: &'a Shapes,
-    known: FxHashMap<(u64, Level), Shape>,
+    known: FxHashMap<(u64, Level), (Shape, u64)>,
 }
 
 impl<'a> Sorter<'a> {
@@ -124,8 +137,13 @@ impl<'a> Sorter<'a> {
     }
 
     pub fn shape(&mut self, text: &str, level: Level) -> Shape {
+        self.sort(text, level).0
+    }
+
+    /// With its [`template`].
+    pub fn sort(&mut self, text: &str, level: Level) -> (Shape, u64) {
         if !text.bytes().any(|byte| byte.is_ascii_alphanumeric()) {
-            return Shape::Blank;
+            return (Shape::Blank, template(text));
         }
         if self.known.len() >= MOST_REMEMBERED {
             self.known.clear();
@@ -135,7 +153,7 @@ impl<'a> Sorter<'a> {
             bare if bare == Shape::Noise || level == Level::Unmarked => bare,
             _ => self.shapes.shape(&with_level(text, level)),
         };
-        *self.known.entry((fingerprint(text), level)).or_insert_with(shape)
+        *self.known.entry((fingerprint(text), level)).or_insert_with(|| (shape(), template(text)))
     }
 
     pub fn entry(&self, index: usize) -> &'a Entry {
@@ -167,15 +185,19 @@ fn start(text: &str) -> &str {
 /// Equal for lines that no pattern should tell apart: it keeps of a number only whether it is zero,
 /// and the class of what could be an HTTP status.
 fn fingerprint(text: &str) -> u64 {
-    let mut hasher = FxHasher::default();
-    for run in start(text).as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
-        match run {
-            [b'2', b'0', b'0'] => hasher.write_u8(2),
-            [b'0'..=b'9', ..] => hasher.write_u8(u8::from(run != b"0")),
-            _ => hasher.write(run),
-        }
+    let (mut masked, mut length) = ([0; LONGEST], 0);
+    let mut rest = start(text).as_bytes();
+    while let [first, ..] = rest {
+        let digits = rest.iter().take_while(|it| it.is_ascii_digit()).count();
+        masked[length] = match &rest[..digits] {
+            [] => *first,
+            b"0" => b'0',
+            b"200" => b'2',
+            _ => b'1',
+        };
+        (length, rest) = (length + 1, &rest[digits.max(1)..]);
     }
-    hasher.finish()
+    FxBuildHasher.hash_one(&masked[..length])
 }
 
 /// Equal for lines that differ only in their words with digits, such as ranks, hosts and addresses.

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use wavetrap_model::Stamp;
 
-use super::reason::SEVERE;
-use super::shapes::{Shape, Sorter, template};
+use super::reason::{ROUTINE, SEVERE};
+use super::shapes::{Shape, Sorter};
 use crate::writers::Writers;
-use crate::{Level, Speaker, blocks};
+use crate::{Level, Speaker, around, blocks};
 
 const RECENT: usize = 2;
 /// The block of an ending, the one before it and the one after.
@@ -85,13 +85,26 @@ impl Window {
         writers: &mut Writers,
         sorter: &mut Sorter<'_>,
     ) -> Option<Vec<Row>> {
-        let lines = self.recent.iter().flat_map(|it| (it.1..).zip(blocks::lines(&it.0)));
-        let lines: Vec<_> = lines.collect();
-        let first = lines.len().checked_sub(CALM.saturating_add(4 * writer_count))?;
-        let rows = parse(lines[first..].iter().copied(), writers, sorter);
-        let is_calm = |row: &Row| !matches!(row.shape, Shape::Reason(..) | Shape::Message(_));
-        let work = rows.iter().filter(|row| row.shape == Shape::Progress).count();
-        (rows.iter().all(is_calm) && work >= CALM / 8).then_some(rows)
+        let (last, count) = (self.recent.back()?, CALM.saturating_add(4 * writer_count));
+        let end = last.1 + memchr::memchr_iter(b'\n', &last.0).count() as u64;
+        let first = end.checked_sub(count as u64).filter(|it| *it >= self.recent[0].1)?;
+        let blocks = self.recent.iter().filter(|it| last.1 > first || Rc::ptr_eq(it, last));
+        let lines = blocks.flat_map(|it| (it.1..).zip(blocks::lines(&it.0)));
+        let rows = parse(lines.skip_while(|line| line.0 < first), writers, sorter);
+        // Of each line that reads like a reason: the work before its last time, and its bursts.
+        let (mut work, mut bursts) = (0, FxHashMap::<u64, (usize, u32)>::default());
+        for row in &rows {
+            match row.shape {
+                Shape::Message(_) => return None,
+                Shape::Progress => work += 1,
+                Shape::Reason(..) => {
+                    let burst = bursts.entry(row.template).or_insert((work, 1));
+                    *burst = (work, burst.1 + u32::from(work > burst.0));
+                }
+                _ => {}
+            }
+        }
+        (bursts.values().all(|it| it.1 >= ROUTINE) && work >= CALM / 8).then_some(rows)
     }
 
     pub fn rows(&self, writers: &mut Writers, sorter: &mut Sorter<'_>) -> Vec<Row> {
@@ -116,10 +129,13 @@ fn parse<'a>(
     for (number, line) in lines {
         writers.split(line, number, &mut |line| {
             // A progress bar is redrawn many times in one line, and a message may follow it.
-            let (drawn, last) = line.text.rsplit_once('\r').unwrap_or(("", line.text));
+            let cut = memchr::memrchr(b'\r', line.text.as_bytes());
+            let (drawn, last) =
+                cut.map_or(("", line.text), |at| (&line.text[..at], &line.text[at + 1..]));
             let drawn = drawn.rsplit('\r').next().filter(|it| !it.trim().is_empty());
             for text in drawn.into_iter().chain(after_bar(last)) {
                 let text = &text[..text.floor_char_boundary(LONGEST_ROW)];
+                let (shape, template) = sorter.sort(text, line.level);
                 rows.push(Row {
                     number,
                     speaker: line.speaker.clone(),
@@ -127,8 +143,8 @@ fn parse<'a>(
                     level: line.level,
                     logger: line.logger,
                     text: text.to_owned(),
-                    template: template(text),
-                    shape: sorter.shape(text, line.level),
+                    template,
+                    shape,
                 });
             }
         });
@@ -138,7 +154,7 @@ fn parse<'a>(
 
 /// tqdm leaves its line open.
 fn after_bar(text: &str) -> impl Iterator<Item = &str> {
-    let end = text.find("%|").and_then(|_| text.rfind("it/s]").or(text.rfind("s/it]")));
+    let end = around!(text, "%|").and_then(|_| text.rfind("it/s]").or(text.rfind("s/it]")));
     let (bar, rest) = text.split_at(end.map_or(text.len(), |end| end + "it/s]".len()));
     [Some(bar), Some(rest).filter(|rest| !rest.trim().is_empty())].into_iter().flatten()
 }
@@ -154,7 +170,7 @@ fn mark_tracebacks(rows: &mut [Row]) {
     let mut inside = FxHashSet::default();
     for at in 0..rows.len() {
         let Row { text, speaker, .. } = &rows[at];
-        if text.contains("Traceback (most recent") {
+        if around!(text, "Traceback (most recent").is_some() {
             rows[..at].last_mut().into_iter().for_each(soften);
         } else if text.trim_start().starts_with("File \"") {
             inside.insert(speaker.clone());

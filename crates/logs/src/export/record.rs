@@ -162,14 +162,20 @@ impl Form {
     }
 
     pub fn read(self, line: &str) -> Option<Record> {
-        let json = || line.starts_with('{').then(|| serde_json::from_str::<Value>(line).ok())?;
+        let json = |key: &str| {
+            let may_fit = line.starts_with('{') && line.contains(key);
+            may_fit.then(|| serde_json::from_str::<Value>(line).ok())?
+        };
         match self {
+            // Every file in a folder is tried, and captures cost an allocation.
+            Self::Loki | Self::CloudWatchTail if line.as_bytes().get(4) != Some(&b'-') => None,
+            Self::CloudWatchText if !line.starts_with("EVENTS") => None,
             Self::Docker => {
                 let Docker { log, kubernetes } = serde_json::from_str(line).ok()?;
                 Some(Record { time: None, writer: Writer::of_labels(&kubernetes), text: log })
             }
             Self::Journal => {
-                let entry = json()?;
+                let entry = json("MESSAGE")?;
                 // A message with colour codes is a list of bytes.
                 let bytes = || Vec::<u8>::deserialize(&entry["MESSAGE"]).unwrap_or_default();
                 let text = entry["MESSAGE"].as_str().map(str::to_owned);
@@ -177,7 +183,7 @@ impl Form {
                 of_journal(|name| entry[name].as_str(), text)
             }
             Self::LokiJson => {
-                let entry = json()?;
+                let entry = json("timestamp")?;
                 let (time, text) = (time_of(&entry["timestamp"])?, entry["line"].as_str()?);
                 Some(Record::new(Some(time), Writer::of_labels(&entry["labels"]), text.to_owned()))
             }
@@ -190,7 +196,8 @@ impl Form {
                 Some(Record::new(Some(time(&found[1])?), Writer::of_labels(&labels), text))
             }
             Self::CloudWatch => {
-                let event = json().filter(|event| event["ingestionTime"].is_number())?;
+                let event =
+                    json("ingestionTime").filter(|event| event["ingestionTime"].is_number())?;
                 let writer = event["logStreamName"].as_str().map(Writer::of_stream);
                 let text = event["message"].as_str()?.to_owned();
                 Some(Record::new(time_of(&event["timestamp"]), writer.unwrap_or_default(), text))

@@ -43,7 +43,8 @@ pub fn logger<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let rest = after_space(after_clock)?;
     origin.time = Some(time::iso(text)?);
     let named = pattern!(r"^- (?:[^ ]+ - )?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) -(?: |$)");
-    let named = named.find(rest).map_or("", |it| it.as_str());
+    let named =
+        rest.starts_with('-').then(|| named.find(rest)).flatten().map_or("", |it| it.as_str());
     origin.level =
         named.trim_end_matches([' ', '-']).rsplit(' ').next().map_or(origin.level, level);
     Some(&rest[named.len()..])

@@ -8,8 +8,10 @@ mod stat;
 mod text;
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use memchr::memmem;
+use wavetrap_logs::regex::bytes;
 use wavetrap_logs::{Block, Grammar};
 use wavetrap_model::{Facts, Input, byte_size, thousands};
 
@@ -64,7 +66,14 @@ fn plain(content: &[u8]) -> Cow<'_, [u8]> {
 }
 
 fn recognise(content: &[u8]) -> Option<(&'static str, Reader)> {
-    let head = plain(&content[..content.len().min(8192)]);
+    // Most files are turned away before they are decoded. UTF-16 hides the words.
+    static LIKELY: LazyLock<bytes::Regex> = LazyLock::new(|| {
+        let words = r"(?-u)pg_config|collective_seq_id|nccl_version|owns_gil|digraph G";
+        bytes::Regex::new(words).expect("a valid pattern")
+    });
+    let head = &content[..content.len().min(8192)];
+    (matches!(head, [0xfe | 0xff, 0xfe | 0xff, ..]) || LIKELY.is_match(head)).then_some(())?;
+    let head = plain(head);
     let head = head.trim_ascii_start();
     let has = |word: &str| memmem::find(head, word.as_bytes()).is_some();
     match head {
