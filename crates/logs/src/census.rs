@@ -134,6 +134,8 @@ fn word(line: &[u8]) -> (&[u8], usize) {
     match &line[..end] {
         [b'0'..=b'9', _, _, _, b'-', ..] | [b'0'..=b'9', _, b':', _, _, b':', ..] => (&[], end),
         b"stdout" | b"stderr" => (&[], line.len().min(end + 2)),
+        // A row of a dump of memory.
+        [b'0', b'x', ..] => (&[], 0),
         label @ [.., b':'] => (label, end),
         _ => (&[], 0),
     }

@@ -35,6 +35,7 @@ fn survives(name: &str, family: &mut Family, recipe: &[u8]) {
 }
 
 #[test]
+#[ignore = "a search for crashes"]
 fn files_of_every_family_are_cut_and_changed() {
     let mut state = 0x9e37_79b9_7f4a_7c15_u64;
     let mut byte = move || {

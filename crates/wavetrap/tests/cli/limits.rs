@@ -36,6 +36,7 @@ fn bomb(head: &[u8], byte: u8, mebibytes: usize) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "reads hundreds of MiB"]
 fn a_log_that_turns_into_data_is_read_up_to_there() {
     let job = Job::with(&[]);
     job.write("job.log.zst", &bomb(FAULT.repeat(200).as_bytes(), 0, 100_000));

@@ -109,6 +109,7 @@ fn a_slurm_job_on_four_nodes_one_of_which_falls_silent() {
 }
 
 #[test]
+#[ignore = "Slurm starts such a job only after half a minute"]
 fn every_part_of_a_heterogeneous_job_is_reached() {
     let Some(cluster) = with_ring(Cluster::slurm()) else { return };
     let part = format!("--mpi=pmix {NAPPING} ./ring");

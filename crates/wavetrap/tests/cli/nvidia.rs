@@ -74,6 +74,7 @@ fn capture(folder: &Path) -> Command {
 }
 
 #[test]
+#[ignore = "nvcc takes long"]
 fn the_capture_programs_compile() {
     let Some(_) = tool("nvcc") else { return };
     let folder = tempdir().unwrap();

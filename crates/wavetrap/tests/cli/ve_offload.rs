@@ -170,6 +170,7 @@ fn a_chosen_process_gets_a_prompt_in_a_tmux_pane() {
 }
 
 #[test]
+#[ignore = "starts an X server"]
 fn a_chosen_process_gets_an_xterm() {
     let (Some(xvfb), Some(_), Some(offload)) = (tool("Xvfb"), tool("xterm"), Offload::new()) else {
         return;
