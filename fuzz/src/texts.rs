@@ -36,7 +36,7 @@ pub fn accounting(bytes: &[u8]) {
     wavetrap_logs::accounting::read("sacct.txt", bytes);
     let text = String::from_utf8_lossy(bytes);
     let path = Path::new(text.lines().last().unwrap_or_default());
-    wavetrap_model::in_order(&names::family(&names::stem(path)));
+    wavetrap_model::in_order(&names::family(names::stem(path)));
     names::likely_id(path).or(names::folder_id(path));
 }
 
