@@ -37,9 +37,10 @@ async def converse(session):
     assert first.endswith("`page`: 2.") and first != second
     await ask("debug", fails=True, **long, page=99)
 
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as waiting:
-        assert "read" in await ask("stacks", pids=[waiting.pid])
-    assert waiting.returncode == 0
+    waiting = await asyncio.create_subprocess_exec("cat", stdin=subprocess.PIPE)
+    assert "read" in await ask("stacks", pids=[waiting.pid])
+    waiting.stdin.close()
+    assert await waiting.wait() == 0
 
 
 async def main():
