@@ -75,7 +75,7 @@ fn shells_and_man_take_what_is_generated() {
 /// With an empty environment and home, in a folder of its own.
 fn use_installed(prefix: &Path) {
     let home = tempdir().unwrap();
-    run(Command::new("cp").arg("-r").arg(root().join("examples/failed-job")).arg(home.path()));
+    run(Command::new("cp").arg("-r").arg(root().join("examples/.")).arg(home.path()));
     let mut script = Command::new(root().join("scripts/try-installed"));
     script.env_clear().env("PATH", format!("{}/bin:/usr/bin:/bin", prefix.display()));
     run(script.env("HOME", home.path()).current_dir(&home).arg("failed-job"));

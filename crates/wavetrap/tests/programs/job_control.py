@@ -8,6 +8,8 @@ import sys
 
 pid, terminal = pty.fork()
 if pid == 0:
+    # Tests that run in the background inherit an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execvpe(sys.argv[1], sys.argv[1:], {**os.environ, "TERM": "dumb", "LC_ALL": "C"})
 screen = b""
 
@@ -28,7 +30,7 @@ press(b"sh -c 'echo begun$((1 + 1)); read word; echo \"got $word\"; exec sed s/o
 press(b"\x1a", b"Stopped", b"suspended")
 press(b"fg\n", b"exec sed")
 press(b"on\n", b"got on")
-# The shell would lose an interrupt that comes as it execs.
+# Waits for the exec, since sh may lose an interrupt during it.
 press(b"more\n", b"m0re")
 press(b"\x03", b"^C")
 press(b"echo status$?\n", b"status130")
