@@ -11,7 +11,8 @@ const DESKTOP = {width: 1200, height: 900};
 const PHONE = {width: 360, height: 740};
 let tab;
 
-const open = (name) => tab.goto(`file://${resolve(name)}.html`);
+// Firefox reports no load of the page that it already shows.
+const open = (name) => tab.goto('about:blank').then(() => tab.goto(`file://${resolve(name)}.html`));
 const texts = (selector) => tab.$$eval(selector, (all) => all.filter((it) => it.checkVisibility()).map((it) => it.innerText.trim()));
 const text = async (selector) => (await texts(selector)).join('\n');
 const branches = () => texts('.branch > summary b');
