@@ -11,8 +11,7 @@ const DESKTOP = {width: 1200, height: 900};
 const PHONE = {width: 360, height: 740};
 let tab;
 
-// Firefox reports no load of the page that it already shows.
-const open = (name) => tab.goto('about:blank').then(() => tab.goto(`file://${resolve(name)}.html`));
+const open = (name) => tab.goto(`file://${resolve(name)}.html`);
 const texts = (selector) => tab.$$eval(selector, (all) => all.filter((it) => it.checkVisibility()).map((it) => it.innerText.trim()));
 const text = async (selector) => (await texts(selector)).join('\n');
 const branches = () => texts('.branch > summary b');
@@ -98,7 +97,7 @@ const steps = {
     await open('hang');
     await filter('5');
     await open('crash');
-    await tab.evaluate(() => history.back());
+    await tab.evaluate(() => void setTimeout(() => history.back(), 100));
     const isBack = () => tab.evaluate(() => document.getElementById('filter')?.value === '5').catch(() => false);
     for (let tries = 0; !await isBack(); tries++) {
       assert.ok(tries < 300, 'the filter was lost');
@@ -108,7 +107,6 @@ const steps = {
   },
 
   async 'a click beside the ranks does nothing'() {
-    await open('crash');
     await open('hang');
     const before = await text('#ranks .readout');
     await click('#ranks canvas', 900, 30);
@@ -172,10 +170,11 @@ async function main() {
   const options = kind === 'chrome' ? {headless: 'shell', pipe: true, args: quiet} : {};
   const browser = await puppeteer.launch({browser: kind, executablePath, defaultViewport: DESKTOP, timeout: 120000, ...options});
   try {
-    tab = await browser.newPage();
     const errors = [];
-    tab.on('pageerror', (error) => errors.push(String(error)));
     for (const [name, step] of Object.entries(steps)) {
+      // Each has a tab of its own, since Firefox reports no more loads in one that has gone back.
+      tab = await browser.newPage();
+      tab.on('pageerror', (error) => errors.push(String(error)));
       await step().catch((error) => errors.push(`${name}: ${error.stack}`));
     }
     assert.deepEqual(errors, []);
