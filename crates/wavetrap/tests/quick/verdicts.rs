@@ -292,3 +292,14 @@ fn text_that_is_no_log_gives_no_reason() {
     assert_eq!(report["findings"][0]["signal"], "SIGABRT");
     assert!(!report.to_string().contains("mesh"), "{report}");
 }
+
+#[test]
+fn a_snapshot_that_found_no_process_hides_no_earlier_one() {
+    let job = Job::with(&[]);
+    let stored = wavetrap_testkit::root().join("crates/wavetrap/tests/run-v1/hang/.");
+    wavetrap_testkit::run(std::process::Command::new("cp").arg("-r").arg(stored).arg(job.path()));
+    let before = job.explain();
+    job.write("snapshots/99/occasion.json", b"{}");
+    assert_eq!(before["findings"][0]["role"], "cause");
+    assert_eq!(job.explain()["findings"], before["findings"]);
+}

@@ -298,17 +298,23 @@ impl Gathering {
         printed_at
     }
 
-    /// Reads the last snapshot, unless the job went on after it.
+    /// Reads the last snapshot, unless the job went on after it. One that came too late to find
+    /// any process does not hide the one before.
     fn snapshot(&mut self, run: &Folder) {
         let number = |path: &PathBuf| path.file_name()?.to_str()?.parse::<u32>().ok();
-        let last = listed(&run.path(SNAPSHOTS)).into_iter().max_by_key(number);
-        let Some(folder) = last.filter(|folder| !files::exists(&folder.join(OUTLIVED))) else {
-            return;
+        let recordings = |folder: &Path| {
+            listed(folder)
+                .into_iter()
+                .filter(|it| it.extension() == Some(RECORDING_ENDING.as_ref()))
         };
+        let stands = |folder: &PathBuf| !files::exists(&folder.join(OUTLIVED));
+        let mut all = listed(&run.path(SNAPSHOTS));
+        all.sort_by_key(number);
+        let Some(last) = all.last().filter(|it| stands(it)) else { return };
+        let with_stacks = all.iter().rfind(|it| recordings(it).next().is_some());
+        let folder = with_stacks.filter(|it| stands(it)).unwrap_or(last).clone();
         let mut parts = Vec::new();
-        for path in
-            listed(&folder).iter().filter(|it| it.extension() == Some(RECORDING_ENDING.as_ref()))
-        {
+        for path in &recordings(&folder).collect::<Vec<_>>() {
             let damaged = || std::io::Error::other("it holds no stacks");
             match read_text(path).and_then(|text| Recording::parse(&text).ok_or_else(damaged)) {
                 Ok(part) => parts.push(part),
