@@ -88,7 +88,7 @@ pub fn is_accounting(head: &[u8]) -> bool {
 
 pub fn read(path: &str, bytes: &[u8]) -> Option<Accounting> {
     let text = plain(bytes);
-    let mut lines = (1..).zip(text.lines()).skip(headings(&text)?).peekable();
+    let mut lines = (1..).zip(text.lines()).skip(headings(&text)?);
     let (_, names) = lines.next()?;
     let columns = match b"|,;\t".iter().find(|it| names.as_bytes().contains(it)) {
         Some(b'|') if !names.contains('"') => Columns::Parsable,

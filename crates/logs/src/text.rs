@@ -37,7 +37,7 @@ pub fn as_utf8(log: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log)
 }
 
-/// As `String::from_utf8_lossy`, and twenty times as fast on ASCII.
+/// As `String::from_utf8_lossy`, but vectorised for ASCII.
 pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode_without_bom_handling(bytes).0
 }

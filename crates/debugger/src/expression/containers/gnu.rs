@@ -4,8 +4,9 @@ use wavetrap_debuginfo::variables::Value;
 
 use super::nodes::{self, Blocks, Keys, Links, Nodes, after};
 use super::{
-    Container, Found, Trouble, address, argument, array, base_class, character, field, last_number,
-    number, number_at, own_word, owner, placed, pointer_to, target, vector,
+    Container, Found, Trouble, VALUELESS, address, alternative, argument, array, base_class,
+    character, field, last_number, number, number_at, own_word, owner, placed, pointer_to, target,
+    vector,
 };
 
 const MOST_PARTS: usize = 256;
@@ -163,16 +164,11 @@ fn deque<'a>(value: &Value<'a>) -> Found<Container<'a>> {
 }
 
 fn variant<'a>(value: &Value<'a>) -> Found<Container<'a>> {
-    let index = field(value, "_M_index")?;
-    if index.bytes()?.iter().all(|byte| *byte == 0xff) {
-        return Ok(Container::Empty("<valueless>"));
-    }
-    let (index, mut union) = (number(&index)?, field(value, "_M_u")?);
-    let beyond = |_| Trouble::Damaged("its index is beyond its types");
-    for _ in 0..index.min(MOST_PARTS as u64) {
-        union = field(&union, "_M_rest").map_err(beyond)?;
-    }
-    let stored = field(&field(&union, "_M_first").map_err(beyond)?, "_M_storage")?;
+    let Some((index, held)) = alternative(value, ["_M_index", "_M_u", "_M_first", "_M_rest"])?
+    else {
+        return Ok(Container::Empty(VALUELESS));
+    };
+    let stored = field(&held, "_M_storage")?;
     let is_buffer =
         stored.kind.class_name().is_some_and(|it| it.starts_with("__gnu_cxx::__aligned_"));
     let kind = if is_buffer { argument(&stored.kind, 0)? } else { stored.kind.clone() };

@@ -4,11 +4,10 @@ use wavetrap_debuginfo::variables::{Kind, Type, Value};
 
 use super::nodes::{self, Blocks, Keys, Links, Nodes, after};
 use super::{
-    Container, Found, Trouble, address, argument, array, character, field, last_number, number,
-    number_at, own_word, owner, placed, pointer_to, target, vector,
+    Container, Found, Trouble, VALUELESS, address, alternative, argument, array, character, field,
+    last_number, number, number_at, own_word, owner, placed, pointer_to, target, vector,
 };
 
-const MOST_TYPES: u64 = 256;
 /// A node's links to its left, its right and its parent, and its colour.
 const TREE_HEADER: u64 = 25;
 /// Two links, or a link and a hash.
@@ -192,14 +191,9 @@ fn deque<'a>(value: &Value<'a>) -> Found<Container<'a>> {
 }
 
 fn variant<'a>(value: &Value<'a>) -> Found<Container<'a>> {
-    let index = field(value, "__impl_.__index")?;
-    if index.bytes()?.iter().all(|byte| *byte == 0xff) {
-        return Ok(Container::Empty("<valueless>"));
-    }
-    let (index, mut union) = (number(&index)?, field(value, "__impl_.__data")?);
-    let beyond = |_| Trouble::Damaged("its index is beyond its types");
-    for _ in 0..index.min(MOST_TYPES) {
-        union = field(&union, "__tail").map_err(beyond)?;
-    }
-    Ok(Container::Variant(index, field(&field(&union, "__head").map_err(beyond)?, "__value")?))
+    let names = ["__impl_.__index", "__impl_.__data", "__head", "__tail"];
+    let Some((index, held)) = alternative(value, names)? else {
+        return Ok(Container::Empty(VALUELESS));
+    };
+    Ok(Container::Variant(index, field(&held, "__value")?))
 }

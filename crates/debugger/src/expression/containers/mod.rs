@@ -239,6 +239,26 @@ fn vector<'a>(start: &Value<'a>, end: u64, limit: Found<u64>) -> Found<Container
     }
 }
 
+const VALUELESS: &str = "<valueless>";
+
+/// A variant's index, and that member of its nested unions. `None` if it has no value.
+fn alternative<'a>(
+    variant: &Value<'a>,
+    [index, union, first, rest]: [&str; 4],
+) -> Found<Option<(u64, Value<'a>)>> {
+    const MOST_TYPES: u64 = 256;
+    let index = field(variant, index)?;
+    if index.bytes()?.iter().all(|byte| *byte == 0xff) {
+        return Ok(None);
+    }
+    let (index, mut union) = (number(&index)?, field(variant, union)?);
+    let beyond = |_| Trouble::Damaged("its index is beyond its types");
+    for _ in 0..index.min(MOST_TYPES) {
+        union = field(&union, rest).map_err(beyond)?;
+    }
+    Ok(Some((index, field(&union, first).map_err(beyond)?)))
+}
+
 /// From a string's template arguments.
 fn character<'a>(arguments: &str) -> Found<Type<'a>> {
     let name = arguments.split(',').next().unwrap_or_default().trim();
