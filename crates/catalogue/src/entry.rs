@@ -181,9 +181,13 @@ impl Entry {
         Some(found)
     }
 
-    /// Returns whether a later line is part of the message.
-    pub fn read_on(&self, text: &str, found: &mut Found) -> bool {
-        all(&self.then).any(|pattern| pattern.capture(text, found))
+    /// Whether a later line is part of the message.
+    pub fn goes_on_in(&self, text: &str) -> bool {
+        all(&self.then).any(|pattern| pattern.is_match(text))
+    }
+
+    pub fn read_on(&self, text: &str, found: &mut Found) {
+        all(&self.then).any(|pattern| pattern.capture(text, found));
     }
 
     pub fn vendor_of(&self, text: &str) -> Option<&'static str> {

@@ -80,7 +80,7 @@ impl Patterns {
 }
 
 /// What the groups of an entry's patterns captured. The first to capture a name has it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Found(Vec<(String, String)>);
 
 impl Found {

@@ -19,8 +19,10 @@ pub struct Raw {
 }
 
 impl Raw {
-    pub fn plain(self) -> Vec<u8> {
-        if self.is_plain { self.text } else { with_plain_spaces(without_controls(self.text)) }
+    pub fn plain(self) -> String {
+        let bytes = if self.is_plain { self.text } else { without_controls(self.text) };
+        let text = String::from_utf8(bytes);
+        with_plain_spaces(text.unwrap_or_else(|it| text::lossy(it.as_bytes()).into_owned()))
     }
 }
 
@@ -92,7 +94,7 @@ impl Iterator for Blocks<'_> {
             block.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
         }
         let (layout, _) = self.layout.get_or_insert_with(|| (Layout::detect(&block), end));
-        let text = with_plain_spaces(layout.undo(block, self.outcome.is_some()));
+        let text = layout.undo(block, self.outcome.is_some());
         Some(Raw { text, is_plain: true })
     }
 }
@@ -116,11 +118,13 @@ fn close_holes(block: &mut Vec<u8>) {
 }
 
 /// Web pages and mail keep a report's indentation with no-break spaces.
-fn with_plain_spaces(block: Vec<u8>) -> Vec<u8> {
-    if memchr_iter(0xc2, &block).any(|at| block.get(at + 1) == Some(&0xa0)) {
-        return String::from_utf8_lossy(&block).replace('\u{a0}', " ").into_bytes();
+fn with_plain_spaces(block: String) -> String {
+    let is_space = |at| block.as_bytes().get(at + 1) == Some(&0xa0);
+    if memchr_iter(0xc2, block.as_bytes()).any(is_space) {
+        block.replace('\u{a0}', " ")
+    } else {
+        block
     }
-    block
 }
 
 /// A carriage return ends a line only where there is no newline. A long log may just start with a
@@ -137,13 +141,10 @@ pub fn line_end(head: &[u8]) -> u8 {
     if is_redrawn { b'\n' } else { b'\r' }
 }
 
-/// The lines of a block, without their ends.
-pub fn lines(block: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let is_open = block.last().is_some_and(|last| *last != b'\n');
+/// The lines of a block, without their ends. Unlike `str::lines`, it keeps carriage returns.
+pub fn lines(block: &str) -> impl Iterator<Item = &str> {
+    let is_open = !block.is_empty() && !block.ends_with('\n');
+    let ends = memchr_iter(b'\n', block.as_bytes()).chain(is_open.then_some(block.len()));
     let mut start = 0;
-    memchr_iter(b'\n', block).chain(is_open.then_some(block.len())).map(move |end| {
-        let line = &block[start..end];
-        start = end + 1;
-        line
-    })
+    ends.map(move |end| &block[std::mem::replace(&mut start, end + 1)..end])
 }

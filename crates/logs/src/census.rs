@@ -42,7 +42,25 @@ impl Census {
 /// A hash of all that could be labels at the start of a line, without its stamps. 0 for none.
 #[inline]
 pub fn labels(line: &[u8]) -> u64 {
-    hash_labels::<false>(line)
+    early_rank(line).unwrap_or_else(|| hash_labels::<false>(line))
+}
+
+/// The usual start in a large log, read with hardly a branch: PyTorch's `[rank3]:`, after at most a
+/// label that is too short to hold a time.
+#[inline]
+fn early_rank(line: &[u8]) -> Option<u64> {
+    const ONES: u128 = u128::MAX / 255;
+    let start: &[u8; 20] = line.first_chunk()?;
+    let head = u128::from_le_bytes(*start.first_chunk()?);
+    let find = |wanted: u8| {
+        let differences = head ^ (ONES * u128::from(wanted));
+        (differences.wrapping_sub(ONES) & !differences & (ONES << 7)).trailing_zeros() as usize / 8
+    };
+    let (open, close) = (find(b'['), find(b']'));
+    let is_rank = open < 8 && close < 16 && open < close && start[open..].starts_with(b"[rank");
+    let is_last = || !start[close + 2..close + 4].iter().any(|it| matches!(it, b'[' | b'('));
+    (is_rank && start[close + 1] == b':' && is_last())
+        .then(|| FxBuildHasher.hash_one(head << (128 - 8 * close)).max(1))
 }
 
 /// The same of only the first, which all the lines of one writer share.
@@ -77,7 +95,7 @@ fn hash_labels<const FIRST: bool>(mut line: &[u8]) -> u64 {
             // PyTorch's label is the innermost, unless another writer's line is torn into it.
             let is_last = || {
                 label.starts_with(b"rank")
-                    && !line[length..].iter().take(3).any(|it| b"[(".contains(it))
+                    && !line[length..].iter().take(3).any(|it| matches!(it, b'[' | b'('))
             };
             if FIRST || is_last() {
                 break;
@@ -117,7 +135,8 @@ fn bracketed(line: &[u8]) -> (&[u8], usize) {
             name.map_or(&[][..], |at| &inside[19 + at..])
         }
         [b'0'..=b'9', ..]
-            if inside.iter().any(|byte| b"./:".contains(byte)) && !inside.contains(&b',') =>
+            if inside.iter().any(|byte| matches!(byte, b'.' | b'/' | b':'))
+                && !inside.contains(&b',') =>
         {
             &[]
         }
@@ -149,6 +168,8 @@ mod tests {
     fn a_writer_is_new_once_whatever_the_time() {
         for form in [
             "[rank@]:[E1203 10:13:#0.1 a.cpp:6] step #",
+            "  @: [rank@]: # is the step, of 900",
+            "[rank@]: (Worker pid=7@) step # of 900",
             " @: [#/900] step #",
             "[1,@]<stdout>:step #",
             "2026-01-02T03:04:0#.0Z stdout F 7: [rank@]: step #",

@@ -71,6 +71,29 @@ impl<'a> Line<'a> {
     }
 }
 
+/// All of a line but its text, for a record that it opens.
+#[derive(Debug)]
+pub struct KeptLine {
+    speaker: Speaker,
+    time: Option<Stamp>,
+    level: Level,
+    logger: Option<u32>,
+    path: Arc<str>,
+    number: u64,
+}
+
+impl KeptLine {
+    pub fn of(line: &Line<'_>) -> Self {
+        let Line { time, level, logger, number, .. } = *line;
+        Self { speaker: line.speaker.clone(), time, level, logger, path: line.path.clone(), number }
+    }
+
+    pub fn with<'a>(&'a self, text: &'a str) -> Line<'a> {
+        let Self { ref speaker, time, level, logger, ref path, number } = *self;
+        Line { text, speaker, time, level, logger, path, number }
+    }
+}
+
 /// Reads a family of reports that an entry of the catalogue cannot describe.
 /// Each file gets a new one.
 pub trait Grammar {
@@ -130,7 +153,10 @@ impl<T, K: Hash + Eq + Clone> Records<T, K> {
     #[must_use]
     pub fn start(&mut self, key: &K, line: &Line<'_>, record: T) -> Option<T> {
         let open = Open { record, started: line.number, touched: line.number };
-        self.open.insert(key.clone(), open).map(|old| old.record)
+        match self.open.get_mut(key) {
+            Some(old) => Some(std::mem::replace(old, open).record),
+            None => self.open.insert(key.clone(), open).and(None),
+        }
     }
 
     /// A record, to see whether a line belongs to it.
@@ -166,13 +192,16 @@ impl<T, K: Hash + Eq + Clone> Records<T, K> {
     }
 
     /// Removes the records that nothing has extended for too long. Call it for every line.
+    #[inline]
     pub fn expire(&mut self, line: &Line<'_>) -> Vec<T> {
-        if line.number < self.next_sweep {
-            return Vec::new();
-        }
+        if line.number < self.next_sweep { Vec::new() } else { self.sweep(line) }
+    }
+
+    fn sweep(&mut self, line: &Line<'_>) -> Vec<T> {
         let patience = self.patience * self.open.len().max(1) as u64;
         self.next_sweep = line.number + patience / 2;
-        self.remove(|open| open.touched + patience < line.number)
+        let is_over = |open: &Open<T>| open.touched + patience < line.number;
+        if self.open.values().any(is_over) { self.remove(is_over) } else { Vec::new() }
     }
 
     /// Removes all records, oldest first.
@@ -181,8 +210,8 @@ impl<T, K: Hash + Eq + Clone> Records<T, K> {
     }
 
     fn remove(&mut self, is_over: impl Fn(&Open<T>) -> bool) -> Vec<T> {
-        let mut over: Vec<_> = self.open.extract_if(|_, open| is_over(open)).collect();
-        over.sort_by_key(|(_, open)| open.started);
-        over.into_iter().map(|(_, open)| open.record).collect()
+        let mut over: Vec<_> = self.open.extract_if(|_, it| is_over(it)).map(|it| it.1).collect();
+        over.sort_by_key(|open| open.started);
+        over.into_iter().map(|open| open.record).collect()
     }
 }

@@ -65,9 +65,14 @@ macro_rules! around {
 }
 
 /// The number at the start of a text, and what follows it.
-pub fn leading<T: std::str::FromStr>(text: &str) -> Option<(T, &str)> {
-    let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    Some((digits.parse().ok()?, rest))
+#[inline]
+pub fn leading<T: TryFrom<u64>>(text: &str) -> Option<(T, &str)> {
+    let (mut number, mut length) = (0_u64, 0);
+    while let Some(digit @ b'0'..=b'9') = text.as_bytes().get(length) {
+        number = number.checked_mul(10)?.checked_add(u64::from(digit - b'0'))?;
+        length += 1;
+    }
+    Some((number.try_into().ok().filter(|_| length > 0)?, text.get(length..)?))
 }
 
 /// Reads a hex number, with or without `0x`. glibc prints a null pointer as `(nil)`.

@@ -1,6 +1,6 @@
 //! Prefixes that one line cannot give away, only the many lines that share them.
 
-use crate::pattern;
+use crate::{blocks, pattern};
 
 #[derive(Clone, Copy, Default)]
 pub enum Margin {
@@ -14,10 +14,11 @@ pub enum Margin {
 
 impl Margin {
     pub fn detect(head: &str) -> Self {
-        let lines = || head.lines().filter(|line| !line.trim().is_empty());
+        let lines = || blocks::lines(head).filter(|line| !line.trim().is_empty());
         let indent =
             lines().map(|line| line.bytes().take_while(|byte| *byte == b' ').count()).min();
-        let labelled = head.lines().filter(|line| host_label(line).is_some()).count();
+        let labelled =
+            lines().filter(|line| host_label(line.trim_end_matches('\r')).is_some()).count();
         match indent {
             Some(indent @ 4..) => Self::Indent(indent),
             _ if labelled >= 3 && 2 * labelled > lines().count() => Self::Host,
@@ -38,6 +39,7 @@ impl Margin {
 }
 
 fn host_label(line: &str) -> Option<(&str, &str)> {
+    line.starts_with(|first: char| first.is_ascii_alphanumeric()).then_some(())?;
     let label = pattern!(r"^(?:[a-z][a-z._-]*[0-9][a-z0-9._-]*|[0-9]+(?:\.[0-9]+){3}):(?: |$)")
         .find(line)?;
     let (host, rest) = (label.as_str().trim_end_matches([':', ' ']), &line[label.end()..]);

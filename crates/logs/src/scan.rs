@@ -12,10 +12,10 @@ use crate::census::{self, Census, Known};
 use crate::course::{Course, Shapes};
 use crate::followed::Followed;
 use crate::margin::Margin;
-use crate::marks::Marked;
+use crate::marks::{Marked, take_before};
 use crate::mention::is_mention;
 use crate::messages::Messages;
-use crate::triggers::Triggers;
+use crate::triggers::{Hit, Triggers};
 use crate::writers::{FOLDED, TEST_COMMAND, Writers};
 use crate::{Grammar, Line, Speaker, file_name, threads};
 
@@ -28,6 +28,8 @@ enum Owner {
     Grammar(usize),
     /// [`Writers`] sees every line that is not skipped.
     Writers,
+    /// The lines that may end an attempt.
+    Course,
 }
 
 pub struct LogReader {
@@ -43,6 +45,7 @@ impl LogReader {
         let (entries, late): (Vec<_>, _) =
             entries.into_iter().partition(|entry| entry.triggers().next().is_some());
         let mut triggers = vec![(Owner::Writers, TEST_COMMAND), (Owner::Writers, FOLDED)];
+        triggers.extend(Course::TRIGGERS.map(|text| (Owner::Course, text)));
         for (index, entry) in entries.iter().enumerate() {
             triggers.extend(entry.triggers().map(|text| (Owner::Entry(index), text)));
         }
@@ -58,7 +61,12 @@ impl LogReader {
     }
 
     /// Reads a log to its end. After an error, `facts` has all that came before it.
-    pub fn read(&self, path: &str, log: impl Read, facts: &mut Facts) -> io::Result<()> {
+    pub fn read(&self, path: &str, mut log: impl Read, facts: &mut Facts) -> io::Result<()> {
+        self.scan(path, &mut log, facts)
+    }
+
+    /// Not generic, so that it is compiled once.
+    fn scan(&self, path: &str, log: &mut dyn Read, facts: &mut Facts) -> io::Result<()> {
         facts.open_stream();
         let mut writers = Writers::new(path, file_name::speaker(path));
         let mut scan = Scan {
@@ -80,8 +88,8 @@ impl LogReader {
         let mark = |block| Marked::new(block, &self.triggers, &known);
         threads::pipeline(blocks.by_ref(), mark, |block| {
             if std::mem::take(&mut is_first) {
-                let head = &block.text[..block.text.len().min(BLOCK / 8)];
-                writers.margin = Margin::detect(&crate::text::lossy(head));
+                let head = &block.text[..block.text.floor_char_boundary(BLOCK / 8)];
+                writers.margin = Margin::detect(head);
             }
             scan.block(block, &mut writers);
             scan.census.publish(&known);
@@ -103,9 +111,35 @@ impl LogReader {
         };
         text.iter().all(is_plain)
             && !self.triggers.is_in(text)
-            && blocks::lines(text).nth(LAST).is_none()
-            && str::from_utf8(text).is_ok_and(|text| text.lines().all(is_calm))
+            && str::from_utf8(text).is_ok_and(|text| {
+                blocks::lines(text).nth(LAST).is_none() && blocks::lines(text).all(is_calm)
+            })
             && file_name::speaker(path) == Speaker::default()
+    }
+}
+
+/// What the search of a block has found in one of its lines.
+#[derive(Clone, Copy)]
+struct Search<'a> {
+    block: &'a [u8],
+    hits: &'a [Hit<Owner>],
+}
+
+impl Search<'_> {
+    /// Fills `owners`, in their order, for one writer's part of the line.
+    fn owners(self, text: &str, triggers: &Triggers<Owner>, owners: &mut Vec<Owner>) {
+        owners.clear();
+        match text.as_bytes().first().map(|first| self.block.element_offset(first)) {
+            None => {}
+            Some(Some(start)) => {
+                let is_inside = |it: &&Hit<_>| it.start >= start && it.end <= start + text.len();
+                owners.extend(self.hits.iter().filter(is_inside).map(|hit| hit.owner));
+            }
+            // It was put together from pieces.
+            Some(None) => owners.extend(triggers.hits(text.as_bytes()).iter().map(|it| it.owner)),
+        }
+        owners.sort_unstable();
+        owners.dedup();
     }
 }
 
@@ -131,13 +165,15 @@ struct Scan<'a> {
 
 impl Scan<'_> {
     /// Parses only the lines that somebody wants.
-    fn block(&mut self, Marked { text, line_ends, marks }: Marked, writers: &mut Writers) {
+    fn block(&mut self, block: Marked<Owner>, writers: &mut Writers) {
+        let Marked { text, line_ends, marks, hits } = block;
         let numbers = self.number..self.number + line_ends;
         self.number = numbers.end;
         if text.trim_ascii_start().is_empty() {
             return;
         }
-        let mut marks = marks.iter().peekable();
+        writers.look_at(&text);
+        let (mut marks, mut hits) = (marks.iter().peekable(), &hits[..]);
         let (mut start, mut number) = (0, numbers.start);
         while start < text.len() {
             let wants_all = self.wants_everyone || self.course.is_watching();
@@ -146,36 +182,46 @@ impl Scan<'_> {
                 (start, number) = (mark.start, numbers.start + mark.index);
             }
             let line = &text[start..];
-            let line = &line[..memchr(b'\n', line).unwrap_or(line.len())];
+            let line = &line[..memchr(b'\n', line.as_bytes()).unwrap_or(line.len())];
             let mark = marks.next_if(|mark| mark.start == start);
             if mark.is_some_and(|mark| mark.label.is_none_or(|label| self.census.is_new(label)))
                 || wants_all
-                || (!self.reading.is_empty() && self.followed.has(line, number))
+                || (!self.reading.is_empty() && self.followed.has(line.as_bytes(), number))
             {
-                self.parse(line, number, writers);
+                let hits = take_before(&mut hits, start + line.len());
+                self.parse(line, number, Search { block: text.as_bytes(), hits }, writers);
             }
             (start, number) = (start + line.len() + 1, number + 1);
         }
         self.course.keep(text, numbers, writers);
     }
 
-    fn parse(&mut self, bytes: &[u8], number: u64, writers: &mut Writers) {
+    fn parse(&mut self, whole: &str, number: u64, search: Search<'_>, writers: &mut Writers) {
         let mut parts = 0;
-        writers.split(bytes, number, &mut |line| {
+        writers.split(whole, number, &mut |line| {
+            search.owners(line.text, &self.reader.triggers, &mut self.owners);
             self.line(line);
+            self.follow(whole, line.speaker);
             parts += 1;
-            let mut reading = self.reading.iter().map(|index| &self.grammars[*index]);
-            self.wants_everyone =
-                self.messages.is_reading() || reading.clone().any(|it| !it.is_selective());
-            if self.reading.is_empty() {
-                self.followed.clear();
-            } else {
-                let is_followed = reading.any(|it| it.is_selective() && it.follows(line.speaker));
-                self.followed.set(bytes, line.speaker, is_followed);
-            }
         });
         if parts > 1 {
             self.followed.mixed_at(number);
+        }
+    }
+
+    /// Works out whose next lines the open records need.
+    fn follow(&mut self, whole: &str, speaker: &Speaker) {
+        let reading = || self.reading.iter().map(|index| (*index, &self.grammars[*index]));
+        self.wants_everyone =
+            self.messages.is_reading() || reading().any(|(_, it)| !it.is_selective());
+        let mut selective = reading().filter(|(_, it)| it.is_selective());
+        // Only a trigger opens a record, and while all are read it does no harm to follow too many.
+        let is_triggered = |(index, _)| self.owners.contains(&Owner::Grammar(index));
+        if self.reading.is_empty() {
+            self.followed.clear();
+        } else if !self.wants_everyone || selective.clone().any(is_triggered) {
+            let is_followed = selective.any(|(_, it)| it.follows(speaker));
+            self.followed.set(whole.as_bytes(), speaker, is_followed);
         }
     }
 
@@ -188,7 +234,6 @@ impl Scan<'_> {
             }
             self.speakers.insert(line.speaker.clone());
         }
-        reader.triggers.owners(line.text, owners);
         if !owners.is_empty()
             && is_mention(line.text, |text| reader.triggers.is_in(text.as_bytes()))
         {
@@ -206,9 +251,11 @@ impl Scan<'_> {
             Owner::Grammar(index) => Some(*index),
             _ => None,
         });
-        reading.extend(triggered);
-        reading.sort_unstable();
-        reading.dedup();
+        for index in triggered {
+            if let Err(at) = reading.binary_search(&index) {
+                reading.insert(at, index);
+            }
+        }
         reading.retain(|index| {
             let grammar = &mut grammars[*index];
             match owners.contains(&Owner::Grammar(*index)) {
@@ -217,7 +264,7 @@ impl Scan<'_> {
             }
             grammar.is_reading()
         });
-        self.course.follow(line, role, facts);
+        self.course.follow(line, role, owners.last() == Some(&Owner::Course), facts);
     }
 
     fn finish(mut self, writers: &mut Writers) {

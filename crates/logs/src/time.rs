@@ -8,8 +8,8 @@ const MONTHS: [&str; 12] =
 /// `month` is a number or a name. `clock` starts with `HH:MM:SS`, which a zone may follow.
 pub fn stamp(year: Option<&str>, month: &str, day: &str, clock: &str) -> Option<Stamp> {
     let by_name = || MONTHS.iter().position(|name| *name == month).map(|index| index as i8 + 1);
-    let part = |at: usize| clock.get(at..at + 2)?.parse().ok();
-    let (month, day) = (month.parse().ok().or_else(by_name)?, day.trim().parse().ok()?);
+    let part = |at: usize| small_number(clock.get(at..at + 2)?);
+    let (month, day) = (small_number(month).or_else(by_name)?, small_number(day.trim_ascii())?);
     let year = year.map(str::parse).transpose().ok()?;
     Some(Stamp::new(year, [month, day, part(0)?, part(3)?, part(6)?])?.in_zone(zone(clock)))
 }
@@ -19,9 +19,21 @@ pub fn iso(text: &str) -> Option<Stamp> {
     stamp(text.get(..4), text.get(5..7)?, text.get(8..10)?, text.get(11..)?)
 }
 
+/// What follows the fraction of a second, if the text starts with one.
+pub fn after_fraction(text: &str) -> &str {
+    &text[text.bytes().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.' | b',')).count()..]
+}
+
+fn small_number(text: &str) -> Option<i8> {
+    match *text.as_bytes() {
+        [ones @ b'0'..=b'9'] => Some((ones - b'0') as i8),
+        [tens @ b'0'..=b'9', ones @ b'0'..=b'9'] => Some(((tens - b'0') * 10 + ones - b'0') as i8),
+        _ => None,
+    }
+}
+
 fn zone(clock: &str) -> Option<i32> {
-    let zone =
-        clock.get(8..)?.trim_start_matches(|it: char| it.is_ascii_digit() || ".,".contains(it));
+    let zone = after_fraction(clock.get(8..)?);
     let sign = match zone.as_bytes().first()? {
         b'Z' => return Some(0),
         b'+' => 1,

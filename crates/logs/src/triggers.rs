@@ -1,7 +1,5 @@
 //! Finds the few lines of a log that any entry or grammar wants.
 
-use std::ops::Range;
-
 use aho_corasick::{AhoCorasick, MatchKind};
 use rustc_hash::FxHashMap;
 
@@ -27,63 +25,34 @@ impl<T: Copy + Ord> Triggers<T> {
         Self { long: Sieve::new(&long), short, any_short: any_short.expect("a few literals fit") }
     }
 
-    /// A position inside the first trigger of each length.
-    fn find(&self, is_long: bool, text: &[u8]) -> Option<usize> {
-        match is_long {
-            true => self.long.search(text, |_| true),
-            false => self.any_short.find(text).map(|it| it.start()),
-        }
-    }
-
     pub fn is_in(&self, text: &[u8]) -> bool {
-        [true, false].into_iter().any(|is_long| self.find(is_long, text).is_some())
+        self.any_short.is_match(text) || self.long.search(text, |_| true)
     }
 
-    pub fn hits<'a>(&'a self, block: &'a [u8]) -> Hits<'a, T> {
-        let next = [false, true].map(|is_long| self.find(is_long, block).unwrap_or(usize::MAX));
-        Hits { triggers: self, block, next }
-    }
-
-    /// Fills `owners`, in their order.
-    pub fn owners(&self, line: &str, owners: &mut Vec<T>) {
-        owners.clear();
-        let mut rest = line.as_bytes();
-        self.long.search(rest, |owner| {
-            owners.extend((!owners.contains(&owner)).then_some(owner));
+    /// All of them, by their starts.
+    pub fn hits(&self, text: &[u8]) -> Vec<Hit<T>> {
+        let mut hits = Vec::new();
+        self.long.search(text, |hit| {
+            hits.push(hit);
             false
         });
-        while let Some(at) = self.find(false, rest) {
-            let here = self.short.iter().filter(|it| rest[at..].starts_with(it.1.as_bytes()));
-            owners.extend(here.map(|it| it.0));
-            rest = &rest[at + 1..];
+        let mut from = 0;
+        while let Some(start) = self.any_short.find(&text[from..]).map(|it| from + it.start()) {
+            let here = self.short.iter().filter(|it| text[start..].starts_with(it.1.as_bytes()));
+            hits.extend(here.map(|&(owner, it)| Hit { start, end: start + it.len(), owner }));
+            from = start + 1;
         }
-        owners.sort_unstable();
-        owners.dedup();
+        hits.sort_by_key(|hit| hit.start);
+        hits
     }
 }
 
-/// Where in a block the next short trigger is, and the next long one.
-pub struct Hits<'a, T> {
-    triggers: &'a Triggers<T>,
-    block: &'a [u8],
-    next: [usize; 2],
-}
-
-impl<T: Copy + Ord> Hits<'_, T> {
-    /// It must be asked of every line, in order.
-    #[inline]
-    pub fn is_in(&mut self, line: Range<usize>) -> bool {
-        let is_in = self.next[0].min(self.next[1]) < line.end;
-        if is_in {
-            for (next, is_long) in self.next.iter_mut().zip([false, true]) {
-                if *next < line.end {
-                    let found = self.triggers.find(is_long, &self.block[line.end..]);
-                    *next = found.map_or(usize::MAX, |at| line.end + at);
-                }
-            }
-        }
-        is_in
-    }
+/// Where a trigger is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hit<T> {
+    pub start: usize,
+    pub end: usize,
+    pub owner: T,
 }
 
 /// An automaton over this many literals reads one byte at a time, several times slower than a
@@ -125,9 +94,9 @@ impl<T: Copy> Sieve<T> {
         self.filter[hash(piece) / 64] >> (hash(piece) % 64) & 1 != 0
     }
 
-    /// Offers the owner of each literal in `text` until one `is_enough`, and returns where that was.
+    /// Offers each literal in `text` until one `is_enough`, and returns whether one was.
     #[inline]
-    fn search(&self, text: &[u8], mut is_enough: impl FnMut(T) -> bool) -> Option<usize> {
+    fn search(&self, text: &[u8], mut is_enough: impl FnMut(Hit<T>) -> bool) -> bool {
         const SAMPLES: usize = 8;
         let mut at = 0;
         // Several samples at once, so that one check of the length serves them all.
@@ -136,20 +105,24 @@ impl<T: Copy> Sieve<T> {
                 if self.may_have(piece(&ahead[offset..]))
                     && self.offer(text, at + offset, &mut is_enough)
                 {
-                    return Some(at + offset);
+                    return true;
                 }
             }
             at += SAMPLES * STRIDE;
         }
         let mut rest = (at..(text.len() + 1).saturating_sub(GRAM)).step_by(STRIDE);
-        rest.find(|at| self.may_have(piece(&text[*at..])) && self.offer(text, *at, &mut is_enough))
+        rest.any(|at| self.may_have(piece(&text[at..])) && self.offer(text, at, &mut is_enough))
     }
 
     #[cold]
-    fn offer(&self, text: &[u8], at: usize, is_enough: &mut impl FnMut(T) -> bool) -> bool {
-        self.candidates.get(&piece(&text[at..])).into_iter().flatten().any(|it| {
-            at.checked_sub(it.offset).is_some_and(|start| text[start..].starts_with(it.literal))
-                && is_enough(it.owner)
+    fn offer(&self, text: &[u8], at: usize, is_enough: &mut impl FnMut(Hit<T>) -> bool) -> bool {
+        let Some(candidates) = self.candidates.get(&piece(&text[at..])) else { return false };
+        candidates.iter().any(|&Candidate { owner, literal, offset }| {
+            let Some(start) = at.checked_sub(offset) else { return false };
+            let end = start + literal.len();
+            text.get(start) == literal.first()
+                && text.get(start..end) == Some(literal)
+                && is_enough(Hit { start, end, owner })
         })
     }
 }
@@ -173,8 +146,12 @@ fn rarest_stretch(literal: &[u8], length: usize) -> usize {
         b'a'..=b'z' | b':' | b'=' | b'-' => 1,
         _ => 0,
     };
-    let stretches = literal.windows(length).enumerate();
-    let rarest = stretches.min_by_key(|(_, stretch)| stretch.iter().map(commonness).sum::<u32>());
+    // A piece of one word, such as `memory`, is in many more lines than one that spans two.
+    let is_one_word = |piece: &&[u8]| piece.trim_ascii().iter().all(u8::is_ascii_lowercase);
+    let rarest = literal.windows(length).enumerate().min_by_key(|(_, stretch)| {
+        let words = stretch.windows(GRAM).filter(is_one_word).count();
+        stretch.iter().map(commonness).sum::<usize>() + 4 * words
+    });
     rarest.map_or(0, |(start, _)| start)
 }
 
@@ -186,16 +163,17 @@ mod tests {
     fn a_trigger_is_found_at_every_alignment() {
         let triggers =
             Triggers::new(&[(0, "Xid (PCI:"), (3, "Memory access fault by"), (4, "EZ99")]);
-        let cases =
-            [("Xid (PCI:", &[0][..]), ("Memory access fault by EZ99", &[3, 4]), ("Xid (PC", &[])];
-        for (padding, (text, wanted)) in (0..20).flat_map(|padding| cases.map(|it| (padding, it))) {
-            let (line, mut owners) = (" ".repeat(padding) + text, Vec::new());
-            triggers.owners(&line, &mut owners);
-            assert_eq!(owners, wanted);
-            let block = format!("first\n{line}\nlast");
-            let mut hits = triggers.hits(block.as_bytes());
-            let lines = [0..5, 6..6 + line.len(), 7 + line.len()..block.len()];
-            assert_eq!(lines.map(|it| hits.is_in(it)), [false, !wanted.is_empty(), false]);
+        let cases = [
+            ("Xid (PCI:", &[(0, 9, 0)][..]),
+            ("EZ99 Memory access fault by", &[(0, 4, 4), (5, 27, 3)]),
+            ("Xid (PC", &[]),
+        ];
+        for (padding, (text, wanted)) in (0..80).flat_map(|padding| cases.map(|it| (padding, it))) {
+            let line = " ".repeat(padding) + text;
+            let hits = triggers.hits(line.as_bytes());
+            let hits = hits.iter().map(|it| (it.start - padding, it.end - padding, it.owner));
+            assert_eq!(hits.collect::<Vec<_>>(), wanted);
+            assert_eq!(triggers.is_in(line.as_bytes()), !wanted.is_empty());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::prefix;
+use crate::{blocks, prefix};
 
 /// Puts broken lines together again.
 pub struct Unwrapper {
@@ -21,30 +21,28 @@ impl Unwrapper {
         const USUAL_WIDTHS: [usize; 4] = [80, 100, 120, 132];
         // Only quoting is stripped. Stamps are kept: a log that a CI stamped passed no terminal.
         let quoted = head.lines().all(|line| line.is_empty() || line.starts_with('>'));
-        let ends = memchr::memchr_iter(b'\n', head.as_bytes()).chain([head.len()]);
-        let lines = ends.scan(0, |start, end| head.get(std::mem::replace(start, end + 1)..end));
-        let lines = lines.map(|line| line.strip_suffix('\r').unwrap_or(line));
+        let is_ascii = head.is_ascii();
+        let lines = blocks::lines(head).map(|line| line.strip_suffix('\r').unwrap_or(line));
         let pieces = lines.map(|line| if quoted { unquoted(line) } else { line });
-        let lines: Vec<(&str, usize)> = pieces.map(|line| (line, width(line))).collect();
+        let lines: Vec<(&str, usize)> =
+            pieces.map(|line| (line, if is_ascii { line.len() } else { width(line) })).collect();
         let edge =
             lines.iter().map(|(_, width)| *width).max().filter(|w| (40..=400).contains(w))?;
         let broken_at = |width: usize| {
             let pairs = lines.windows(2).filter(move |pair| pair[0].1 == width);
             pairs.map(|pair| (pair[0].0, pair[1].0)).filter(|(line, next)| continues(line, next))
         };
-        let unlike = |width| broken_at(width).map(|(line, _)| shape(line)).collect::<HashSet<_>>();
-        let needed = if USUAL_WIDTHS.contains(&edge) { 1 } else { 2 };
-        let piles_up = unlike(edge).len() >= needed.max(unlike(edge - 2).len() + 1);
+        let unlike = |width| {
+            let shapes = broken_at(width).map(|(line, _)| shape(line).collect::<String>());
+            shapes.collect::<HashSet<_>>().len()
+        };
+        let (at_edge, needed) = (unlike(edge), if USUAL_WIDTHS.contains(&edge) { 1 } else { 2 });
+        (at_edge >= needed && at_edge > unlike(edge - 2)).then_some(())?;
         let inside_a_sentence = broken_at(edge).any(|(line, next)| {
             !line.ends_with(['.', ':']) && !next.starts_with([' ', '\t', '[']) && !is_title(next)
         });
         let trimmed = !lines.iter().any(|(line, _)| line.ends_with(' '));
-        (piles_up && inside_a_sentence).then_some(Self {
-            width: edge,
-            trimmed,
-            quoted,
-            pending: None,
-        })
+        inside_a_sentence.then_some(Self { width: edge, trimmed, quoted, pending: None })
     }
 
     /// Takes a piece, and gives back the line before it if that is now known to be whole.
@@ -83,8 +81,8 @@ fn width(line: &str) -> usize {
 }
 
 /// How a line starts, with its numbers masked.
-fn shape(line: &str) -> String {
-    line.chars().filter(|character| !character.is_ascii_digit()).take(12).collect()
+fn shape(line: &str) -> impl Iterator<Item = char> {
+    line.chars().filter(|character| !character.is_ascii_digit()).take(12)
 }
 
 fn is_title(line: &str) -> bool {
@@ -95,6 +93,7 @@ fn is_title(line: &str) -> bool {
 fn continues(line: &str, next: &str) -> bool {
     let is_rule = |text: &str| text.len() > 20 && !text.contains(char::is_alphanumeric);
     !next.is_empty()
+        && shape(line).ne(shape(next))
         // A terminal would have redrawn these lines, not kept their carriage returns.
         && !line.contains('\r')
         && !next.contains('\r')
@@ -103,7 +102,6 @@ fn continues(line: &str, next: &str) -> bool {
         && !next.starts_with("  ")
         && !is_rule(line)
         && !is_rule(next)
-        && shape(line) != shape(next)
         && !prefix::starts_a_line(next)
 }
 

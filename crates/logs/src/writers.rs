@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use memchr::memchr2;
 use rustc_hash::FxHashSet;
 use wavetrap_model::Facts;
 
@@ -19,6 +20,8 @@ pub struct Writers {
     pub of_file: Speaker,
     pub margin: Margin,
     pub has_folded_lines: bool,
+    /// Some line so far has had a tab, or [`SAME_NUMBER`].
+    has_separators: bool,
     /// The numbers with which CTest labels its tests' lines, as srun does those of ranks.
     tests: FxHashSet<u32>,
 }
@@ -26,18 +29,35 @@ pub struct Writers {
 impl Writers {
     pub fn new(path: &str, of_file: Speaker) -> Self {
         let (margin, tests) = (Margin::None, FxHashSet::default());
-        Self { path: path.into(), of_file, margin, has_folded_lines: false, tests }
-    }
-
-    pub fn split(&mut self, bytes: &[u8], number: u64, visit: &mut impl FnMut(&Line<'_>)) {
-        let text = crate::text::lossy(bytes);
-        for line in text.split(SAME_NUMBER).filter(|line| *line != NO_LINE) {
-            self.line(line.trim_end_matches('\r'), number, visit);
+        Self {
+            path: path.into(),
+            of_file,
+            margin,
+            has_folded_lines: false,
+            has_separators: false,
+            tests,
         }
     }
 
+    /// It must see each block before its lines. To search each line for rare bytes would cost more.
+    pub fn look_at(&mut self, block: &str) {
+        self.has_separators =
+            self.has_separators || memchr2(SAME_NUMBER as u8, b'\t', block.as_bytes()).is_some();
+    }
+
+    pub fn split(&mut self, whole: &str, number: u64, visit: &mut impl FnMut(&Line<'_>)) {
+        if !self.has_separators {
+            return self.line(whole, number, visit);
+        }
+        whole.split(SAME_NUMBER).for_each(|line| self.line(line, number, visit));
+    }
+
     fn line(&mut self, line: &str, number: u64, visit: &mut impl FnMut(&Line<'_>)) {
-        let (host, line) = self.margin.strip(line);
+        if line == NO_LINE {
+            return;
+        }
+        let (host, line) = self.margin.strip(line.trim_end_matches('\r'));
+        let line = if self.has_separators { prefix::without_step(line) } else { line };
         let on_host = host.map(|host| Speaker { host: Some(host.into()), ..self.of_file.clone() });
         let kept = line.strip_suffix(FOLDED).and_then(|it| it.rsplit_once(" [repeated "));
         self.has_folded_lines |= kept.is_some();

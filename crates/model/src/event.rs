@@ -322,15 +322,16 @@ impl Event {
 
     /// Counts a unit, and lists it if it is among the first. A listed unit is not counted twice.
     pub fn add_unit(&mut self, unit: Fields) {
-        // Units mostly differ in a value, and those cost less to compare than their names.
-        let values =
-            |fields: &'_ Fields| fields.iter().map(|it| it.1).eq(unit.iter().map(|it| it.1));
-        if !self.units.iter().any(|known| values(known) && *known == unit) {
-            self.unit_count += 1;
-            if self.units.len() < Self::MOST_UNITS {
-                self.units.push(unit);
-            }
+        if self.count_unit(|known| *known == unit) {
+            self.units.push(unit);
         }
+    }
+
+    /// As [`Self::add_unit`], where to build each would cost too much. Returns whether to list it.
+    pub fn count_unit(&mut self, is_it: impl Fn(&Fields) -> bool) -> bool {
+        let is_new = !self.units.iter().any(is_it);
+        self.unit_count += u64::from(is_new);
+        is_new && self.units.len() < Self::MOST_UNITS
     }
 
     pub fn infer(&mut self, field: &'static str) {

@@ -1,6 +1,6 @@
 //! Everything that the readers found, with repeats folded as they arrive.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -30,6 +30,16 @@ pub struct Sample {
     /// The first of them.
     pub unit: Fields,
     pub evidence: Option<Evidence>,
+}
+
+/// Stands for all that a reader makes an event from, apart from its line's number and time.
+#[derive(Clone, Copy, Hash)]
+pub struct Source(u64);
+
+impl Source {
+    pub fn of(parts: impl Hash) -> Self {
+        Self(FxBuildHasher.hash_one(parts))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -79,6 +89,14 @@ struct Reading {
     endings: Vec<Ended>,
     reruns: Vec<u64>,
     placement: Placement,
+    /// By the hash of what a reader made it from: an event's index, and its `went_on` from there.
+    sources: FxHashMap<u64, (usize, bool)>,
+}
+
+impl Reading {
+    fn attempt_at(&self, line: u64) -> u32 {
+        self.cuts.partition_point(|cut| *cut <= line) as u32
+    }
 }
 
 impl Facts {
@@ -88,7 +106,50 @@ impl Facts {
     const MOST_IDENTITIES: usize = 1 << 20;
 
     /// Adds an event. One that differs from an earlier one only in its units or time joins that.
-    pub fn add(&mut self, mut event: Event) {
+    pub fn add(&mut self, event: Event) {
+        self.store(event);
+    }
+
+    /// As [`Self::add`] for an event at this line of the open log, but one that was told before is
+    /// not built again: a failed job prints the same errors millions of times. Returns the event
+    /// as it is stored.
+    pub fn add_from(
+        &mut self,
+        source: Source,
+        line: u64,
+        build: impl FnOnce(&mut Self) -> Option<Event>,
+    ) -> Option<&mut Event> {
+        let reading = self.reading.as_ref();
+        let key = FxBuildHasher.hash_one((source, reading.map(|it| it.attempt_at(line))));
+        if let Some(&(index, went_on)) = reading.and_then(|it| it.sources.get(&key)) {
+            let first = &mut self.events[index];
+            first.repeats += 1;
+            if line >= first.last_line {
+                (first.last_line, first.went_on) = (line, went_on);
+            }
+            if first.evidence.len() < Self::MOST_EVIDENCE {
+                first.evidence.push(Evidence { line: Some(line), ..first.evidence[0].clone() });
+            }
+            return Some(first);
+        }
+        let event = build(self)?;
+        // Each telling of an ending or of a sanitizer's report is recorded for itself.
+        let only_repeats = matches!(&event.evidence[..], [only] if only.line == Some(line))
+            && (event.tally.is_none() && event.ending.is_none() && event.signal.is_none())
+            && (event.repeats, event.unit_count, event.last_line) == (1, 0, 0);
+        let went_on = event.went_on;
+        let index = self.store(event)?;
+        if let Some(reading) = self.reading.as_mut()
+            && only_repeats
+            && reading.sources.len() < Self::MOST_EVENTS
+        {
+            reading.sources.insert(key, (index, went_on));
+        }
+        Some(&mut self.events[index])
+    }
+
+    /// Returns its index, unless there is no room.
+    fn store(&mut self, mut event: Event) -> Option<usize> {
         if let Some(tally) = &mut event.tally {
             let sighting =
                 Sighting { reports: 1, device: event.device.clone(), address: event.address };
@@ -103,21 +164,22 @@ impl Facts {
         }
         let lines = event.evidence.iter().filter_map(|place| place.line);
         event.last_line = lines.fold(event.last_line, u64::max);
-        self.insert(event);
+        self.insert(event)
     }
 
-    fn insert(&mut self, mut event: Event) {
+    fn insert(&mut self, mut event: Event) -> Option<usize> {
         if let Some(reading) = &self.reading {
             let line = event.evidence.first().and_then(|place| place.line).unwrap_or(0);
-            event.attempt = reading.cuts.partition_point(|cut| *cut <= line) as u32;
+            event.attempt = reading.attempt_at(line);
         }
         let key = Self::key(&event);
         if let Some(&index) = self.event_index.get(&key) {
-            return Self::repeat(&mut self.events[index], event);
+            Self::repeat(&mut self.events[index], event);
+            return Some(index);
         }
         if self.events.len() >= Self::MOST_EVENTS {
             self.dropped += 1;
-            return;
+            return None;
         }
         self.identify(&event.process, &Fields::new());
         event.frames = self.share(event.frames);
@@ -126,6 +188,7 @@ impl Facts {
         }
         self.event_index.insert(key, self.events.len());
         self.events.push(event);
+        Some(self.events.len() - 1)
     }
 
     pub fn open_stream(&mut self) {
@@ -138,6 +201,7 @@ impl Facts {
     }
 
     /// The endings that were added since the last call.
+    #[inline]
     pub fn take_endings(&mut self) -> Vec<Ended> {
         self.reading.as_mut().map(|it| std::mem::take(&mut it.endings)).unwrap_or_default()
     }
@@ -167,12 +231,13 @@ impl Facts {
         let Some(reading) = self.reading.as_mut().filter(|it| it.cuts != cuts) else { return };
         reading.cuts = cuts;
         let first = reading.first_event;
-        self.take_events_from(first).into_iter().for_each(|event| self.insert(event));
+        self.take_events_from(first).into_iter().for_each(|event| _ = self.insert(event));
     }
 
     pub fn take_events_from(&mut self, first: usize) -> Vec<Event> {
         if first < self.events.len() {
             self.event_index.retain(|_, index| *index < first);
+            self.reading.iter_mut().for_each(|it| it.sources.clear());
         }
         self.events.split_off(first)
     }
@@ -236,6 +301,7 @@ impl Facts {
 
     pub fn take_events(&mut self) -> Vec<Event> {
         self.event_index.clear();
+        self.reading.iter_mut().for_each(|it| it.sources.clear());
         std::mem::take(&mut self.events)
     }
 
@@ -303,5 +369,30 @@ mod tests {
         }
         let [event] = facts.events() else { panic!("not merged") };
         assert_eq!((event.unit_count, event.units.len()), (1000, Event::MOST_UNITS));
+    }
+
+    #[test]
+    fn an_event_that_is_not_built_again_counts_as_if_it_were() {
+        let event = |line: u64| Event {
+            message: Some(format!("error {}", line % 3)),
+            went_on: line.is_multiple_of(2),
+            ending: line.is_multiple_of(7).then_some(Ending::MpiAbort),
+            evidence: vec![Evidence { path: "log".into(), line: Some(line) }],
+            ..Event::new(Kind::Error, Witness::Fault)
+        };
+        let (mut plain, mut quick, mut built) = (Facts::default(), Facts::default(), 0);
+        for facts in [&mut plain, &mut quick] {
+            facts.open_stream();
+            facts.may_cut_at(40);
+        }
+        for line in 1..=100 {
+            plain.add(event(line));
+            quick.add_from(Source::of((line % 6, line.is_multiple_of(7))), line, |_| {
+                built += 1;
+                Some(event(line))
+            });
+        }
+        assert_eq!(quick.events(), plain.events());
+        assert_eq!((quick.take_endings().len(), built), (14, 14 + 2 * 6));
     }
 }

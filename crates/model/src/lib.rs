@@ -34,7 +34,7 @@ pub use ending::{Action, Ending, Stop};
 pub use event::{
     Access, Collective, Event, Evidence, HeldPointer, Kernel, RelatedStack, Signal, Witness,
 };
-pub use facts::{Facts, Sample};
+pub use facts::{Facts, Sample, Source};
 pub use fields::{Fields, Value};
 pub use frame::{Frame, FrameKey, Frames, Granularity, base_name};
 pub use kind::Kind;

@@ -1,7 +1,9 @@
 //! Which process of a job something happened in.
 
+use std::hash::{Hash, Hasher};
+
 /// Whatever the evidence says of a process. Each number keeps its own meaning.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProcessId {
     /// In the whole job, never in a subgroup.
     pub rank: Option<u32>,
@@ -14,6 +16,19 @@ pub struct ProcessId {
     pub host: Option<String>,
     /// What its framework calls it: `Worker_TP3`.
     pub name: Option<String>,
+}
+
+/// A third of the derived one's cost. Readers look a writer up several times for each line.
+impl Hash for ProcessId {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let number = |it: Option<u32>| u64::from(it.unwrap_or(u32::MAX));
+        state.write_u64(number(self.rank) << 32 | number(self.task));
+        state.write_u64(number(self.local_rank) << 32 | number(self.pid));
+        if self.host.is_some() || self.name.is_some() {
+            (&self.host, &self.name).hash(state);
+        }
+    }
 }
 
 impl ProcessId {

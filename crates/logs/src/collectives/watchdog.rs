@@ -1,7 +1,8 @@
 //! PyTorch's watchdog, which prints the same for NCCL, RCCL and HCCL.
 
-use wavetrap_model::{Collective, Event, Facts, Frame, Kind, RankSet, Witness};
+use wavetrap_model::{Collective, Event, Facts, Frame, Kind, RankSet, Source, Witness};
 
+use crate::grammar::KeptLine;
 use crate::{Grammar, Line, Records, Speaker, around, leading, number, pattern};
 
 pub struct Watchdog {
@@ -12,7 +13,10 @@ pub struct Watchdog {
 }
 
 struct Timeout {
-    event: Event,
+    line: KeptLine,
+    /// Such as `NCCL`.
+    library: [u8; 4],
+    is_watchdog_stuck: bool,
     collective: Collective,
     frames: Vec<Frame>,
 }
@@ -91,20 +95,32 @@ impl Watchdog {
         let goes_on = line.speaker.rank.is_none() && !line.speaker.contradicts(&self.last);
         let writer =
             if goes_on && self.open.get(&self.last).is_some() { &self.last } else { line.speaker };
-        self.open.extend_or_start(writer, line, || Timeout::new(line, "NCCL"))
+        self.open.extend_or_start(writer, line, || Timeout::new(line, *b"NCCL"))
     }
 }
 
 impl Timeout {
-    fn new(line: &Line<'_>, library: &str) -> Self {
-        let mut event = line.event(Kind::CollectiveTimeout, Witness::Waited, None);
-        event.detail = Some(library.to_owned());
-        Self { event, collective: group_of(line.text), frames: Vec::new() }
+    fn new(line: &Line<'_>, library: [u8; 4]) -> Self {
+        let (line, collective) = (KeptLine::of(line), group_of(line.text));
+        Self { line, library, is_watchdog_stuck: false, collective, frames: Vec::new() }
     }
 
     fn report(self, facts: &mut Facts) {
-        let collective = Some(Box::new(self.collective));
-        facts.add(Event { collective, frames: self.frames.into(), ..self.event });
+        let Self { line, library, is_watchdog_stuck, collective, frames } = self;
+        let line = line.with("");
+        let source = Source::of((line.speaker, library, is_watchdog_stuck, &collective, &frames));
+        facts.add_from(source, line.number, |_| {
+            let mut event = Event {
+                detail: Some(String::from_utf8_lossy(&library).into_owned()),
+                collective: Some(Box::new(collective)),
+                frames: frames.into(),
+                ..line.event(Kind::CollectiveTimeout, Witness::Waited, None)
+            };
+            if is_watchdog_stuck {
+                event.note("The watchdog itself was blocked, in a device call or on the GIL.");
+            }
+            Some(event)
+        });
     }
 }
 
@@ -133,14 +149,13 @@ fn group_of(text: &str) -> Collective {
 /// Every rank prints it, and a pattern with so many groups would take most of the time.
 fn timeout(line: &Line<'_>) -> Option<Timeout> {
     let (_, work) = around!(around!(line.text, "Watchdog caught")?.1, "Work")?;
-    let (library, rest) =
-        work.split_once('(').filter(|it| it.0.len() == 4 && it.0.ends_with("CCL"))?;
+    let (library, rest) = (*work.as_bytes().first_chunk()?, work.get(1..)?.strip_prefix("CCL(")?);
     fn field<'a>(text: &'a str, name: &str) -> (Option<u64>, &'a str) {
-        let found = text.trim_start_matches([',', ' ']).strip_prefix(name).and_then(leading);
+        let found = next_field(text).strip_prefix(name).and_then(leading);
         found.map_or((None, text), |(number, rest)| (Some(number), rest))
     }
     let (sequence, rest) = field(rest, "SeqNum=");
-    let rest = rest.trim_start_matches([',', ' ']).strip_prefix("OpType=")?;
+    let rest = next_field(rest).strip_prefix("OpType=")?;
     let length = rest.bytes().take_while(|it| it.is_ascii_alphabetic() || *it == b'_').count();
     let (operation, rest) = Some(rest.split_at(length)).filter(|_| length > 0)?;
     let (input, rest) = field(rest, "NumelIn=");
@@ -155,11 +170,15 @@ fn timeout(line: &Line<'_>) -> Option<Timeout> {
     Some(timeout)
 }
 
+fn next_field(text: &str) -> &str {
+    text.strip_prefix(',').unwrap_or(text).trim_ascii_start()
+}
+
 fn stuck(line: &Line<'_>) -> Option<Timeout> {
     let seconds = line.text.split_once("watchdog got stuck for ")?.1.split(' ').next()?;
-    let mut timeout = Timeout::new(line, "NCCL");
+    let mut timeout = Timeout::new(line, *b"NCCL");
     timeout.collective.waited_ms = Some(seconds.parse::<u64>().ok()?.saturating_mul(1000));
-    timeout.event.note("The watchdog itself was blocked, in a device call or on the GIL.");
+    timeout.is_watchdog_stuck = true;
     Some(timeout)
 }
 

@@ -71,6 +71,7 @@ impl Cutter {
         line: &Line<'_>,
         role: Option<Role>,
         shape: Option<Shape>,
+        is_of_torchrun: bool,
         facts: &mut Facts,
     ) -> bool {
         let start = self.start(line, role, shape);
@@ -85,7 +86,7 @@ impl Cutter {
                 .filter(|it| it.line == first)
                 .into_iter()
                 .for_each(|it| it.is_doubtful = is_doubtful);
-        } else if shape.is_none() {
+        } else if shape.is_none() && is_of_torchrun {
             self.follow_torchrun(line, facts);
         }
         self.last_time = line.time.or(self.last_time);

@@ -14,6 +14,7 @@ use rustc_hash::FxHashSet;
 use wavetrap_catalogue::Role;
 use wavetrap_model::{Attempt, Facts};
 
+use crate::launchers::torchrun;
 use crate::writers::Writers;
 use crate::{Line, blocks, file_name};
 use attempts::Cutter;
@@ -43,6 +44,8 @@ pub struct Course<'a> {
 }
 
 impl<'a> Course<'a> {
+    pub const TRIGGERS: [&'static str; 2] = [torchrun::WORKERS_FAILED, torchrun::GIVING_UP];
+
     pub fn new(shapes: &'a Shapes) -> Self {
         Self {
             sorter: Sorter::new(shapes),
@@ -68,7 +71,13 @@ impl<'a> Course<'a> {
     }
 
     /// Takes a line that the grammars have read, with the role of the entry that accepted it.
-    pub fn follow(&mut self, line: &Line<'_>, role: Option<Role>, facts: &mut Facts) {
+    pub fn follow(
+        &mut self,
+        line: &Line<'_>,
+        role: Option<Role>,
+        has_trigger: bool,
+        facts: &mut Facts,
+    ) {
         let has_endings = self.take_endings(facts);
         let shape = (self.is_watching() && !has_endings && role.is_none())
             .then(|| self.sorter.shape(line.text, line.level));
@@ -78,7 +87,7 @@ impl<'a> Course<'a> {
         if shape == Some(Shape::Progress) {
             self.progress.push(line.number);
         }
-        if self.cutter.read(line, role, shape, facts) {
+        if self.cutter.read(line, role, shape, has_trigger, facts) {
             self.window.let_go();
         }
     }
@@ -95,15 +104,16 @@ impl<'a> Course<'a> {
     }
 
     /// Takes a block that has been scanned.
-    pub fn keep(&mut self, block: Vec<u8>, numbers: Range<u64>, writers: &mut Writers) {
-        let sampled = (numbers.start..).zip(blocks::lines(&block[..block.len().min(4096)]));
+    pub fn keep(&mut self, block: String, numbers: Range<u64>, writers: &mut Writers) {
+        let sampled =
+            (numbers.start..).zip(blocks::lines(&block[..block.floor_char_boundary(4096)]));
         for (number, line) in sampled.step_by(3).take(SAMPLES) {
             writers.split(line, number, &mut |line| {
                 let is_work = self.sorter.shape(line.text, line.level) == Shape::Progress;
                 self.progress.extend(is_work.then_some(number));
             });
         }
-        self.last_line = numbers.end - u64::from(block.ends_with(b"\n"));
+        self.last_line = numbers.end - u64::from(block.ends_with('\n'));
         let held = self.window.held_for();
         // Much work has followed that ending, so it did not end the job.
         if held.is_some_and(|line| self.progress.iter().rev().nth(64).is_some_and(|it| *it > line))

@@ -80,7 +80,7 @@ pub fn find(
             let text = with_level(&row.text, row.level);
             let mut found = entry.read(&text).unwrap_or_default();
             let next = rows[best.at + 1..].iter().take(16);
-            next.for_each(|next| _ = entry.read_on(&next.text, &mut found));
+            next.for_each(|next| entry.read_on(&next.text, &mut found));
             entry.describe(&mut event, &text, &found);
             event.entry = Some(entry.id.0);
         }

@@ -6,8 +6,8 @@ use std::sync::{OnceLock, PoisonError, RwLock};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use wavetrap_catalogue::{Entry, Found, Patterns, Role};
 
-use crate::Level;
 use crate::mention::is_mention;
+use crate::{Level, prefix};
 
 /// Only this much of a line's start is matched.
 const LONGEST: usize = 400;
@@ -77,10 +77,14 @@ impl Shapes {
             return true;
         }
         let mut is_calm = true;
-        crate::prefix::split(line, &crate::Speaker::default(), &mut |text, origin| {
-            is_calm &= !matches!(origin.level, Level::Error | Level::Fatal)
-                && failing.matching(start(text.trim_end())).next().is_none();
-        });
+        prefix::split(
+            prefix::without_step(line),
+            &crate::Speaker::default(),
+            &mut |text, origin| {
+                is_calm &= !matches!(origin.level, Level::Error | Level::Fatal)
+                    && failing.matching(start(text.trim_end())).next().is_none();
+            },
+        );
         is_calm
     }
 
@@ -185,19 +189,34 @@ fn start(text: &str) -> &str {
 /// Equal for lines that no pattern should tell apart: it keeps of a number only whether it is zero,
 /// and the class of what could be an HTTP status.
 fn fingerprint(text: &str) -> u64 {
-    let (mut masked, mut length) = ([0; LONGEST], 0);
-    let mut rest = start(text).as_bytes();
-    while let [first, ..] = rest {
-        let digits = rest.iter().take_while(|it| it.is_ascii_digit()).count();
-        masked[length] = match &rest[..digits] {
-            [] => *first,
+    let (mut hasher, mut rest) = (FxHasher::default(), start(text).as_bytes());
+    while !rest.is_empty() {
+        let (words, number) = rest.split_at(before_digit(rest));
+        let digits = number.iter().take_while(|it| it.is_ascii_digit()).count();
+        hasher.write(words);
+        hasher.write_u8(match &number[..digits] {
+            [] => 0,
             b"0" => b'0',
             b"200" => b'2',
             _ => b'1',
-        };
-        (length, rest) = (length + 1, &rest[digits.max(1)..]);
+        });
+        rest = &number[digits..];
     }
-    FxBuildHasher.hash_one(&masked[..length])
+    hasher.finish()
+}
+
+/// Eight bytes at a time.
+fn before_digit(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let (words, rest) = text.as_chunks();
+    for (index, word) in words.iter().enumerate() {
+        let values = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'0'));
+        let below_ten = values.wrapping_sub(ONES * 10) & !values & (ONES << 7);
+        if below_ten != 0 {
+            return index * 8 + below_ten.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + rest.iter().take_while(|it| !it.is_ascii_digit()).count()
 }
 
 /// Equal for lines that differ only in their words with digits, such as ranks, hosts and addresses.

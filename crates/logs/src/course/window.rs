@@ -41,7 +41,7 @@ impl Row {
 }
 
 /// With the number of its first line.
-type Block = Rc<(Vec<u8>, u64)>;
+type Block = Rc<(String, u64)>;
 
 #[derive(Default)]
 pub struct Window {
@@ -51,7 +51,7 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn push(&mut self, block: Vec<u8>, first_line: u64) {
+    pub fn push(&mut self, block: String, first_line: u64) {
         let block = Rc::new((block, first_line));
         if let Some((_, held)) = self.held.as_mut().filter(|(_, held)| held.len() < HELD) {
             held.push(block.clone());
@@ -86,7 +86,7 @@ impl Window {
         sorter: &mut Sorter<'_>,
     ) -> Option<Vec<Row>> {
         let (last, count) = (self.recent.back()?, CALM.saturating_add(4 * writer_count));
-        let end = last.1 + memchr::memchr_iter(b'\n', &last.0).count() as u64;
+        let end = last.1 + memchr::memchr_iter(b'\n', last.0.as_bytes()).count() as u64;
         let first = end.checked_sub(count as u64).filter(|it| *it >= self.recent[0].1)?;
         let blocks = self.recent.iter().filter(|it| last.1 > first || Rc::ptr_eq(it, last));
         let lines = blocks.flat_map(|it| (it.1..).zip(blocks::lines(&it.0)));
@@ -121,18 +121,19 @@ impl Window {
 }
 
 fn parse<'a>(
-    lines: impl Iterator<Item = (u64, &'a [u8])>,
+    lines: impl Iterator<Item = (u64, &'a str)>,
     writers: &mut Writers,
     sorter: &mut Sorter<'_>,
 ) -> Vec<Row> {
-    let mut rows = Vec::new();
+    let mut rows = Vec::with_capacity(2 * CALM);
     for (number, line) in lines {
         writers.split(line, number, &mut |line| {
             // A progress bar is redrawn many times in one line, and a message may follow it.
             let cut = memchr::memrchr(b'\r', line.text.as_bytes());
             let (drawn, last) =
                 cut.map_or(("", line.text), |at| (&line.text[..at], &line.text[at + 1..]));
-            let drawn = drawn.rsplit('\r').next().filter(|it| !it.trim().is_empty());
+            let drawn = cut.and_then(|_| drawn.rsplit('\r').next());
+            let drawn = drawn.filter(|it| !it.trim().is_empty());
             for text in drawn.into_iter().chain(after_bar(last)) {
                 let text = &text[..text.floor_char_boundary(LONGEST_ROW)];
                 let (shape, template) = sorter.sort(text, line.level);

@@ -6,14 +6,17 @@ use wavetrap_model::{Evidence, Facts, Fields, ProcessId, RankSet, Signal, Witnes
 use super::{Status, exit};
 use crate::{Grammar, Line, Records, Speaker, number, pattern};
 
+pub const WORKERS_FAILED: &str = "failed (exitcode: ";
+pub const GIVING_UP: &str = "ChildFailedError:";
+
 /// It says this once for each round of workers that fails.
 pub fn is_failure_of_workers(text: &str) -> bool {
-    text.contains("failed (exitcode: ")
+    text.contains(WORKERS_FAILED)
 }
 
 /// It has no restarts left.
 pub fn is_giving_up(text: &str) -> bool {
-    text.trim_end().ends_with("ChildFailedError:")
+    text.trim_end().ends_with(GIVING_UP)
 }
 
 pub struct Torchrun {

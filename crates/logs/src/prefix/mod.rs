@@ -24,33 +24,8 @@ pub struct Origin {
 /// Splits a line into the parts of its writers: usually one, but a rank's message can start in
 /// the middle of another's progress bar.
 pub fn split(line: &str, of_file: &Speaker, visit: &mut impl FnMut(&str, &Origin)) {
-    let outer = Origin { speaker: of_file.clone(), ..Origin::default() };
-    split_parts(line, &outer, visit);
-}
-
-/// Whether a line starts with a prefix that could not be the rest of a broken line.
-pub fn starts_a_line(line: &str) -> bool {
-    let mut origin = Origin::default();
-    let text = strip(line, &mut origin);
-    line.len() - text.len() > 6 || (origin.speaker.task.is_some() && text.len() > 20)
-}
-
-/// A line without Markdown's quoting and a CI service's stamp, which say nothing of its writer.
-pub fn unquoted(mut line: &str) -> &str {
-    let origin = &mut Origin::default();
-    while let Some(rest) = quotation(line)
-        .or_else(|| iso_time(line, origin))
-        .or_else(|| bracketed_time(line.starts_with('[').then_some(line)?, origin))
-        .or_else(|| clock_time(line))
-        .or_else(|| workflow_step(line))
-    {
-        line = rest;
-    }
-    line
-}
-
-fn split_parts(line: &str, outer: &Origin, visit: &mut impl FnMut(&str, &Origin)) {
-    let mut origin = outer.clone();
+    let outer = || Origin { speaker: of_file.clone(), ..Origin::default() };
+    let mut origin = outer();
     let mut rest = line;
     let mut text = String::new();
     loop {
@@ -58,7 +33,7 @@ fn split_parts(line: &str, outer: &Origin, visit: &mut impl FnMut(&str, &Origin)
         let Some(at) = inner_tag(rest) else { break };
         text.push_str(&rest[..at]);
         rest = &rest[at..];
-        let mut next = Origin { time: origin.time, ..outer.clone() };
+        let mut next = Origin { time: origin.time, ..outer() };
         next.speaker.task = origin.speaker.task;
         let after_tag = rank_tag(rest, &mut next).or_else(|| output_tag(rest, &mut next));
         // mpirun tags each write, so one writer's line can hold its own tag again.
@@ -77,16 +52,44 @@ fn split_parts(line: &str, outer: &Origin, visit: &mut impl FnMut(&str, &Origin)
     }
 }
 
+/// Whether a line starts with a prefix that could not be the rest of a broken line.
+pub fn starts_a_line(line: &str) -> bool {
+    let mut origin = Origin::default();
+    let text = strip(without_step(line), &mut origin);
+    line.len() - text.len() > 6 || (origin.speaker.task.is_some() && text.len() > 20)
+}
+
+/// A line without Markdown's quoting and a CI service's stamp, which say nothing of its writer.
+pub fn unquoted(mut line: &str) -> &str {
+    let origin = &mut Origin::default();
+    while let Some(rest) = quotation(line)
+        .or_else(|| iso_time(line, origin))
+        .or_else(|| bracketed_time(line.starts_with('[').then_some(line)?, origin))
+        .or_else(|| clock_time(line))
+        .or_else(|| workflow_step(line))
+    {
+        line = rest;
+    }
+    line
+}
+
 fn inner_tag(text: &str) -> Option<usize> {
-    memchr::memchr_iter(b'[', text.as_bytes()).find(|at| {
+    let bytes = text.as_bytes();
+    let ends_a_tag = |at: usize| matches!(bytes.get(at + 1), Some(b':' | b'<'));
+    memchr::memchr_iter(b']', bytes).any(ends_a_tag).then_some(())?;
+    memchr::memchr_iter(b'[', bytes).find(|at| {
         let (tag, origin) = (&text[*at..], &mut Origin::default());
         rank_tag(tag, origin).or_else(|| output_tag(tag, origin)).is_some()
     })
 }
 
+/// Without the job and the step that `gh run view --log` puts first. [`split`] does not look for them.
+pub fn without_step(line: &str) -> &str {
+    workflow_step(line).unwrap_or(line)
+}
+
 fn strip<'a>(line: &'a str, origin: &mut Origin) -> &'a str {
     let mut text = line.trim_start_matches(['\0', '\u{feff}']);
-    text = workflow_step(text).unwrap_or(text);
     while let Some(rest) = strip_one(text, origin) {
         text = rest;
     }
@@ -154,7 +157,7 @@ fn rank_tag<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
 
 /// `[1,3]<stderr>:` from `mpirun --tag-output`.
 fn output_tag<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    let end = text.bytes().take(80).position(|byte| byte == b']')?;
+    let end = memchr::memchr(b']', text.as_bytes()).filter(|end| *end < 80)?;
     let after = text[end..].strip_prefix("]<std")?;
     let rest = ["err>:", "out>:", "diag>:"].iter().find_map(|end| after.strip_prefix(end))?;
     // Horovod's is `[3]`, and SageMaker's `[1,mpirank:3,algo-1]`.
@@ -171,7 +174,7 @@ fn output_tag<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
 
 /// `3: ` from `srun --label`, which pads it, and from `flux run --label-io`.
 fn task_label<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    let digits = text.trim_start_matches(' ');
+    let digits = unindented(text);
     let (task, rest) = leading_number(digits).filter(|_| text.len() - digits.len() < 7)?;
     let rest = after_space(rest.strip_prefix(':')?)?;
     // Inside a rank's own line, this is the program's numbering of something else.
@@ -270,7 +273,7 @@ fn worker_rank(name: &str) -> Option<u32> {
 
 /// `node1: ` from pdsh. Programs name themselves the same way, so a rank's tag must follow.
 fn parallel_shell<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
-    let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+    let is_name = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
     let (host, rest) = text.split_at(text.bytes().take_while(is_name).count());
     if let Some(rest) = rest.strip_prefix(' ').and_then(gutter).filter(|_| is_service(host)) {
         return Some(rest);
@@ -287,7 +290,11 @@ fn is_service(name: &str) -> bool {
 
 /// `  | ` from CI runners.
 fn gutter(text: &str) -> Option<&str> {
-    after_space(text.trim_start_matches(' ').strip_prefix('|')?)
+    after_space(unindented(text).strip_prefix('|')?)
+}
+
+fn unindented(text: &str) -> &str {
+    &text[text.bytes().take_while(|byte| *byte == b' ').count()..]
 }
 
 #[cfg(test)]

@@ -20,13 +20,15 @@ fn level(name: &str) -> Level {
 pub fn pytorch_stamp<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     let inside = text[1..].strip_prefix(['I', 'W', 'E', 'F'])?;
     let (stamp, rest) = crate::around!(inside, "] ")?;
-    let mut words = stamp.split(' ');
-    let (date, place) = (words.next()?, words.next_back()?);
-    leading_number(place.rsplit_once(':')?.1)?;
+    let first_space = stamp.bytes().position(|byte| byte == b' ')?;
+    let (date, after_date) = (&stamp[..first_space], &stamp[first_space + 1..]);
+    let colon = after_date.bytes().rposition(|byte| matches!(byte, b':' | b' '))?;
+    leading_number(after_date[colon..].strip_prefix(':')?)?;
+    let clock = memchr::memchr(b' ', after_date.as_bytes()).map(|end| &after_date[..end]);
     if date.len() > 4 || !date.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
-    if let (Some(clock), Some(month)) = (words.next(), date.len().checked_sub(2)) {
+    if let (Some(clock), Some(month)) = (clock, date.len().checked_sub(2)) {
         origin.time = time::stamp(None, &date[..month], &date[month..], clock).or(origin.time);
     }
     origin.level = level(&text[1..]);
@@ -38,16 +40,16 @@ pub fn logger<'a>(text: &'a str, origin: &mut Origin) -> Option<&'a str> {
     if text.as_bytes().get(10) != Some(&b' ') || text.as_bytes()[4] != b'-' {
         return None;
     }
-    let after_clock =
-        text.get(19..)?.trim_start_matches(|it: char| it.is_ascii_digit() || ".,".contains(it));
-    let rest = after_space(after_clock)?;
+    let rest = after_space(time::after_fraction(text.get(19..)?))?;
     origin.time = Some(time::iso(text)?);
     let named = pattern!(r"^- (?:[^ ]+ - )?(?:DEBUG|INFO|WARNING|ERROR|CRITICAL) -(?: |$)");
-    let named =
-        rest.starts_with('-').then(|| named.find(rest)).flatten().map_or("", |it| it.as_str());
-    origin.level =
-        named.trim_end_matches([' ', '-']).rsplit(' ').next().map_or(origin.level, level);
-    Some(&rest[named.len()..])
+    let Some(named) = rest.starts_with('-').then(|| named.find(rest)).flatten() else {
+        origin.level = Level::Unmarked;
+        return Some(rest);
+    };
+    let name = named.as_str().trim_end_matches([' ', '-']).rsplit(' ').next();
+    origin.level = name.map_or(origin.level, level);
+    Some(&rest[named.end()..])
 }
 
 /// dmesg's two stamps, UCX's, and SGLang's, which names the worker.

@@ -3,7 +3,7 @@
 use wavetrap_model::Frame;
 
 use crate::gdb::function_name;
-use crate::hex;
+use crate::{around, hex, leading};
 
 pub struct Numbered {
     pub number: u32,
@@ -12,11 +12,20 @@ pub struct Numbered {
     pub frame: Frame,
 }
 
+impl Numbered {
+    /// Its module, and where that is loaded, which differs from process to process.
+    pub fn placed_module(&self) -> Option<(&str, u64)> {
+        // A frame may give the address of a call with the offset of the next instruction.
+        let base = self.pc?.checked_sub(self.frame.offset?)?.checked_add(0x800)? & !0xfff;
+        Some((self.frame.module.as_deref()?, base))
+    }
+}
+
 /// Reads `#1 0x5f in f(int) a.c:3:9`, `#1 0x5f (lib.so+0x2f) (BuildId: 4f)`, ROCm's
 /// `#0 0x5f in f() at a.c:3:9`, and ThreadSanitizer's `#1 f a.c:3 (app+0x2f)`.
 pub fn numbered(text: &str) -> Option<Numbered> {
-    let (number, rest) = text.strip_prefix('#')?.split_once(' ')?;
-    let number = number.parse().ok()?;
+    let (number, rest) = leading(text.strip_prefix('#')?)?;
+    let rest = rest.strip_prefix(' ')?;
     let (pc, rest) = match rest.starts_with("0x") {
         true => {
             let (pc, rest) = rest.split_once(' ').unwrap_or((rest, ""));
@@ -33,7 +42,7 @@ pub fn numbered(text: &str) -> Option<Numbered> {
 pub fn described(text: &str) -> Frame {
     let mut frame = Frame::default();
     let mut rest = text.trim();
-    if let Some((before, id)) = rest.rsplit_once(" (BuildId: ") {
+    if let Some((before, id)) = around!(rest, " (BuildId: ") {
         frame.build_id = Some(id.trim_end_matches(')').into());
         rest = before;
     }
@@ -61,7 +70,7 @@ fn module(text: &str) -> Option<(&str, &str, u64)> {
 
 /// Names and paths may both hold spaces, but no name holds ` /`.
 fn split_place(text: &str) -> Option<(&str, &str)> {
-    let at = text.find(" /").or_else(|| text.rfind(' '))?;
+    let at = around!(text, " /").map(|(name, _)| name.len()).or_else(|| text.rfind(' '))?;
     let place = &text[at + 1..];
     let is_place = place.contains('/')
         || (!place.ends_with([')', '>', ']']) && (place.contains('.') || place.starts_with("??:")));
@@ -71,8 +80,8 @@ fn split_place(text: &str) -> Option<(&str, &str)> {
 /// From `file`, `file:line` or `file:line:column`.
 pub fn set_place(frame: &mut Frame, place: &str) {
     fn last_number(text: &str) -> Option<(&str, u32)> {
-        let (before, number) = text.rsplit_once(':')?;
-        Some((before, number.parse().ok()?))
+        let before = text.trim_end_matches(|it: char| it.is_ascii_digit());
+        Some((before.strip_suffix(':')?, text[before.len()..].parse().ok()?))
     }
     let (file, line, column) = match last_number(place) {
         None => (place, 0, 0),

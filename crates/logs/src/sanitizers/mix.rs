@@ -6,7 +6,7 @@ use wavetrap_model::{Event, Facts, Frame, HOST, Nature, ProcessId, note};
 use super::frame::{self, Numbered};
 use super::header::{Header, LEAK_TOOL, THREAD_TOOL};
 use super::report::{self, ALLOCATED, DEVICE_HEAP, FREED, MAIN, OTHER_ACCESS, Report, UNUSED};
-use crate::{Line, hex, number, pattern};
+use crate::{Line, around, hex, number, pattern};
 
 /// Each line is matched against all open reports, so beyond this many the oldest is given up.
 const MOST_OPEN: usize = 1024;
@@ -140,6 +140,13 @@ impl Mix {
             0 => report.awaited.is_some(),
             number => report.next_frame.is_some_and(|next| next <= number),
         };
+        if let [only] = &mut self.open[..]
+            && could_be(only)
+            && !self.is_shuffled
+        {
+            only.add_frame(frame);
+            return Some(());
+        }
         let fit = |report: &Report| (report.next_frame == Some(frame.number), report.fit(&frame));
         let candidates = self.open.iter().enumerate().filter(|(_, report)| could_be(report));
         let fits: Vec<_> = candidates.map(|(index, report)| (fit(report), index)).collect();
@@ -256,7 +263,7 @@ impl Mix {
     }
 
     fn leak(&mut self, line: &Line<'_>, facts: &mut Facts) -> Option<()> {
-        let (kind, rest) = line.text.split_once(" leak of ").filter(|_| self.leaking.0 > 0)?;
+        let (kind, rest) = (self.leaking.0 > 0).then(|| line.text.split_once(" leak of "))??;
         let name = if kind == "Indirect" { "indirect-leak" } else { "direct-leak" };
         let sizes = pattern!(r"^([0-9]+) byte\(s\) in ([0-9]+) object").captures(rest)?;
         // Another process's last stack may be half written.
@@ -304,7 +311,7 @@ impl Mix {
     }
 
     fn access(&mut self, text: &str) -> Option<()> {
-        let (words, rest) = text.split_once(" of size ")?;
+        let (words, rest) = around!(text, " of size ")?;
         let kinds = ["read", "write", "atomic read", "atomic write"];
         kinds.iter().find(|kind| words.eq_ignore_ascii_case(kind))?;
         let (size, rest) = rest.split_once(' ')?;
@@ -342,7 +349,7 @@ impl Mix {
 
     /// `0x60 is located 0 bytes after 64-byte region`, and the other lines that tell of an address.
     fn region(&mut self, text: &str) -> Option<()> {
-        let (address, rest) = text.split_once(" is ")?;
+        let (address, rest) = around!(text, " is ")?;
         let address = Some(hex(address)?);
         let is_it = |report: &Report| report.event.address == address;
         let is_on_stack = rest.contains("in stack of thread");

@@ -87,17 +87,18 @@ impl Grammar for Reports {
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
+        let line = unquoted(line);
+        let Some(header) = header::read(&line, &self.1) else { return self.read_on(&line, facts) };
+        self.0.expire(&line).into_iter().for_each(|mix| mix.finish(facts));
+        self.0.extend_or_start(line.speaker, &line, Mix::default).open(header, facts);
+    }
+
+    fn read_on(&mut self, line: &Line<'_>, facts: &mut Facts) {
         self.0.expire(line).into_iter().for_each(|mix| mix.finish(facts));
-        // Mail quotes with `>`, and folds long lines.
-        let line = Line { text: line.text.trim_start_matches('>').trim_start(), ..*line };
-        let is_taken = match header::read(&line, &self.1) {
-            Some(header) => {
-                self.0.extend_or_start(line.speaker, &line, Mix::default).open(header, facts);
-                true
-            }
-            None => self.0.get(line.speaker).is_some_and(|mix| mix.read(&line, facts)),
-        };
-        if is_taken && self.0.extend(line.speaker, &line).is_some_and(|mix| mix.is_empty()) {
+        let line = unquoted(line);
+        if self.0.get(line.speaker).is_some_and(|mix| mix.read(&line, facts))
+            && self.0.extend(line.speaker, &line).is_some_and(|mix| mix.is_empty())
+        {
             self.0.end(line.speaker);
         }
     }
@@ -109,4 +110,9 @@ impl Grammar for Reports {
     fn finish(&mut self, facts: &mut Facts) {
         self.0.drain().into_iter().for_each(|mix| mix.finish(facts));
     }
+}
+
+/// Mail quotes with `>`, and folds long lines.
+fn unquoted<'a>(line: &Line<'a>) -> Line<'a> {
+    Line { text: line.text.trim_start_matches('>').trim_start(), ..*line }
 }

@@ -21,6 +21,7 @@ pub const UNUSED: &str = "unused";
 const LDS_MARK: u64 = 0xffff_ffff_ffff_fffc;
 /// Within this distance, two addresses of code are taken to be of one process.
 const NEAR: u64 = 1 << 28;
+const MOST_PLACES: usize = 16;
 
 pub struct Report {
     pub event: Event,
@@ -37,6 +38,8 @@ pub struct Report {
     stacks: Vec<(&'static str, Vec<Frame>)>,
     /// Addresses of its code, which differ from process to process.
     pcs: Vec<u64>,
+    /// Where its modules are loaded, as far as frames have said.
+    bases: Vec<(String, u64)>,
     block: Option<[u64; 3]>,
     is_lds: bool,
 }
@@ -52,6 +55,7 @@ impl Report {
             is_on_stack: false,
             is_scrambled: false,
             stacks: Vec::new(),
+            bases: Vec::new(),
             block: None,
             is_lds: false,
         })
@@ -165,13 +169,27 @@ impl Report {
             // A stack gives the address of the call, and the header the one after it.
             Some(header) if header.wrapping_sub(pc) <= 4 => 3,
             Some(_) => -1,
+            None if self.has_moved(frame) => -1,
             None if self.pcs.iter().any(|known| known.abs_diff(pc) < NEAR) => 2,
             None if frame.number == 0 && !self.pcs.is_empty() => -1,
             None => 0,
         }
     }
 
-    pub fn add_frame(&mut self, Numbered { number, pc, frame }: Numbered) {
+    /// Whether the frame's module is loaded elsewhere in this process, however near.
+    fn has_moved(&self, frame: &Numbered) -> bool {
+        let Some((module, base)) = frame.placed_module() else { return false };
+        self.bases.iter().any(|known| known.0 == module && known.1 != base)
+    }
+
+    pub fn add_frame(&mut self, frame: Numbered) {
+        if let Some((module, base)) = frame.placed_module()
+            && self.bases.len() < MOST_PLACES
+            && self.bases.iter().all(|known| known.0 != module)
+        {
+            self.bases.push((module.to_owned(), base));
+        }
+        let Numbered { number, pc, frame } = frame;
         if number == 0 {
             self.stacks.retain(|(label, _)| *label != UNUSED);
             // Two processes' headings may have come in the other order than their stacks.
@@ -188,7 +206,7 @@ impl Report {
         let Some((label, frames)) = self.stacks.last_mut() else { return };
         if let Some(pc) =
             pc.filter(|pc| self.pcs.iter().all(|known| known.abs_diff(*pc) > NEAR / 2))
-            && self.pcs.len() < 16
+            && self.pcs.len() < MOST_PLACES
         {
             self.pcs.push(pc);
         }
@@ -212,6 +230,7 @@ impl Report {
     pub fn swap_stacks(&mut self, other: &mut Self) {
         std::mem::swap(&mut self.stacks, &mut other.stacks);
         std::mem::swap(&mut self.pcs, &mut other.pcs);
+        std::mem::swap(&mut self.bases, &mut other.bases);
         std::mem::swap(&mut self.awaited, &mut other.awaited);
         std::mem::swap(&mut self.next_frame, &mut other.next_frame);
     }

@@ -10,7 +10,7 @@ pid, terminal = pty.fork()
 if pid == 0:
     # Tests that run in the background inherit an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.execvpe(sys.argv[1], sys.argv[1:], {**os.environ, "TERM": "dumb", "LC_ALL": "C"})
+    os.execvpe(sys.argv[1], sys.argv[1:], {**os.environ, "TERM": "dumb", "LC_ALL": "C", "PS1": "ready> "})
 screen = b""
 
 
@@ -32,7 +32,8 @@ press(b"fg\n", b"exec sed")
 press(b"on\n", b"got on")
 # Waits for the exec, since sh may lose an interrupt during it.
 press(b"more\n", b"m0re")
-press(b"\x03", b"^C")
+# Waits for the prompt, since sed may read one more line as it dies.
+press(b"\x03", b"ready> ")
 press(b"echo status$?\n", b"status130")
 os.write(terminal, b"exit 0\n")
 assert os.waitpid(pid, 0)[1] == 0

@@ -13,7 +13,7 @@ const SHORTEST_REASON: usize = 12;
 
 /// Other output can come between a traceback's lines, and `INFO: text` has the same shape.
 pub fn is_exception(name: &str) -> bool {
-    let class = name.rsplit('.').next().unwrap_or(name);
+    let class = &name[name.bytes().rposition(|byte| byte == b'.').map_or(0, |dot| dot + 1)..];
     let is_level = class.chars().all(|letter| !letter.is_lowercase())
         || ["Warning", "Note", "Info"].contains(&class);
     let has_humps = class.chars().skip(1).any(char::is_uppercase);

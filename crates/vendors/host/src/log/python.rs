@@ -1,13 +1,14 @@
 //! Python tracebacks. Programs also log the exceptions that they catch, so what follows counts.
 
+use wavetrap_logs::memchr::memrchr;
 use wavetrap_logs::{
-    Grammar, Line, MOST_FRAMES, Records, Speaker, around, leading, number, pattern,
+    Grammar, Level, Line, MOST_FRAMES, Records, Speaker, around, leading, number, pattern,
 };
-use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Witness, note};
+use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Source, Witness, note};
 
 use super::exceptions::{chain, classify, is_exception};
 
-const HEADER: &str = "Traceback (most recent call last)";
+const HEADER: &str = "Traceback (most recent call last";
 /// A syntax error has no header, and the tail of a log may have lost it.
 const FRAME: &str = ".py\", line ";
 /// People also keep just a traceback's last line.
@@ -127,23 +128,27 @@ impl Tracebacks {
         let header = has_trigger.then(|| around!(line.text, HEADER)).flatten().map(|it| it.0.len());
         let writer = self.writer(line, header);
         let line = &Line { speaker: writer.as_ref().unwrap_or(line.speaker), ..*line };
-        let is_harmless = has_trigger && HARMLESS.iter().any(|words| line.text.contains(words));
-        if is_harmless || header.is_some() {
-            self.open.extend_or_start(line.speaker, line, Traceback::default);
-        }
+        let is_harmless = has_trigger && pattern!(&HARMLESS.join("|")).is_match(line.text);
         // A syntax error has no header, and its frame no function.
         if header.is_none()
             && line.text.starts_with("  File ")
+            && line.text.ends_with(|it: char| it.is_ascii_digit())
             && self.open.get(line.speaker).is_some_and(|it| it.unfinished == 0)
             && pattern!(r#"^  File "[^"]+", line [0-9]+$"#).is_match(line.text)
         {
             self.open.end(line.speaker).into_iter().for_each(|mut it| it.move_on(facts));
         }
-        if has_trigger && !self.open.has(line.speaker) && can_start_headless(line.text) {
-            let new = || Traceback { unfinished: 1, is_headless: true, ..Traceback::default() };
-            self.open.extend_or_start(line.speaker, line, new);
-        }
-        let Some(traceback) = self.open.get(line.speaker) else { return };
+        let traceback = match self.open.get(line.speaker) {
+            Some(traceback) => traceback,
+            None if is_harmless || header.is_some() => {
+                self.open.extend_or_start(line.speaker, line, Traceback::default)
+            }
+            None if has_trigger && can_start_headless(line.text) => {
+                let new = || Traceback { unfinished: 1, is_headless: true, ..Traceback::default() };
+                self.open.extend_or_start(line.speaker, line, new)
+            }
+            None => return,
+        };
         let is_taken = match header {
             Some(at) => traceback.begin(line, &line.text[..at], facts),
             None if is_harmless => {
@@ -152,13 +157,13 @@ impl Tracebacks {
                 true
             }
             None if traceback.unfinished > 0 => traceback.body(line, facts),
-            None => traceback.afterwards(line.text),
+            None => traceback.afterwards(line.text, has_trigger || line.level == Level::Error),
         };
         if let [Frame { function: Some(function), file, .. }] = &traceback.frames[..]
+            && line.speaker.rank.or(line.speaker.task).or(line.speaker.pid).is_none()
             && line.text.ends_with(", in <module>")
             && function == "<module>"
             && !(traceback.is_mixed || traceback.is_headless || traceback.chained.is_some())
-            && line.speaker.rank.or(line.speaker.task).or(line.speaker.pid).is_none()
             && std::mem::replace(&mut self.script, file.clone()) == *file
         {
             facts.may_rerun_at(traceback.start);
@@ -196,10 +201,31 @@ fn single(text: &str, copies: usize) -> &str {
 /// `File "fit.py", line 41, in step`
 fn plain_frame(text: &str) -> Option<Frame> {
     let (before, rest) = around!(text, "\", line ")?;
-    let (lead, file) = before.rsplit_once('"').filter(|it| !it.1.is_empty())?;
-    let (line, rest) = leading::<u64>(rest).filter(|_| lead.ends_with("File "))?;
-    let function = rest.strip_prefix(", in ").and_then(|it| it.split(char::is_whitespace).next());
-    Some(Frame::at(function.filter(|it| !it.is_empty()), file, line.try_into().unwrap_or(0)))
+    let (lead, file) = before.split_at(memrchr(b'"', before.as_bytes())? + 1);
+    let (line, rest) =
+        leading::<u64>(rest).filter(|_| lead.ends_with("File \"") && !file.is_empty())?;
+    let function = rest.strip_prefix(", in ").and_then(|it| it.split_ascii_whitespace().next());
+    Some(Frame::at(function, file, line.try_into().unwrap_or(0)))
+}
+
+/// The class and the words of `a.b.KeyError: 'c'`.
+fn exception(text: &str) -> Option<(&str, Option<&str>)> {
+    let is_letter = |it: char| it.is_alphanumeric() || it == '_';
+    let length = text.find(|it| !is_letter(it) && !matches!(it, '.' | '<' | '>'));
+    let (name, rest) = text.split_at(length.unwrap_or(text.len()));
+    let words = rest.strip_prefix(": ");
+    (words.is_some() || rest.is_empty() || rest == ":").then_some(())?;
+    let mut parts = name.as_bytes().rsplit(|byte| *byte == b'.');
+    let class = parts.next()?;
+    let is_name = class.first()?.is_ascii_alphabetic()
+        && !class.iter().any(|byte| matches!(byte, b'<' | b'>'))
+        && parts.all(|part| matches!(part.first(), Some(b'a'..=b'z' | b'A'..=b'Z' | b'_')));
+    (is_name && is_exception(name)).then_some((name, words))
+}
+
+fn first_characters(text: &str, most: usize) -> &str {
+    let end = (text.len() > most).then(|| text.char_indices().nth(most)).flatten();
+    &text[..end.map_or(text.len(), |(at, _)| at)]
 }
 
 fn can_start_headless(text: &str) -> bool {
@@ -219,11 +245,12 @@ impl Traceback {
         if std::mem::take(&mut self.is_headless) {
             self.unfinished = 0;
         }
-        self.is_harmless |=
-            line.is_warning() || pattern!(r"(?-u)\b(?:WARNING|DEBUG)\b").is_match(lead);
+        self.is_harmless |= line.is_warning()
+            || (!lead.is_empty() && pattern!(r"(?-u)\b(?:WARNING|DEBUG)\b").is_match(lead));
         self.unfinished += 1;
         if self.unfinished == 1 {
-            (self.is_mixed, self.margin) = (false, lead.trim_end_matches("Original ").len());
+            (self.is_mixed, self.margin) =
+                (false, lead.strip_suffix("Original ").unwrap_or(lead).len());
             self.frames.clear();
             self.start = line.number;
         } else {
@@ -245,29 +272,28 @@ impl Traceback {
             self.source.clear();
             return true;
         }
-        let exception = pattern!(r"^((?:[A-Za-z_][\w<>]*\.)*[A-Za-z]\w*)(?::(?: (.*))?)?$");
         let texts = [Some(line.text), line.text.get(self.margin..).filter(|_| self.margin > 0)];
-        let found = texts
-            .into_iter()
-            .flatten()
-            .find_map(|text| exception.captures(text).filter(|found| is_exception(&found[1])));
-        let Some(found) = found.filter(|_| !self.frames.is_empty() || self.is_headless) else {
+        let found = texts.into_iter().flatten().find_map(exception);
+        let Some((class, words)) = found.filter(|_| !self.frames.is_empty() || self.is_headless)
+        else {
             if self.source.is_empty() && line.text.starts_with("    ") {
-                self.source = line.text.trim().chars().take(300).collect();
+                self.source.push_str(first_characters(line.text.trim(), 300));
             }
             return line.text.starts_with("  ") || line.text.starts_with('│');
         };
 
         self.report(facts);
-        let class = &found[1];
-        let copies =
-            (2..=class.len().min(64)).rev().find(|it| single(class, *it).len() < class.len());
+        // Each copy starts with the same letter.
+        let most = class.bytes().filter(|byte| Some(*byte) == class.bytes().next()).count();
+        let copies = (2..=most.min(64)).rev().find(|it| single(class, *it).len() < class.len());
         let copies = copies.unwrap_or(1);
         self.unfinished = self.unfinished.saturating_sub(copies as u32);
         let mut event = line.event(Kind::Exception, Witness::Fault, Some(HOST));
-        event.detail = Some(single(&found[1], copies).to_owned());
-        let words = found.get(2).map(|it| single(it.as_str().trim_start_matches(": "), copies));
-        event.message = words.map(|words| words.chars().take(1000).collect());
+        event.detail = Some(single(class, copies).to_owned());
+        let is_doubled = |words: &str| words.starts_with(": ");
+        let words = words.map(|it| if is_doubled(it) { it.trim_start_matches(": ") } else { it });
+        let words = words.map(|it| single(it, copies));
+        event.message = words.map(|words| first_characters(words, 1000).to_owned());
         event.repeats = copies as u64;
         if words.is_none() && self.source.starts_with("assert ") && !self.is_mixed {
             event.words = Some(self.source.clone());
@@ -277,7 +303,7 @@ impl Traceback {
         event.went_on = std::mem::take(&mut self.is_harmless);
         event.process.local_rank = self.worker.take().or(event.process.local_rank);
         // A group only holds the exceptions that are printed next.
-        self.expects_original = found[1].ends_with("ExceptionGroup");
+        self.expects_original = class.ends_with("ExceptionGroup");
         self.progress = 0;
         if self.is_mixed {
             event.infer("frames");
@@ -318,22 +344,25 @@ impl Traceback {
     }
 
     /// Returns whether the line was still part of the report.
-    fn afterwards(&mut self, text: &str) -> bool {
-        let is_cause = around!(text, "was the direct cause of the following exception").is_some();
-        if is_cause || around!(text, "During handling of the above exception").is_some() {
+    fn afterwards(&mut self, text: &str, is_error: bool) -> bool {
+        // One search rules out all three sentences.
+        let may_link = around!(text, " the ").is_some();
+        let says = |words| may_link && text.contains(words);
+        let is_cause = says("was the direct cause of the following exception");
+        if is_cause || says("During handling of the above exception") {
             self.chained = self.raised.take().map(|earlier| (earlier, is_cause));
             return true;
         }
         if self.nccl_reason(text) || self.more_words(text) {
             return true;
         }
-        if around!(text, "terminated with the following error:").is_some() {
+        if says("terminated with the following error:") {
             self.expects_original = true;
             self.worker =
                 pattern!(r"Process ([0-9]+) ").captures(text).and_then(|it| number(&it, 1));
         }
         if let Some(raised) = self.raised.as_mut().filter(|raised| !raised.went_on) {
-            self.progress += progress(text);
+            self.progress += progress(text, is_error);
             // A traceback starts where it was caught.
             let outermost = raised.frames.last().map(|frame| frame.function.as_deref());
             let reached_top =
@@ -351,7 +380,7 @@ impl Traceback {
         // Keras indents a whole traceback under this, and its last line has the reason.
         if so_far.starts_with("in user code") && (text.is_empty() || text.starts_with(' ')) {
             let inner = pattern!(r"^ {4}\w+Error: (.+)").captures(text);
-            raised.words = inner.map(|found| found[1].chars().take(1000).collect());
+            raised.words = inner.map(|found| first_characters(&found[1], 1000).to_owned());
             self.has_open_message = true;
             return true;
         }
@@ -366,7 +395,7 @@ impl Traceback {
             return false;
         }
         if text.contains(char::is_alphanumeric) {
-            let line: String = text.trim().chars().take(300).collect();
+            let line = first_characters(text.trim(), 300);
             raised.words = Some(format!("{so_far}\n{line}").trim_start().to_owned());
         }
         self.has_open_message = true;
@@ -376,13 +405,15 @@ impl Traceback {
     /// PyTorch's message names only a class of error. What NCCL said is two lines further down.
     fn nccl_reason(&mut self, text: &str) -> bool {
         let was_expected = std::mem::replace(&mut self.expects_reason, text == "Last error:");
-        let is_nccls = |it: &&mut Event| it.message.as_ref().is_some_and(|it| it.contains("NCCL"));
+        let is_nccls = |it: &&mut Event| {
+            was_expected && it.message.as_ref().is_some_and(|it| it.contains("NCCL"))
+        };
         let Some(raised) = self.raised.as_mut().filter(is_nccls) else { return false };
         // NCCL may have said nothing, and another process may have printed first.
         let is_other = pattern!(r"^(?:\s|$|Exception raised from|Last error:|nccl\w+: )|Error: ");
-        let is_reason = was_expected && !is_other.is_match(text);
+        let is_reason = !is_other.is_match(text);
         if is_reason {
-            let reason: String = text.chars().take(300).collect();
+            let reason = first_characters(text, 300);
             raised.words = Some(format!("NCCL error: {reason}"));
             raised.note(note!("nccl.last-error", "NCCL's last error: {why}", why = quote(reason)));
         }
@@ -396,31 +427,39 @@ impl Traceback {
     }
 
     fn report(&mut self, facts: &mut Facts) {
-        if let Some(event) = self.raised.take().and_then(|event| classify(event, facts)) {
-            facts.add(event);
-        }
+        let Some(it) = &self.raised else { return };
+        let source = Source::of((
+            (&it.process, &it.detail, &it.message, &it.words, &it.frames, it.went_on),
+            (&it.related, &it.notes, &it.inferred, it.repeats, it.evidence.len()),
+        ));
+        let line = it.evidence.first().and_then(|place| place.line).unwrap_or(0);
+        facts.add_from(source, line, |facts| classify(self.raised.take()?, facts));
+        self.raised = None;
     }
 }
 
-/// How strongly a line shows that its process is still at work.
-fn progress(text: &str) -> u32 {
+/// How strongly a line shows that its process is still at work. An error may name the step that
+/// it struck in, which is no sign of that.
+fn progress(text: &str, is_error: bool) -> u32 {
     // Trackers print the run's last figures as it dies, and messages can run over lines.
-    // A command's options name steps and epochs too.
-    let is_command = text.contains(" --") || text.contains("'--");
-    if text.starts_with("wandb:") || text.starts_with([' ', '\t']) || is_command {
+    if text.starts_with("wandb:") || text.starts_with([' ', '\t']) {
         return 0;
     }
-    let recovery = pattern!(
-        r"(?i)\b(?:retrying|resum(?:ed|ing)|recovered|falling back|continuing|(?:completed?|finished) successfully)\b"
-    );
+    // With `(?i)`, the search for these would take several times as long.
+    let recovery = pattern!(concat!(
+        r"\b(?:[Rr]etrying|[Rr]esum(?:ed|ing)|[Rr]ecovered|[Ff]alling [Bb]ack|[Cc]ontinuing",
+        r"|(?:[Cc]ompleted?|[Ff]inished) [Ss]uccessfully|RETRYING|RESUM(?:ED|ING)|RECOVERED",
+        r"|FALLING BACK|CONTINUING|(?:COMPLETED?|FINISHED) SUCCESSFULLY)\b"
+    ));
     let work = pattern!(
         r"(?i)HTTP/1\.[01]. 200\b|\b(?:step|epoch|iter|iteration|batch)\b\W{0,3}[0-9]|\bloss\b\W{1,3}[0-9]|\b(?:completed?|finished|done|succeeded|passed)\b(?: successfully| in [0-9]|[.!]?$)"
     );
-    if recovery.is_match(text) {
-        MUCH_PROGRESS
-    } else if work.is_match(text) {
-        if text.contains("%|") { 1 } else { 2 }
-    } else {
-        0
-    }
+    let progress = match () {
+        () if recovery.is_match(text) => MUCH_PROGRESS,
+        () if is_error || !work.is_match(text) => return 0,
+        () if text.contains("%|") => 1,
+        () => 2,
+    };
+    // A command's options name steps and epochs too.
+    if text.contains(" --") || text.contains("'--") { 0 } else { progress }
 }

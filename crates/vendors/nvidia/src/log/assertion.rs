@@ -1,7 +1,7 @@
 //! Device asserts.
 
 use wavetrap_logs::{Grammar, Line, around, gdb, leading, pattern};
-use wavetrap_model::{Event, Facts, Fields, Frame, Kernel, Kind, Witness};
+use wavetrap_model::{Event, Facts, Fields, Frame, Kernel, Kind, Source, Value, Witness};
 
 use crate::VENDOR;
 
@@ -13,17 +13,31 @@ impl Grammar for Assertions {
     }
 
     fn read(&mut self, line: &Line<'_>, facts: &mut Facts) {
-        assertion(line).into_iter().for_each(|event| facts.add(event));
+        add_thread(line, facts);
     }
 }
 
-/// One line for each failing thread. The function may be a whole template signature.
-fn assertion(line: &Line<'_>) -> Option<Event> {
+/// One line for each failing thread.
+fn add_thread(line: &Line<'_>, facts: &mut Facts) -> Option<()> {
     let (place, rest) = around!(line.text, ": block: [")?;
     let (block, rest) = triple(rest)?;
     let (thread, rest) = triple(rest.strip_prefix("], thread: [")?)?;
-    let condition = rest.strip_prefix("] Assertion `")?;
-    let condition = around!(condition, "` failed").map_or(condition, |(condition, _)| condition);
+    let words = rest.strip_prefix("] Assertion `")?;
+    let source = Source::of((VENDOR, line.speaker, place, words));
+    let event = facts.add_from(source, line.number, |_| assertion(line, place, words))?;
+    let is_it = |unit: &Fields| {
+        let mut axes = unit.iter().map(|(_, value)| value);
+        [block, thread].iter().all(|own| axes.next().is_some_and(|it| is_triple(it, own)))
+    };
+    if event.count_unit(is_it) {
+        event.units.push(Fields::new().with("block", block).with("thread", thread));
+    }
+    Some(())
+}
+
+/// The function in `place` may be a whole template signature.
+fn assertion(line: &Line<'_>, place: &str, words: &str) -> Option<Event> {
+    let condition = around!(words, "` failed").map_or(words, |(condition, _)| condition);
     let mut event = line.event(Kind::DeviceAssert, Witness::Fault, Some(VENDOR));
     if let Some(found) = pattern!(r"[^\s:\]]+:[0-9]+: ").find(place) {
         let (file, number) = found.as_str().split_once(':')?;
@@ -40,8 +54,12 @@ fn assertion(line: &Line<'_>) -> Option<Event> {
     }
     event.message = Some(format!("Assertion `{condition}` failed."));
     event.details.set("assertion", condition);
-    event.add_unit(Fields::new().with("block", block).with("thread", thread));
     Some(event)
+}
+
+fn is_triple(value: &Value, numbers: &[u32; 3]) -> bool {
+    let is_same = |(item, number): (&Value, &u32)| item.number() == Some(u64::from(*number));
+    matches!(value, Value::List(items) if items.iter().zip(numbers).all(is_same))
 }
 
 fn triple(text: &str) -> Option<([u32; 3], &str)> {

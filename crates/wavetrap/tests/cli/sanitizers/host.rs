@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{bugs, check, of_log, only};
+use super::{at, bugs, check, of_log, only, related};
 use crate::support::{Job, causes};
 
 const LOG: &str = include_str!("../../sanitizers/job.log");
@@ -87,4 +87,31 @@ fn clean_runs_and_look_alikes_pass() {
         assert!(causes(&of_log(log)).is_empty(), "{log}");
         assert_eq!(check(log), 0, "{log}");
     }
+}
+
+#[test]
+fn processes_that_are_loaded_close_together_keep_their_stacks() {
+    let report = of_log(
+        "==71==ERROR: AddressSanitizer: attempting double-free on 0x502000000010 in thread T0:
+    #0 0x560010001200 in free (/work/grid+0x1200)
+    #1 0x560010002300 in drop /src/grid.c:9:5
+0x502000000010 is located 0 bytes inside of 8-byte region [0x502000000010,0x502000000018)
+freed by thread T0 here:
+==72==ERROR: LeakSanitizer: detected memory leaks
+Direct leak of 64 byte(s) in 1 object(s) allocated from:
+    #0 0x560012001100 in malloc (/work/grid+0x1100)
+    #1 0x560012002500 in keep /src/grid.c:30:5
+    #0 0x560010001200 in free (/work/grid+0x1200)
+    #1 0x5600100022f0 in drop /src/grid.c:8:5
+previously allocated by thread T0 here:
+    #0 0x560010001100 in malloc (/work/grid+0x1100)
+    #1 0x5600100022e0 in drop /src/grid.c:7:5
+SUMMARY: AddressSanitizer: double-free /src/grid.c:9:5 in drop
+SUMMARY: AddressSanitizer: 64 byte(s) leaked in 1 allocation(s).
+",
+    );
+    assert_eq!(bugs(&report), ["direct-leak grid.c:30", "double-free grid.c:9"]);
+    let twice = at(&report, "grid.c", "9");
+    let lines = ["freed_at", "allocated_at"].map(|stack| related(twice, stack, "grid.c"));
+    assert_eq!(lines, [Some(8), Some(7)]);
 }

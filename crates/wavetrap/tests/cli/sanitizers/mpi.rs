@@ -91,6 +91,9 @@ fn shuffled(log: &str, seed: u64) -> String {
     let mut ranks = vec![Vec::<String>::new(); 6];
     let tag = wavetrap_logs::pattern!(r"\[[0-9]+,([0-9])\]<std...>:");
     for (found, text) in tag.captures_iter(log).zip(tag.split(log).skip(1)) {
+        // By chance, two ranks' code may lie too close together for addresses alone to part them.
+        let code = wavetrap_logs::pattern!(r"0x((?:5[56]|7.)[0-9a-f]{10})\b");
+        let text = &*code.replace_all(text, format!("0x{}$1", &found[1]));
         let writes = &mut ranks[found[1].parse::<usize>().unwrap()];
         let is_more = text.trim_start().starts_with('#') && !text.trim_start().starts_with("#0 ");
         match writes.last_mut().filter(|last| is_more || !last.ends_with('\n')) {
