@@ -17,6 +17,9 @@ const HANGS: &[(&str, &str, &str)] = &[
     ("counts", "1", "rank 1 called MPI_Allreduce with 0 MPI_INT at @counts, where ranks 0,2-3 called MPI_Allreduce with 6 MPI_INT at @counts"),
     ("wildcards", "0-3", "deadlock: ranks 0-3 wait in MPI_Recv, and none of the ranks that they wait for can go on"),
     ("persistent", "0-1", "deadlock: rank 0 waits in MPI_Wait at @persistent for rank 1, and 1 for 0, with tag 12"),
+    ("late_tag", "0-1", "deadlock: rank 0 sent tag 71 at @late_tag, but rank 1 waits in MPI_Recv at @usual_tag for tag 17"),
+    ("one_more", "0-1", "deadlock: rank 0 waits in MPI_Barrier at @after_two for rank 1, and rank 1 in MPI_Recv at @one_more for rank 0"),
+    ("one_too_many", "0-1", "deadlock: rank 0 waits in MPI_Ssend at @one_too_many for rank 1, and rank 1 in MPI_Barrier at @after_two for rank 0"),
     ("tail", "1-2", "deadlock: rank 1 waits in MPI_Recv at @tail for rank 2, and 2 for 1, with tag 2"),
     ("sends", "0-3", "deadlock: rank 0 waits in MPI_Ssend at @sends for rank 1, 1 for 2, 2 for 3, and 3 for 0, with tag 0"),
     ("large_sends", "0-1", "deadlock: rank 0 waits in MPI_Send at @large_sends for rank 1, and 1 for 0, with tag 3"),
@@ -91,13 +94,13 @@ fn a_wait_in_an_openmp_thread_is_its_ranks() {
 fn a_hang_of_each_sort_gets_its_cause_on_mpich() {
     let words =
         "deadlock: rank 0 waits in MPI_Recv at @large_counts for rank 1, and 1 for 0, with tag 7";
-    hangs_get_their_causes("mpich", &[&HANGS[..6], &[("large_counts", "0-1", words)]].concat());
+    hangs_get_their_causes("mpich", &[&HANGS[..7], &[("large_counts", "0-1", words)]].concat());
 }
 
 #[test]
 #[ignore = "the same programs again"]
 fn the_rest_do_on_mpich() {
-    hangs_get_their_causes("mpich", &HANGS[6..]);
+    hangs_get_their_causes("mpich", &HANGS[7..]);
 }
 
 fn healthy_jobs_are_spared(mpi: &str) {

@@ -30,6 +30,18 @@ static void between_two(const char *way) {
         if (rank == 1) MPI_Send(data, 1, MPI_INT, 0, 5, copy); /* wrong_communicator */
         if (rank == 0) MPI_Recv(data, 1, MPI_INT, 1, 5, WORLD, NO); /* wanted_communicator */
     }
+    WAY("one_more") for (int step = 0; rank < 2 && step < 1000 + rank; step++) {
+        if (rank == 0) MPI_Send(data, 1, MPI_INT, 1, 16, WORLD);
+        else MPI_Recv(data, 1, MPI_INT, 0, 16, WORLD, NO); /* one_more */
+    }
+    WAY("late_tag") for (int step = 0; rank < 2 && step < 1000; step++) {
+        if (rank == 0) MPI_Send(data, 1, MPI_INT, 1, step < 999 ? 17 : 71, WORLD); /* late_tag */
+        else MPI_Recv(data, 1, MPI_INT, 0, 17, WORLD, NO); /* usual_tag */
+    }
+    WAY("one_too_many") for (int step = 0; rank < 2 && step < 1001 - rank; step++) {
+        if (rank == 0) MPI_Ssend(data, 1, MPI_INT, 1, 19, WORLD); /* one_too_many */
+        else MPI_Recv(data, 1, MPI_INT, 0, 19, WORLD, NO);
+    }
     WAY("persistent") if (rank < 2) {
         MPI_Request request;
         MPI_Recv_init(data, 1, MPI_INT, 1 - rank, 12, WORLD, &request);
