@@ -1,6 +1,7 @@
 """Timing and peak memory of a command, and the ratio lines that every benchmark prints."""
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -62,18 +63,18 @@ class Run:
 
 def once(command: Sequence[str | Path]) -> Run:
     # A child's peak counts the process that forked it, so a small one has to do the forking.
-    with tempfile.NamedTemporaryFile("r") as usage:
-        start = time.perf_counter()
+    with tempfile.NamedTemporaryFile("r") as peak:
+        before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         done = subprocess.run(
-            ["time", "-f", "%U %S %M", "-o", usage.name, *command],
+            ["time", "-f", "%M", "-o", peak.name, *command],
             capture_output=True,
             text=True,
             errors="replace",
             check=False,
         )
-        seconds = time.perf_counter() - start
-        user, system, kibibytes = map(float, usage.read().split()[-3:])
-        return Run(seconds, kibibytes / 1024, done.stdout, user + system, user)
+        seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+        user, system = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
+        return Run(seconds, int(peak.read().split()[-1]) / 1024, done.stdout, user + system, user)
 
 
 def best(command: Sequence[str | Path], runs: int = 3) -> Run:

@@ -61,9 +61,9 @@ struct Traceback {
     margin: usize,
     is_harmless: bool,
     /// The exception that was read last, while the lines after it are watched.
-    raised: Option<Event>,
+    raised: Option<Box<Event>>,
     /// The earlier exception of a chain, and whether it is the cause of the next.
-    chained: Option<(Event, bool)>,
+    chained: Option<(Box<Event>, bool)>,
     /// The next traceback is that of the worker in which the exception first arose.
     expects_original: bool,
     /// That worker's number on its node.
@@ -288,7 +288,7 @@ impl Traceback {
         let copies = (2..=most.min(64)).rev().find(|it| single(class, *it).len() < class.len());
         let copies = copies.unwrap_or(1);
         self.unfinished = self.unfinished.saturating_sub(copies as u32);
-        let mut event = line.event(Kind::Exception, Witness::Fault, Some(HOST));
+        let mut event = Box::new(line.event(Kind::Exception, Witness::Fault, Some(HOST)));
         event.detail = Some(single(class, copies).to_owned());
         let is_doubled = |words: &str| words.starts_with(": ");
         let words = words.map(|it| if is_doubled(it) { it.trim_start_matches(": ") } else { it });
@@ -309,10 +309,10 @@ impl Traceback {
             event.infer("frames");
             event.note("Several processes printed at once, so which frames are whose is a guess.");
         }
-        self.raised = Some(match self.chained.take() {
-            Some((earlier, is_cause)) => chain(earlier, event, is_cause),
-            None => event,
-        });
+        if let Some((earlier, is_cause)) = self.chained.take() {
+            *event = chain(*earlier, *event, is_cause);
+        }
+        self.raised = Some(event);
         true
     }
 
@@ -405,7 +405,7 @@ impl Traceback {
     /// PyTorch's message names only a class of error. What NCCL said is two lines further down.
     fn nccl_reason(&mut self, text: &str) -> bool {
         let was_expected = std::mem::replace(&mut self.expects_reason, text == "Last error:");
-        let is_nccls = |it: &&mut Event| {
+        let is_nccls = |it: &&mut Box<Event>| {
             was_expected && it.message.as_ref().is_some_and(|it| it.contains("NCCL"))
         };
         let Some(raised) = self.raised.as_mut().filter(is_nccls) else { return false };
@@ -433,7 +433,7 @@ impl Traceback {
             (&it.related, &it.notes, &it.inferred, it.repeats, it.evidence.len()),
         ));
         let line = it.evidence.first().and_then(|place| place.line).unwrap_or(0);
-        facts.add_from(source, line, |facts| classify(self.raised.take()?, facts));
+        facts.add_from(source, line, |facts| classify(*self.raised.take()?, facts));
         self.raised = None;
     }
 }
@@ -445,18 +445,21 @@ fn progress(text: &str, is_error: bool) -> u32 {
     if text.starts_with("wandb:") || text.starts_with([' ', '\t']) {
         return 0;
     }
-    // With `(?i)`, the search for these would take several times as long.
-    let recovery = pattern!(concat!(
-        r"\b(?:[Rr]etrying|[Rr]esum(?:ed|ing)|[Rr]ecovered|[Ff]alling [Bb]ack|[Cc]ontinuing",
-        r"|(?:[Cc]ompleted?|[Ff]inished) [Ss]uccessfully|RETRYING|RESUM(?:ED|ING)|RECOVERED",
-        r"|FALLING BACK|CONTINUING|(?:COMPLETED?|FINISHED) SUCCESSFULLY)\b"
-    ));
+    // The pattern would take several times as long over each line as these pieces of it.
+    let may_recover = pattern!(
+        "etryi|esum|ecove|alling |ontinui|uccessf|ETRYI|ESUM|ECOVE|ALLING |ONTINUI|UCCESSF"
+    );
+    let recovery = pattern!(
+        r"(?i)\b(?:retrying|resum(?:ed|ing)|recovered|falling back|continuing|(?:completed?|finished) successfully)\b"
+    );
     let work = pattern!(
         r"(?i)HTTP/1\.[01]. 200\b|\b(?:step|epoch|iter|iteration|batch)\b\W{0,3}[0-9]|\bloss\b\W{1,3}[0-9]|\b(?:completed?|finished|done|succeeded|passed)\b(?: successfully| in [0-9]|[.!]?$)"
     );
     let progress = match () {
-        () if recovery.is_match(text) => MUCH_PROGRESS,
-        () if is_error || !work.is_match(text) => return 0,
+        () if may_recover.is_match(text) && recovery.is_match(text) => MUCH_PROGRESS,
+        () if is_error || around!(text, " Assertion `").is_some() || !work.is_match(text) => {
+            return 0;
+        }
         () if text.contains("%|") => 1,
         () => 2,
     };
