@@ -63,7 +63,7 @@ fn early_rank(line: &[u8]) -> Option<u64> {
         .then(|| FxBuildHasher.hash_one(head << (128 - 8 * close)).max(1))
 }
 
-/// The same of only the first, which all the lines of one writer share.
+/// As [`labels`], of only the first, which all the lines of one writer share.
 #[inline]
 pub fn first_label(line: &[u8]) -> u64 {
     hash_labels::<true>(line)

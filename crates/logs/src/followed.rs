@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use crate::Speaker;
 use crate::census::first_label;
 
-/// For so many lines after one of several writers, nobody is passed over.
-const AFTER_MIXING: u64 = 2000;
+/// For so many lines after one whose label misleads, nobody is passed over.
+const AFTER_DOUBT: u64 = 2000;
 /// With more behind one label, it is not worth telling them apart.
 const MOST_SHARING: usize = 16;
 
@@ -40,9 +40,9 @@ impl Followed {
         }
     }
 
-    /// The label of that line is not its later writers'.
-    pub fn mixed_at(&mut self, number: u64) {
-        self.everyone_until = number + AFTER_MIXING;
+    /// The next lines of that line's writers may start with any label.
+    pub fn doubt_after(&mut self, number: u64) {
+        self.everyone_until = number + AFTER_DOUBT;
     }
 
     pub fn clear(&mut self) {

@@ -78,6 +78,7 @@ impl LogReader {
             course: Course::new(&self.shapes),
             census: Census::default(),
             followed: Followed::default(),
+            unlabelled: writers.of_file.clone(),
             wants_everyone: false,
             number: 1,
             speakers: FxHashSet::default(),
@@ -154,6 +155,8 @@ struct Scan<'a> {
     course: Course<'a>,
     census: Census,
     followed: Followed,
+    /// The writer of a line that has no prefix.
+    unlabelled: Speaker,
     /// Some open record needs more than the lines of `followed`.
     wants_everyone: bool,
     /// Of the next block's first line.
@@ -201,27 +204,31 @@ impl Scan<'_> {
         writers.split(whole, number, &mut |line| {
             search.owners(line.text, &self.reader.triggers, &mut self.owners);
             self.line(line);
-            self.follow(whole, line.speaker);
+            self.follow(whole, line);
             parts += 1;
         });
         if parts > 1 {
-            self.followed.mixed_at(number);
+            self.followed.doubt_after(number);
         }
     }
 
     /// Works out whose next lines the open records need.
-    fn follow(&mut self, whole: &str, speaker: &Speaker) {
+    fn follow(&mut self, whole: &str, line: &Line<'_>) {
         let reading = || self.reading.iter().map(|index| (*index, &self.grammars[*index]));
         self.wants_everyone =
             self.messages.is_reading() || reading().any(|(_, it)| !it.is_selective());
         let mut selective = reading().filter(|(_, it)| it.is_selective());
-        // Only a trigger opens a record, and while all are read it does no harm to follow too many.
+        // Only a trigger opens a record. While everyone is read, those that close can wait.
         let is_triggered = |(index, _)| self.owners.contains(&Owner::Grammar(index));
         if self.reading.is_empty() {
             self.followed.clear();
         } else if !self.wants_everyone || selective.clone().any(is_triggered) {
-            let is_followed = selective.any(|(_, it)| it.follows(speaker));
-            self.followed.set(whole.as_bytes(), speaker, is_followed);
+            let is_followed = selective.any(|(_, it)| it.follows(line.speaker));
+            self.followed.set(whole.as_bytes(), line.speaker, is_followed);
+            // A writer with no label has lines that only seem to have one, such as `train: ...`.
+            if is_followed && *line.speaker == self.unlabelled {
+                self.followed.doubt_after(line.number);
+            }
         }
     }
 
@@ -264,7 +271,7 @@ impl Scan<'_> {
             }
             grammar.is_reading()
         });
-        self.course.follow(line, role, owners.last() == Some(&Owner::Course), facts);
+        self.course.follow(line, role, owners.contains(&Owner::Course), facts);
     }
 
     fn finish(mut self, writers: &mut Writers) {

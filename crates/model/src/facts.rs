@@ -89,7 +89,7 @@ struct Reading {
     endings: Vec<Ended>,
     reruns: Vec<u64>,
     placement: Placement,
-    /// By the hash of what a reader made it from: an event's index, and its `went_on` from there.
+    /// By the hash of a [`Source`]: the stored event's index, and the `went_on` that the source gives it.
     sources: FxHashMap<u64, (usize, bool)>,
 }
 
@@ -133,7 +133,8 @@ impl Facts {
             return Some(first);
         }
         let event = build(self)?;
-        // Each telling of an ending or of a sanitizer's report is recorded for itself.
+        // A repeat can add only a count and a line of evidence, which is too little for an ending
+        // or a sanitizer's report.
         let only_repeats = matches!(&event.evidence[..], [only] if only.line == Some(line))
             && (event.tally.is_none() && event.ending.is_none() && event.signal.is_none())
             && (event.repeats, event.unit_count, event.last_line) == (1, 0, 0);

@@ -75,7 +75,7 @@ impl<'a> Course<'a> {
         &mut self,
         line: &Line<'_>,
         role: Option<Role>,
-        has_trigger: bool,
+        is_of_torchrun: bool,
         facts: &mut Facts,
     ) {
         let has_endings = self.take_endings(facts);
@@ -87,7 +87,7 @@ impl<'a> Course<'a> {
         if shape == Some(Shape::Progress) {
             self.progress.push(line.number);
         }
-        if self.cutter.read(line, role, shape, has_trigger, facts) {
+        if self.cutter.read(line, role, shape, is_of_torchrun, facts) {
             self.window.let_go();
         }
     }

@@ -205,7 +205,7 @@ fn fingerprint(text: &str) -> u64 {
     hasher.finish()
 }
 
-/// Eight bytes at a time.
+/// The length of the text before its first digit, found eight bytes at a time.
 fn before_digit(text: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let (words, rest) = text.as_chunks();

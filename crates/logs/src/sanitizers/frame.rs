@@ -43,7 +43,7 @@ pub fn described(text: &str) -> Frame {
     let mut frame = Frame::default();
     let mut rest = text.trim();
     if let Some((before, id)) = around!(rest, " (BuildId: ") {
-        frame.build_id = Some(id.trim_end_matches(')').into());
+        frame.build_id = Some(id.split_once(')').map_or(id, |(id, _)| id).into());
         rest = before;
     }
     if let Some(before) = rest.strip_suffix("(<unknown module>)") {

@@ -301,9 +301,38 @@ fn naming_a_failure_is_not_having_one() {
         "  File \"a.py\", line 3, in f\n    warn()\nsaved\nTimeoutError\n",
         &raised("[rank3]:W1203 10:00:00.000000 77 a.py:11] ", "x.Unsupported: no"),
         &(raised("", "KeyError: 'a'") + "step 1\nstep 2\n"),
+        &(raised("", "KeyError: 'a'").replace("<module>", "fit")
+            + "step 1 (one TimeoutError: slow)\n"),
         &("ValueError: skipped a sample\n".to_owned() + &"working\n".repeat(300)),
     ] {
         assert_eq!(told(log), [""; 0], "{log}");
+    }
+}
+
+#[test]
+fn an_error_that_names_a_step_is_no_progress() {
+    let caught = raised("", "KeyError: 'a'").replace("<module>", "fit");
+    for line in
+        ["[E1203 10:13:01.1 a.cpp:6] lost at step 12", "[F1203 10:13:01.1 a.cpp:6] lost at step 12"]
+    {
+        assert_told(&[(
+            &format!("{caught}{line}\n"),
+            "exception: a process raised KeyError: 'a', in fit",
+        )]);
+    }
+}
+
+#[test]
+fn a_writer_without_a_label_is_followed_through_lines_that_seem_to_have_one() {
+    let chatter = "Reading a shard\n".repeat(600);
+    for lead in ["train:", "[INFO]", "[main]"] {
+        let log = format!(
+            "{lead} starting\n{chatter}{}{}{lead} retrying the batch\n{chatter}",
+            raised("", "KeyError: 'a'"),
+            "Reading a shard\n".repeat(20)
+        );
+        let ending = format!("{log}{TIMEOUT}");
+        assert_eq!(told(&ending), told(TIMEOUT), "{lead}");
     }
 }
 

@@ -8,7 +8,7 @@ use wavetrap_model::{Event, Facts, Frame, HOST, Kind, Source, Witness, note};
 
 use super::exceptions::{chain, classify, is_exception};
 
-const HEADER: &str = "Traceback (most recent call last";
+const HEADER: &str = "Traceback (most recent call last)";
 /// A syntax error has no header, and the tail of a log may have lost it.
 const FRAME: &str = ".py\", line ";
 /// People also keep just a traceback's last line.
@@ -157,7 +157,11 @@ impl Tracebacks {
                 true
             }
             None if traceback.unfinished > 0 => traceback.body(line, facts),
-            None => traceback.afterwards(line.text, has_trigger || line.level == Level::Error),
+            None => {
+                let is_error = matches!(line.level, Level::Error | Level::Fatal)
+                    || (has_trigger && exception(line.text).is_some());
+                traceback.afterwards(line.text, is_error)
+            }
         };
         if let [Frame { function: Some(function), file, .. }] = &traceback.frames[..]
             && line.speaker.rank.or(line.speaker.task).or(line.speaker.pid).is_none()
