@@ -54,11 +54,23 @@ impl Standstill {
                 Some(late) => {
                     late.event.waits = odd.event.waits;
                     late.event.related.extend(odd.event.related);
-                    late.event.note(note!(
-                        "hang.by-stacks",
-                        "By the stacks, {summary}.",
-                        summary = note(odd.summary)
-                    ));
+                    late.event.next_steps.retain(|step| !step.is("recorder.read-log"));
+                    // That a rank never came says less than where it is instead.
+                    let other = if late.summary.is("recorder.late") {
+                        let summary = std::mem::replace(&mut late.summary, odd.summary);
+                        note!(
+                            "hang.by-recorder",
+                            "By the flight recorder, {summary}.",
+                            summary = note(summary)
+                        )
+                    } else {
+                        note!(
+                            "hang.by-stacks",
+                            "By the stacks, {summary}.",
+                            summary = note(odd.summary)
+                        )
+                    };
+                    late.event.note(other);
                     late.event.evidence.splice(..0, odd.event.evidence);
                     (late.event.frames, late.source) = (odd.event.frames, odd.source);
                     late.signature = odd.signature;
