@@ -1,5 +1,6 @@
 //! Our agent, loaded by a stand-in for the runtime that holds a constructed core in its memory.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -322,8 +323,10 @@ fn amds_library_gives_the_recorded_waves_of_a_core_and_of_its_snapshot() {
             let path = std::env::join_paths([&gpu.path("lib"), libraries]).unwrap();
             let ran = gpu.obey(command.arg("--library-path").arg(path), "quit wait");
             assert!(ran.succeeded, "{case}: {}", ran.report);
-            let rows = ran.report.lines().filter(|line| line.contains(" at pc "));
-            rows.collect::<Vec<_>>().join("\n")
+            // The fault may get a report of its own, before the signal asks for one.
+            let rows: BTreeSet<_> =
+                ran.report.lines().filter(|it| it.contains(" at pc ")).collect();
+            Vec::from_iter(rows).join("\n")
         };
         let listed = list();
         let table = std::fs::read_to_string(gpu.path("lib/waves")).unwrap();
@@ -343,6 +346,7 @@ fn amds_library_gives_the_recorded_waves_of_a_core_and_of_its_snapshot() {
         }
         std::fs::rename(&gpu.files("gpusnap.")[0], gpu.path("lib/core")).unwrap();
         assert_eq!(list(), listed, "{case}");
+        gpu.files("gpusnap.").iter().for_each(|path| std::fs::remove_file(path).unwrap());
     }
 }
 
