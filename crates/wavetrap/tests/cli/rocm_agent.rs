@@ -346,7 +346,6 @@ fn amds_library_gives_the_recorded_waves_of_a_core_and_of_its_snapshot() {
         }
         std::fs::rename(&gpu.files("gpusnap.")[0], gpu.path("lib/core")).unwrap();
         assert_eq!(list(), listed, "{case}");
-        gpu.files("gpusnap.").iter().for_each(|path| std::fs::remove_file(path).unwrap());
     }
 }
 

@@ -10,7 +10,7 @@
 typedef uint64_t word;
 extern const char *core_note;
 extern size_t core_note_size;
-static atomic_int is_released;
+static atomic_int was_frozen, is_released;
 
 static int real(const char *name, word a, word b, word c, word d) {
     return ((int (*)(word, word, word, word))dlsym(dlopen(getenv("REAL_DBGAPI"), RTLD_NOW | RTLD_DEEPBIND), name))(a, b, c, d);
@@ -21,11 +21,13 @@ static int real(const char *name, word a, word b, word c, word d) {
 PASS(get_version) PASS(get_status_string) PASS(set_log_level) PASS(finalize) PASS(process_attach)
 PASS(process_detach) PASS(process_next_pending_event) PASS(process_wave_list) PASS(event_get_info)
 PASS(event_processed) PASS(wave_get_info) PASS(wave_stop) PASS(report_breakpoint_hit)
-ACCEPT(process_freeze) ACCEPT(process_unfreeze) ACCEPT(process_set_wave_creation) ACCEPT(wave_resume)
+ACCEPT(process_unfreeze) ACCEPT(process_set_wave_creation) ACCEPT(wave_resume)
 ACCEPT(set_memory_precision)
 
+/* Until a snapshot has been taken. The agent may hold and release the waves before that, too. */
 void stand_in(const char *wait) { while (!is_released) usleep(1000); }
-int amd_dbgapi_process_set_progress(word process, int is_paused) { return is_released = !is_paused, 0; }
+int amd_dbgapi_process_freeze(void) { return was_frozen = 1, 0; }
+int amd_dbgapi_process_set_progress(word process, int is_paused) { return is_released = was_frozen && !is_paused, 0; }
 
 static int core_state(void *value) {
     word state[] = {1, core_note_size, (word)memcpy(malloc(core_note_size), core_note, core_note_size)};
