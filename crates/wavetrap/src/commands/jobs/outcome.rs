@@ -137,10 +137,11 @@ impl Reading {
         });
         let size = report.passed_over;
         let explained = Explained { outcome, candidate, is_id_sure, may_be_requeued, family, size };
-        if is_job {
-            self.jobs.push(explained);
-        } else if report.inputs.is_empty() {
-            self.quiet.push(explained);
+        if is_job || report.inputs.is_empty() {
+            let list = if is_job { &mut self.jobs } else { &mut self.quiet };
+            // Each file's reading is kept until all are read, and `push` alone makes room for four.
+            list.reserve_exact(1);
+            list.push(explained);
         }
     }
 }
